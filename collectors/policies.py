@@ -1,0 +1,113 @@
+"""Everything that can choose actions, behind one interface."""
+
+import inspect
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dynuq._references import load_reference
+from dynuq.collectors.experts import EXPERTS
+from dynuq.errors import InputError, unknown
+from dynuq.task import Space, Task
+
+Act = Callable[[Any, np.random.Generator], np.ndarray]
+"""From a batch of B observations, as a Gymnasium vector environment gives them, to actions [B, A]."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """
+    Attributes:
+        noise: Each episode draws one of these levels for its Gaussian action noise.
+        built_in: Ours act on many episodes at once. Others may keep state, and so get one at a time.
+    """
+
+    name: str
+    act: Act
+    noise: Sequence[float] = ()
+    built_in: bool = False
+
+
+def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
+    """The policy that `collect`'s argument stands for."""
+    assert task.action_space is not None
+    if not isinstance(policy, str | os.PathLike):
+        return _from_object(getattr(policy, "__name__", type(policy).__name__), policy, env, task.action_space)
+    name = str(policy)
+    if name == "random":
+        return Policy(name, _uniform(task.action_space), built_in=True)
+    if name == "expert":
+        if task.name not in EXPERTS:
+            raise InputError(
+                f"there is no scripted expert for {task.name}, only for {' and '.join(EXPERTS)}.\n"
+                "Use --policy random, AGENT.zip or module:function."
+            )
+        expert = EXPERTS[task.name]
+        return Policy(name, lambda observation, rng: expert.act(observation), expert.noise, built_in=True)
+    if name.lower().endswith(".zip"):
+        from dynuq.collectors.sb3 import load_agent
+
+        return _from_object(Path(name).name, load_agent(Path(name)), env, task.action_space)
+    if ":" in name:
+        return _from_object(name, load_reference(name), env, task.action_space)
+    raise unknown("policy", name, ["random", "expert", "AGENT.zip", "module:function"])
+
+
+def _uniform(space: Space) -> Act:
+    low, high = np.array(space.low), np.array(space.high)
+    bounded = np.isfinite(low) & np.isfinite(high)
+    finite_low, finite_high = np.where(bounded, low, 0), np.where(bounded, high, 0)
+
+    def act(observation: Any, rng: np.random.Generator) -> np.ndarray:
+        shape = (len(observation["observation"] if isinstance(observation, dict) else observation), space.size)
+        if np.issubdtype(space.dtype, np.integer):
+            return rng.integers(low, high, shape, endpoint=True)
+        unbounded = np.clip(rng.standard_normal(shape), low, high)
+        return np.where(bounded, rng.uniform(finite_low, finite_high, shape), unbounded)
+
+    return act
+
+
+def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
+    """A function of one observation (and of `rng`, if it has that parameter), or an SB3-style agent."""
+    if hasattr(policy, "predict"):
+        _check_agent(name, policy, env)
+        choose = lambda observation, rng: policy.predict(observation, deterministic=True)[0]  # noqa: E731
+    elif not callable(policy):
+        raise InputError(f"policy {name} is not a function and has no `predict` method.")
+    elif "rng" in inspect.signature(policy).parameters:
+        choose = lambda observation, rng: policy(observation, rng=rng)  # noqa: E731
+    else:
+        choose = lambda observation, rng: policy(observation)  # noqa: E731
+
+    def act(batch: Any, rng: np.random.Generator) -> np.ndarray:
+        observation = {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]
+        action = np.asarray(choose(observation, rng))
+        if action.dtype.kind not in "biuf" or action.size != space.size or not np.isfinite(action).all():
+            raise InputError(f"policy {name} returned {action.tolist()}, and must return {space.size} finite numbers.")
+        if space.discrete and action.item() not in range(int(space.low[0]), int(space.high[0]) + 1):
+            raise InputError(f"policy {name} returned {action.item()}, which is not in {env.action_space}.")
+        return action.reshape(1, -1)
+
+    return Policy(name, act)
+
+
+def _check_agent(name: str, agent: Any, env: gym.Env) -> None:
+    for kind in ("observation_space", "action_space"):
+        expected, actual = (_layout(getattr(owner, kind, getattr(env, kind))) for owner in (agent, env))
+        if expected != actual:
+            raise InputError(
+                f"agent {name} has the {kind} {expected}, and the environment has {actual}.\n"
+                "Use an agent that was trained on this environment."
+            )
+
+
+def _layout(space: gym.Space) -> object:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _layout(part) for key, part in space.items()}
+    return space if isinstance(space, gym.spaces.Discrete) else space.shape

@@ -1,0 +1,113 @@
+"""Numbered blocks of episodes. A block depends on the seed and its number, not on who runs it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from dynuq.collectors import global_generators
+from dynuq.collectors.policies import make_policy
+from dynuq.envs.making import make_env, task_of
+from dynuq.errors import InputError
+
+Rows = dict[str, np.ndarray]
+"""Transitions under the dataset format's keys."""
+
+_NATIVE_BLOCK = 256
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a process needs to roll out any block."""
+
+    env: str | gym.Env | Callable[[], gym.Env]
+    policy: Any
+    noise: Sequence[float] | None
+    seed: int
+    longest_episode: int
+
+
+class Rollouts:
+    """A running environment and its policy.
+
+    A block is one episode or, in an environment with a native vector version, a batch of them.
+    """
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        source = recipe.env
+        self._env = make_env(source) if isinstance(source, str) else source() if callable(source) else source
+        if not isinstance(self._env, gym.Env):
+            raise InputError(f"collect takes one Gymnasium environment; got a {type(self._env).__name__}.")
+        self.task = task_of(self._env)
+        self.policy = make_policy(recipe.policy, self._env, self.task)
+        self.noise = list(self.policy.noise if recipe.noise is None else recipe.noise)
+        assert self.task.action_space is not None
+        self._actions = self.task.action_space
+        if any(self.noise) and not np.issubdtype(self._actions.dtype, np.floating):
+            raise InputError(f"--noise needs continuous actions, and {self.task.name}'s are not. Leave it out.")
+
+        self.spec = spec = self._env.spec
+        self.native = bool(isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in)
+        self._envs: VectorEnv = (
+            gym.make_vec(spec.id, _NATIVE_BLOCK) if spec and self.native else SyncVectorEnv([lambda: self._env])
+        )
+
+    @property
+    def longest_block(self) -> int:
+        return self._envs.num_envs * (self.task.time_limit or self.recipe.longest_episode)
+
+    def close(self) -> None:
+        if self._env is not self.recipe.env:  # a caller's environment stays open
+            self._envs.close()
+            self._env.close()
+
+    def run(self, block: int) -> Rows:
+        """The block's transitions, episode after episode."""
+        count = self._envs.num_envs
+        rng = np.random.default_rng([self.recipe.seed, block, 1])
+        global_generators.seed_from(rng)
+        # No two pairs of seed and block give one number, so seeds never share an episode.
+        observation, _ = self._envs.reset(seed=self.recipe.seed << 32 | block)
+        noise = rng.choice(self.noise, (count, 1)) if any(self.noise) else None
+
+        steps: dict[str, list[np.ndarray]] = defaultdict(list)
+        running = np.ones(count, dtype=bool)
+        while running.any():
+            row = {"running": running, "observations": _state(observation)}
+            if isinstance(observation, dict):
+                row["desired_goals"] = observation["desired_goal"].copy()
+            action = self._perturb(self.policy.act(observation, rng), noise, rng)
+            row["actions"] = action.copy()
+            observation, reward, terminated, truncated, info = self._envs.step(
+                action[:, 0] if self._actions.discrete else action
+            )
+            truncated = truncated | (len(steps["running"]) + 1 == self.recipe.longest_episode)
+            row |= {
+                "next_observations": _state(observation),
+                "rewards": np.array(reward, dtype=np.float32),
+                "terminals": np.array(terminated),
+                "timeouts": truncated & ~terminated,
+            }
+            if "is_contact" in info:
+                row["contacts"] = np.array(info["is_contact"], dtype=bool)
+            for key, value in row.items():
+                steps[key].append(value)
+            running = running & ~(terminated | truncated)
+
+        kept = np.stack(steps.pop("running"), axis=1)
+        return {key: np.stack(values, axis=1)[kept] for key, values in steps.items() if len(values) == kept.shape[1]}
+
+    def _perturb(self, action: np.ndarray, noise: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        if noise is not None:
+            action = action + noise * rng.standard_normal(action.shape)
+        return np.clip(action, self._actions.low, self._actions.high).astype(self._actions.dtype)
+
+
+def _state(observation: Any) -> np.ndarray:
+    """A copy, because environments reuse their buffers."""
+    return np.array(observation["observation"] if isinstance(observation, dict) else observation)

@@ -1,0 +1,32 @@
+"""A saved Stable-Baselines3 agent as a policy."""
+
+import pickle
+import zipfile
+from pathlib import Path
+
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from dynuq._files import reading
+
+_DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError)
+
+
+def load_agent(path: Path) -> BasePolicy:
+    """The agent's policy network. The file holds pickles, so it must come from someone you trust.
+
+    The file does not name its algorithm, and HER's cannot be loaded without an environment. The
+    policy alone needs neither.
+    """
+    with reading(path, "Stable-Baselines3 agent", _DAMAGE):
+        settings, weights, _ = load_from_zip_file(path, device="cpu")
+        if settings is None:
+            raise ValueError("it holds no agent")
+        options = dict(settings["policy_kwargs"])
+        if settings.get("use_sde"):
+            options["use_sde"] = True
+        policy = settings["policy_class"](
+            settings["observation_space"], settings["action_space"], lambda progress: 0.0, **options
+        )
+        policy.load_state_dict(weights["policy"])
+        return policy

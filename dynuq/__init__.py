@@ -1,0 +1,57 @@
+"""Probabilistic dynamics models for model-based reinforcement learning.
+
+Shapes, everywhere: E members, B batch, O observation, A action, D target, H horizon.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dynuq._version import __version__
+from dynuq.errors import DivergenceError, DivergenceWarning, InputError
+
+if TYPE_CHECKING:
+    from dynuq.collectors import collect
+    from dynuq.distributions import Prediction
+    from dynuq.evaluation import evaluate
+    from dynuq.model import DynamicsModel
+    from dynuq.task import Task
+    from dynuq.training.fitting import fit
+    from dynuq.transitions import Transitions
+
+__all__ = [
+    "DivergenceError",
+    "DivergenceWarning",
+    "DynamicsModel",
+    "InputError",
+    "Prediction",
+    "Task",
+    "Transitions",
+    "__version__",
+    "collect",
+    "evaluate",
+    "fit",
+]
+
+# Loaded on first use: collecting needs no torch, and training needs no simulator.
+_HOMES = {
+    "DynamicsModel": "model",
+    "Prediction": "distributions",
+    "Task": "task",
+    "Transitions": "transitions",
+    "collect": "collectors",
+    "evaluate": "evaluation",
+    "fit": "training.fitting",
+}
+_MODULES = ("envs", "evaluation", "losses")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dynuq.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return import_module(f"dynuq.{name}")
+    raise AttributeError(f"module 'dynuq' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_MODULES]

@@ -1,0 +1,41 @@
+"""Progress on standard error: a bar in a terminal or a notebook, ten plain lines in a log."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Report = Callable[[int, str], None]
+"""Takes the amount done so far, and a note to show beside it."""
+
+
+@contextmanager
+def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
+    if not show:
+        yield lambda done, note: None
+        return
+
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter):
+        tenths_logged = 0
+
+        def log(done: int, note: str) -> None:
+            nonlocal tenths_logged
+            if 10 * done // total > tenths_logged:
+                tenths_logged = 10 * done // total
+                console.out(f"{label} {done}/{total}  {note}".rstrip(), highlight=False)
+
+        yield log
+        return
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(bar_width=16),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with progress.Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=total, note="")
+        yield lambda done, note: bar.update(task, completed=done, note=note)

@@ -1,0 +1,32 @@
+"""Code that the user names as `module:attribute`. Never call this on a name read from a file."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from dynuq.errors import InputError
+
+
+def load_module(name: str) -> ModuleType:
+    name = name.removesuffix(".py")
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"{name!r} is not a module's name. Write it as in `import`, such as my_lab.robot.")
+    # A console script, unlike `python`, does not look in the working folder.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise InputError(
+            f"cannot import {name!r}: {error}.\nRun from the folder that holds it, or install it."
+        ) from None
+
+
+def load_reference(reference: str) -> Any:
+    name, _, attribute = reference.rpartition(":")
+    module = load_module(name)
+    if not hasattr(module, attribute):
+        raise InputError(f"module {name!r} ({module.__file__}) has no attribute {attribute!r}.")
+    return getattr(module, attribute)

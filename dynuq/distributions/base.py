@@ -1,0 +1,52 @@
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+VARIANCE_FLOOR = 1e-8
+"""The least variance, in whitened units (the β-NLL paper's). It caps the LL, so it is part of the score."""
+
+VARIANCE_CEILING = 1e3
+
+
+class Distribution(ABC):
+    """Independent scalar distributions, one for each element of `mean`.
+
+    A subclass is a dataclass of tensors whose leading dimensions are those of `mean`.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    outputs: ClassVar[int]
+    """Network outputs for each target."""
+
+    has_density: ClassVar[bool] = True
+
+    mean: Tensor
+    variance: Tensor
+
+    @classmethod
+    @abstractmethod
+    def from_outputs(cls, outputs: Tensor) -> Self:
+        """Read a network's last layer, [..., cls.outputs · D], in whitened units."""
+
+    @abstractmethod
+    def affine(self, scale: Tensor, shift: Tensor) -> Self:
+        """The distribution of `scale` · X + `shift`, for a positive scale."""
+
+    @abstractmethod
+    def log_prob(self, value: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def cdf(self, value: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        """One draw of each element, differentiable in the parameters."""
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """Index, reshape or move every parameter alike."""
+        return replace(self, **{each.name: function(getattr(self, each.name)) for each in fields(self)})

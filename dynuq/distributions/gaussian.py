@@ -1,0 +1,44 @@
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from dynuq.distributions.base import VARIANCE_CEILING, VARIANCE_FLOOR, Distribution
+
+
+@dataclass(eq=False)
+class Gaussian(Distribution):
+    mean: Tensor
+    variance: Tensor
+
+    outputs = 2
+
+    LOWEST_RAW: ClassVar[float] = -40.0
+    """Below this an output makes no difference beside the floor, only subnormal numbers, which are slow."""
+
+    @classmethod
+    def variance_from(cls, raw: Tensor) -> Tensor:
+        return softplus(raw.clamp(cls.LOWEST_RAW, VARIANCE_CEILING)) + VARIANCE_FLOOR
+
+    @classmethod
+    def from_outputs(cls, outputs: Tensor) -> Self:
+        mean, raw = outputs.chunk(2, dim=-1)
+        return cls(mean, cls.variance_from(raw))
+
+    def affine(self, scale: Tensor, shift: Tensor) -> Self:
+        return type(self)(self.mean * scale + shift, self.variance * scale.square())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        squared = (value - self.mean).square() / self.variance
+        return -0.5 * (squared + self.variance.log() + math.log(2 * math.pi))
+
+    def cdf(self, value: Tensor) -> Tensor:
+        return torch.special.ndtr((value - self.mean) / self.variance.sqrt())
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        device = generator.device if generator else self.mean.device
+        noise = torch.randn(self.mean.shape, generator=generator, device=device)
+        return self.mean + self.variance.sqrt() * noise.to(self.mean)

@@ -1,0 +1,124 @@
+"""Between an environment's observations and a network's inputs and targets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from dynuq.errors import InputError
+from dynuq.task import Space, Task
+from dynuq.transitions import Transitions
+
+NO_TASK = Task("")
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a model reads and predicts.
+
+    Attributes:
+        columns: The observation columns whose change is the target.
+        source: The task name that the training data carried, which a user's own Task may replace.
+    """
+
+    task: Task
+    observation_size: int
+    action_size: int
+    columns: tuple[int, ...]
+    source: str = ""
+
+    @classmethod
+    def choose(cls, data: Transitions, task: Task, target: str) -> Self:
+        """`target` is "state", "object", or columns by number or name with commas between."""
+        size = data.observations.shape[1]
+        task.check_sizes(size, data.actions.shape[1])
+        columns = target_columns(task, size, target)
+        return cls(task, size, data.actions.shape[1], columns, (data.task or NO_TASK).name)
+
+    @property
+    def target_names(self) -> list[str]:
+        names = _names(self.task, self.observation_size)
+        return [names[column] for column in self.columns]
+
+    @property
+    def covers_state(self) -> bool:
+        return len({*self.columns, *self.task.derived}) == self.observation_size
+
+    def inputs(self, observation: Tensor, action: Tensor) -> Tensor:
+        """[..., O] and [..., A] -> [..., inputs]. Angles become sine and cosine, a discrete action one-hot."""
+        if self.task.angles:
+            plain = [column for column in range(self.observation_size) if column not in self.task.angles]
+            angles = observation[..., list(self.task.angles)]
+            observation = torch.cat([observation[..., plain], angles.sin(), angles.cos()], dim=-1)
+        if space := self.discrete_actions:
+            action = action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
+        return torch.cat([observation, action.to(observation.dtype)], dim=-1)
+
+    def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
+        """[..., D]: the change of each target column, an angle's the short way round."""
+        change = next_observation[..., self.columns] - observation[..., self.columns]
+        return _wrap(change, [column in self.task.angles for column in self.columns])
+
+    def apply(self, observation: Tensor, change: Tensor) -> Tensor:
+        """The observation [..., O] after `change` [..., D]: the inverse of `targets`."""
+        result = observation.expand(*change.shape[:-1], -1).clone()
+        result[..., self.columns] += change
+        if self.task.derived:
+            first, second = zip(*self.task.derived.values(), strict=True)
+            result[..., list(self.task.derived)] = result[..., first] - result[..., second]
+        return _wrap(result, [column in self.task.angles for column in range(self.observation_size)])
+
+    @property
+    def discrete_actions(self) -> Space | None:
+        space = self.task.action_space
+        return space if space and space.discrete else None
+
+    def check(self, data: Transitions, role: str = "the data") -> None:
+        """Raise `InputError` unless `data` could come from the same environment."""
+        ours = (self.task.name, self.observation_size, self.action_size)
+        theirs = ((data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1])
+        if ours[1:] != theirs[1:] or (self.source and theirs[0] not in ("", self.source, self.task.name)):
+            raise InputError(
+                f"{role} ({_describe(*theirs)}) does not match the model ({_describe(*ours)}).\n"
+                "Use data from the environment that the model is trained on."
+            )
+
+
+def target_columns(task: Task, observation_size: int, target: str) -> tuple[int, ...]:
+    if target == "state":
+        return tuple(column for column in range(observation_size) if column not in task.derived)
+    if target == "object":
+        if not task.object_position:
+            raise InputError(
+                "--target object needs a Task that says which columns are the object, and this data has none.\n"
+                "Pass --task, name the columns (--target 2,3), or use --target state."
+            )
+        return tuple(task.object_position)
+    numbers = {str(column): column for column in range(observation_size)}
+    known = {name: column for column, name in enumerate(_names(task, observation_size))} | numbers
+    chosen = [part.strip() for part in target.split(",")]
+    if strange := [part for part in chosen if part not in known]:
+        raise InputError(
+            f"unknown target {strange[0]!r}.\nUse state, object, or observation columns by name or "
+            f"number (0 to {observation_size - 1}), such as --target 0,{observation_size - 1}."
+        )
+    return tuple(dict.fromkeys(known[part] for part in chosen))
+
+
+def _names(task: Task, observation_size: int) -> Sequence[str]:
+    return task.observation_names or [f"obs_{column}" for column in range(observation_size)]
+
+
+def _describe(name: str, observation_size: int, action_size: int) -> str:
+    return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
+
+
+def _wrap(values: Tensor, is_angle: list[bool]) -> Tensor:
+    if not any(is_angle):
+        return values
+    # Subtracting whole turns leaves small values exact, which a remainder would not.
+    turns = (values / math.tau).round() * torch.tensor(is_angle, device=values.device)
+    return values - math.tau * turns

@@ -1,0 +1,141 @@
+"""DynamicsModel: features, scaling and an ensemble, in the data's own units."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from dynuq._files import PathLike, check_output_file
+from dynuq.distributions import Prediction
+from dynuq.ensemble import Ensemble
+from dynuq.errors import InputError
+from dynuq.features import NO_TASK, Features
+from dynuq.model_file import read_model, write_model
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+
+class DynamicsModel:
+    """A probabilistic model of how an observation changes under an action.
+
+    Get one from `dynuq.fit` or `DynamicsModel.load`. Results are tensors on the model's device, in
+    float64 for float64 observations and else in float32, and are differentiable in both inputs.
+
+    Attributes:
+        config: The settings it was trained with.
+        data_fingerprint: `Transitions.fingerprint` of its training data.
+        history: One record for each member and validated epoch. A model file does not hold it.
+    """
+
+    def __init__(
+        self, features: Features, ensemble: Ensemble, config: Mapping[str, Any], data_fingerprint: str
+    ) -> None:
+        self._features = features
+        self._ensemble = ensemble
+        self.config = dict(config)
+        self.data_fingerprint = data_fingerprint
+        self.history: list[dict[str, float]] = []
+
+    def __repr__(self) -> str:
+        return f"DynamicsModel({self.config['loss']}, {self.members} members, targets={self.target_names})"
+
+    @property
+    def task(self) -> Task | None:
+        return None if self._features.task == NO_TASK else self._features.task
+
+    @property
+    def members(self) -> int:
+        return len(self._ensemble.parameters)
+
+    @property
+    def target_names(self) -> list[str]:
+        """The observation columns whose change is predicted."""
+        return self._features.target_names
+
+    @property
+    def device(self) -> torch.device:
+        return self._ensemble.parameters.device
+
+    def to(self, device: torch.device | str) -> Self:
+        """Move the model, in place."""
+        self._ensemble = self._ensemble.to(device)
+        return self
+
+    def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
+        """The distribution of the targets [..., D], for observations [..., O] and actions [..., A]."""
+        obs, action = self._batch(obs, action)
+        inputs = self._features.inputs(obs, action)
+        members = self._ensemble(inputs.reshape(-1, inputs.shape[-1]))
+        return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], *x.shape[2:])))
+
+    def step(
+        self,
+        obs: ArrayLike | Tensor,
+        action: ArrayLike | Tensor,
+        member: int | ArrayLike | Tensor | None = None,
+        generator: torch.Generator | None = None,
+    ) -> Tensor:
+        """A sample of the next observation, [..., O].
+
+        Args:
+            member: One index, or one for each row. By default each row draws its own.
+        """
+        if not self._features.covers_state:
+            raise InputError(
+                f"this model predicts only {', '.join(self.target_names)}, so it cannot simulate the "
+                "environment.\nTrain with --target state."
+            )
+        obs, action = self._batch(obs, action)
+        prediction = self.predict(obs, action)
+        if member is None:
+            return self._features.apply(obs, prediction.sample(generator=generator))
+        index = torch.as_tensor(member)
+        if index.is_floating_point() or index.shape not in ((), obs.shape[:-1]) or (index // self.members).any():
+            raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
+        return self._features.apply(obs, prediction.member(index.long()).sample(generator))
+
+    def targets(self, data: Transitions) -> Tensor:
+        """What `predict` is about, [B, D], for these transitions."""
+        self._features.check(data)
+        return self._features.targets(self._tensor(data.observations), self._tensor(data.next_observations))
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
+        path = model_path(path)
+        check_output_file(path, overwrite)
+        write_model(path, self._features, self._ensemble, self.config, self.data_fingerprint)
+
+    @classmethod
+    def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:
+        """Read a model file, or the model of a run's folder."""
+        return cls(*read_model(model_path(path))).to(device)
+
+    def _tensor(self, values: ArrayLike | Tensor) -> Tensor:
+        if not isinstance(values, Tensor):
+            values = torch.from_numpy(np.array(values, order="C"))
+        return values.to(self.device, torch.promote_types(values.dtype, torch.float32))
+
+    def _batch(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
+        """Both as tensors with the same leading dimensions."""
+        features, obs, action = self._features, self._tensor(obs), self._tensor(action)
+        if features.discrete_actions and action.ndim < obs.ndim:
+            action = action[..., None]
+        try:
+            if (obs.shape[-1], action.shape[-1]) == (features.observation_size, features.action_size):
+                batch = np.broadcast_shapes(obs.shape[:-1], action.shape[:-1])
+                return obs.expand(*batch, -1), action.expand(*batch, -1)
+        except (IndexError, ValueError):
+            pass
+        raise InputError(
+            f"the model takes observations [..., {features.observation_size}] and actions "
+            f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
+        )
+
+
+def model_path(path: PathLike) -> Path:
+    """The model file that a run's folder or a file's own path stands for."""
+    return Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)

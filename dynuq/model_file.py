@@ -1,0 +1,93 @@
+"""A model's safetensors file. docs/files.md specifies it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from dynuq._files import check_version, reading, replacing
+from dynuq._version import __version__
+from dynuq.distributions import HEADS
+from dynuq.distributions.base import VARIANCE_FLOOR
+from dynuq.ensemble import Ensemble
+from dynuq.errors import InputError, unknown
+from dynuq.features import Features
+from dynuq.network import ACTIVATIONS, Layer, Network, pack
+from dynuq.scaling import Scaling
+from dynuq.task import Task
+
+FORMAT_VERSION = 1
+
+_KEY = "dynuq"
+_DAMAGE = (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError, IndexError, RuntimeError)
+
+
+def write_model(
+    path: Path, features: Features, ensemble: Ensemble, config: Mapping[str, Any], fingerprint: str
+) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "dynuq_version": __version__,
+        "config": config,
+        "task": features.task.to_json(),
+        "data": {"fingerprint": fingerprint, "task_name": features.source},
+        "features": {
+            "observation_size": features.observation_size,
+            "action_size": features.action_size,
+            "columns": features.columns,
+        },
+        "network": {
+            "sizes": ensemble.network.sizes,
+            "activation": ensemble.network.activation,
+            "head": ensemble.head,
+            "has_variance": ensemble.has_variance,
+            "variance_floor": VARIANCE_FLOOR,
+        },
+    }
+    groups: dict[str, Layer | Scaling] = {"inputs": ensemble.inputs, "targets": ensemble.targets}
+    groups |= {f"layers.{i}": layer for i, layer in enumerate(ensemble.network.layers(ensemble.parameters))}
+    tensors = {
+        f"{prefix}.{name}": tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for prefix, group in groups.items()
+        for name, tensor in group._asdict().items()
+    }
+    # Through bytes, because safetensors' own writer makes a file that only its owner can read.
+    with replacing(path) as temporary:
+        temporary.write_bytes(save(tensors, {_KEY: json.dumps(header)}))
+
+
+def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str]:
+    """What `write_model` was given."""
+    with reading(path, "model", _DAMAGE), safe_open(path, framework="pt") as file:
+        if _KEY not in (file.metadata() or {}):
+            raise InputError("this safetensors file is not a dynuq model. Name one that `dynuq train` wrote.")
+        header = json.loads(file.metadata()[_KEY])
+        check_version(header["format_version"], FORMAT_VERSION)
+
+        shape = header["network"]
+        for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
+            if shape[kind] not in known:
+                raise unknown(kind, shape[kind], known)
+        network = Network(tuple(shape["sizes"]), shape["activation"])
+
+        def tensors(prefix: str, group: type[Layer | Scaling]) -> list[torch.Tensor]:
+            return [file.get_tensor(f"{prefix}.{name}").clone() for name in group._fields]
+
+        parameters = pack([Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)])
+        if parameters.shape[1] != network.parameter_count or not parameters.isfinite().all():
+            raise ValueError("its weights are not those its header describes")
+        inputs, targets = (Scaling(*tensors(name, Scaling)) for name in ("inputs", "targets"))
+        stored = header["features"]
+        features = Features(
+            Task.from_json(header["task"]),
+            stored["observation_size"],
+            stored["action_size"],
+            tuple(stored["columns"]),
+            header["data"]["task_name"],
+        )
+        ensemble = Ensemble(network, shape["head"], parameters, inputs, targets, shape["has_variance"])
+        return features, ensemble, dict(header["config"]), header["data"]["fingerprint"]

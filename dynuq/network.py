@@ -1,0 +1,66 @@
+"""E networks as one batched MLP."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": silu, "tanh": torch.tanh}
+
+
+class Layer(NamedTuple):
+    weight: Tensor  # [E, in, out]
+    bias: Tensor  # [E, 1, out]
+
+
+@dataclass(frozen=True)
+class Network:
+    """An MLP's shape. The parameters are kept apart from it, as [E, P] with one row a member.
+
+    Whatever is a member's own (clipping, a learning rate, its best weights) is then an operation on a row.
+
+    Attributes:
+        sizes: Inputs, the units of each hidden layer, outputs.
+    """
+
+    sizes: tuple[int, ...]
+    activation: str
+
+    @property
+    def parameter_count(self) -> int:
+        return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.sizes))
+
+    def initial_parameters(self, generator: torch.Generator) -> Tensor:
+        """One member's [P], uniform within ±1/√fan-in like `torch.nn.Linear`."""
+        return torch.cat(
+            [
+                (2 * torch.rand((fan_in + 1) * fan_out, generator=generator) - 1) / math.sqrt(fan_in)
+                for fan_in, fan_out in pairwise(self.sizes)
+            ]
+        )
+
+    def layers(self, parameters: Tensor) -> list[Layer]:
+        """Views of `parameters` [E, P]."""
+        layers, start = [], 0
+        for fan_in, fan_out in pairwise(self.sizes):
+            block = parameters[:, start : start + (fan_in + 1) * fan_out].unflatten(1, (fan_in + 1, fan_out))
+            layers.append(Layer(block[:, :-1], block[:, -1:]))
+            start += (fan_in + 1) * fan_out
+        return layers
+
+    def __call__(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+        """[E, B, in] -> [E, B, out]."""
+        *hidden, last = self.layers(parameters)
+        for weight, bias in hidden:
+            inputs = ACTIVATIONS[self.activation](torch.baddbmm(bias, inputs, weight))
+        return torch.baddbmm(last.bias, inputs, last.weight)
+
+
+def pack(layers: Sequence[Layer]) -> Tensor:
+    """The inverse of `Network.layers`."""
+    return torch.cat([tensor.flatten(1) for layer in layers for tensor in layer], dim=1)

@@ -1,0 +1,36 @@
+"""Whitening, with each member's own statistics."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+
+class Scaling(NamedTuple):
+    """Column means and standard deviations, [E, 1, columns] in float64."""
+
+    mean: Tensor
+    std: Tensor
+
+    @classmethod
+    def fit(cls, values: Tensor) -> Self:
+        """For one member, from [B, columns]."""
+        std, mean = torch.std_mean(values.double(), dim=0, correction=0)
+        # What varies by rounding alone is constant, and is only centred.
+        constant = std <= 4 * torch.finfo(torch.float64).eps * mean.abs()
+        return cls(mean[None, None], std.masked_fill(constant, 1.0)[None, None])
+
+    @classmethod
+    def join(cls, members: Sequence["Scaling"]) -> Self:
+        return cls(*(torch.cat(tensors) for tensors in zip(*members, strict=True)))
+
+    def select(self, members: slice | list[int]) -> Self:
+        return type(self)(self.mean[members], self.std[members])
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(self.mean.to(device), self.std.to(device))
+
+    def whiten(self, values: Tensor) -> Tensor:
+        """[B, columns] -> [E, B, columns], centred in float64 so that a large offset costs no digits."""
+        return ((values - self.mean) / self.std).float()

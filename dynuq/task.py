@@ -1,0 +1,138 @@
+"""What a model must know of an environment."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+from dynuq.errors import InputError
+
+TransitionFunction = Callable[[Any, Any, Any, Any], Any]
+"""(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """A Gymnasium space as plain data: a flat box or, if `discrete`, the integers from low to high."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    dtype: str = "float32"
+    discrete: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.low)
+
+    def to_json(self) -> dict[str, Any]:
+        # JSON has no infinity, so an open side is null.
+        return asdict(self) | {
+            "low": [bound if math.isfinite(bound) else None for bound in self.low],
+            "high": [bound if math.isfinite(bound) else None for bound in self.high],
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(
+            low=tuple(-math.inf if bound is None else bound for bound in stored["low"]),
+            high=tuple(math.inf if bound is None else bound for bound in stored["high"]),
+            dtype=stored["dtype"],
+            discrete=stored["discrete"],
+        )
+
+
+@dataclass(frozen=True)
+class Task:
+    """The facts that are particular to one environment. All but the name are optional.
+
+    The plain data travels in datasets and models. The functions do not: they come from the
+    built-in Task of the same name, or from the user.
+
+    Attributes:
+        observation_names: One name for each column of the observation.
+        action_names: One name for each column of the action.
+        object_position: The columns that `target="object"` predicts and `evaluate` scores.
+        angles: Columns in radians that wrap around at ±π.
+        derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
+            rather than predicted.
+        time_limit: Steps after which an episode is truncated.
+        reward: A transition's reward.
+        terminated: Whether a transition ends its episode.
+    """
+
+    name: str
+    _: KW_ONLY
+    observation_names: Sequence[str] = ()
+    action_names: Sequence[str] = ()
+    object_position: Sequence[int] = ()
+    angles: Sequence[int] = ()
+    derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
+    observation_space: Space | None = None
+    action_space: Space | None = None
+    goal_space: Space | None = None
+    time_limit: int | None = None
+    reward: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    terminated: TransitionFunction | None = field(default=None, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        column = operator.index
+        try:
+            plain = {
+                "observation_names": tuple(map(str, self.observation_names)),
+                "action_names": tuple(map(str, self.action_names)),
+                "object_position": tuple(map(column, self.object_position)),
+                "angles": tuple(map(column, self.angles)),
+                "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
+            }
+        except (TypeError, ValueError):
+            raise InputError(
+                f"task {self.name!r}: object_position and angles are lists of column numbers, "
+                "and derived is {column: (column, column)}."
+            ) from None
+        for name, value in plain.items():
+            object.__setattr__(self, name, value)
+        if any(source in self.derived for pair in self.derived.values() for source in pair):
+            raise InputError(f"task {self.name!r}: a derived column cannot follow from a derived one.")
+
+    def check_sizes(self, observation_size: int, action_size: int) -> None:
+        """Raise `InputError` unless this task describes data with so many columns."""
+        for kind, size, names, space in (
+            ("observation", observation_size, self.observation_names, self.observation_space),
+            ("action", action_size, self.action_names, self.action_space),
+        ):
+            for stated in (len(names), space.size if space else 0):
+                if stated not in (0, size):
+                    raise InputError(
+                        f"task {self.name!r} has {stated} {kind} columns, and the data has {size}.\n"
+                        "Use the task of the environment that the data came from."
+                    )
+        sources = [source for pair in self.derived.values() for source in pair]
+        for column in (*self.object_position, *self.angles, *self.derived, *sources):
+            if not 0 <= column < observation_size:
+                raise InputError(
+                    f"task {self.name!r} names column {column}, and the observation's columns "
+                    f"are 0 to {observation_size - 1}."
+                )
+
+    def with_spaces_of(self, other: "Task") -> Self:
+        """This task, with `other`'s spaces and time limit wherever it states none."""
+        return replace(
+            self, **{name: getattr(self, name) or getattr(other, name) for name in (*_SPACES, "time_limit")}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {name: getattr(self, name) for name in _plain_fields()}
+        return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        plain = {name: stored[name] for name in _plain_fields() if name in stored}
+        return cls(**plain | {name: Space.from_json(plain[name]) for name in _SPACES if plain.get(name)})
+
+
+_SPACES = ("observation_space", "action_space", "goal_space")
+
+
+def _plain_fields() -> list[str]:
+    return [each.name for each in fields(Task) if each.compare]

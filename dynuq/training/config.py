@@ -1,0 +1,82 @@
+"""Every training setting, declared once for `fit`, the command line and `config.toml`. Needs no torch."""
+
+import math
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, get_args
+
+from dynuq.errors import InputError, unknown
+
+
+def _setting(default: Any, help: str, **rules: Any) -> Any:
+    return field(default=default, metadata={"help": help, **rules})
+
+
+@dataclass(frozen=True)
+class Config:
+    """The defaults are the `default` preset."""
+
+    target: str = _setting("state", "What to predict the change of: state, object, or columns such as 2,3.")
+    loss: str = _setting("beta-nll", "nll, beta-nll, beta-nll:0.25, mm (moment matching) or mse.")
+    beta: float | None = _setting(0.5, "β of beta-nll, from 0 to 1.", least=0, most=1)
+    members: int = _setting(4, "Networks in the ensemble.", least=1)
+    head: str = _setting("gaussian", "The distribution that each member predicts.")
+    layers: int = _setting(3, "Hidden layers.", least=1)
+    width: int = _setting(128, "Units in each hidden layer.", least=1)
+    activation: str = _setting("relu", "relu, silu or tanh.")
+    epochs: int | None = _setting(None, "Passes over the data. Left out, it follows from the data's size.", least=1)
+    batch_size: int = _setting(256, "Rows that each member sees in a step.", least=1)
+    learning_rate: float = _setting(3e-3, "Adam's learning rate, at the schedule's peak.", above=0)
+    schedule: str = _setting("cosine", "cosine (with a warm-up) or constant.", choices=("cosine", "constant"))
+    weight_decay: float = _setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
+    clip: float = _setting(1.0, "Largest gradient norm of each member; 0 turns clipping off.", least=0)
+    bootstrap: bool = _setting(False, "Give each member its own fixed resample of the rows.")
+    patience: int = _setting(0, "Stop a member after so many epochs without a better score; 0 never does.", least=0)
+    validate_every: int | None = _setting(
+        None, "Epochs between validations. Left out, it follows from the data's size.", least=1
+    )
+    split: tuple[float, ...] = _setting((70.0, 15.0, 15.0), "Shares for training, validation and test.")
+    device: str = _setting("auto", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.")
+    precision: str = _setting("auto", "auto, fp32 or bf16.", choices=("auto", "fp32", "bf16"))
+    cuda_graph: bool = _setting(False, "Replay each step as a CUDA graph. Not yet tried on a GPU.")
+    seed: int = _setting(0, "Decides the split, the initial weights and the order of rows.", least=0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "split", _shares(self.split))
+        for setting in fields(self):
+            value, kinds = getattr(self, setting.name), get_args(setting.type) or (setting.type,)
+            if setting.name != "split" and not (value is None and type(None) in kinds):
+                object.__setattr__(self, setting.name, _checked(setting.name, value, kinds[0], **setting.metadata))
+
+
+SETTINGS = [setting.name for setting in fields(Config)]
+
+_KINDS = {int: (Integral, "a whole number"), float: (Real, "a number"), str: (str, "text"), bool: (bool, "true or false")}
+
+
+def _checked(name: str, value: Any, kind: Any, **rules: Any) -> Any:
+    accepted, in_words = _KINDS[kind]
+    if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
+        raise InputError(f"{name} must be {in_words}; got {value!r}.")
+    value = kind(value)
+    if "choices" in rules and value not in rules["choices"]:
+        raise unknown(name, value, rules["choices"])
+    if "most" in rules and not rules["least"] <= value <= rules["most"]:
+        raise InputError(f"{name} must be between {rules['least']} and {rules['most']}; got {value}.")
+    if "least" in rules and not rules["least"] <= value < math.inf:
+        raise InputError(f"{name} must be at least {rules['least']}, and finite; got {value}.")
+    if "above" in rules and not rules["above"] < value < math.inf:
+        raise InputError(f"{name} must be above {rules['above']}, and finite; got {value}.")
+    return value
+
+
+def _shares(split: Any) -> tuple[float, ...]:
+    try:
+        shares = tuple(map(float, split.split(",") if isinstance(split, str) else split))
+    except (TypeError, ValueError):
+        shares = ()
+    if len(shares) != 3 or not all(0 <= share < math.inf for share in shares) or 0 in shares[:2]:
+        raise InputError(
+            f"split must be three shares, such as 70,15,15, of which only the last may be 0; got {split!r}."
+        )
+    return shares

@@ -1,0 +1,161 @@
+"""`fit`: from transitions to a `DynamicsModel`, or to several side by side."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dynuq._files import PathLike
+from dynuq.errors import DivergenceError, DivergenceWarning, InputError
+from dynuq.features import NO_TASK, Features
+from dynuq.losses import OBJECTIVES, LossFunction, Objective, objective_from
+from dynuq.model import DynamicsModel
+from dynuq.task import Task
+from dynuq.training.config import SETTINGS, Config
+from dynuq.training.data import Table
+from dynuq.training.hardware import choose_device
+from dynuq.training.loop import Outcome, Training
+from dynuq.training.member import Member
+from dynuq.training.options import resolve
+from dynuq.training.schedule import with_lengths
+from dynuq.transitions import Transitions
+
+_FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
+
+
+def fit(
+    train: Transitions,
+    val: Transitions | None = None,
+    *,
+    loss: str | LossFunction | None = None,
+    preset: str | None = None,
+    config: PathLike | None = None,
+    task: str | Task | None = None,
+    init: DynamicsModel | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> DynamicsModel:
+    """Train an ensemble. Each member keeps its weights with the best validation LL (RMSE for MSE).
+
+    Args:
+        val: Selects the weights. Without it, 15% of `train`'s episodes are held out.
+        loss: "nll", "beta-nll" (the default), "beta-nll:0.25", "mm", "mse", or a function
+            `(mean, variance, target) -> one value an element`, which sees whitened units.
+        preset: "default", "paper" or "paper-fetch".
+        config: A TOML file of settings, such as a run's `config.toml`.
+        task: Replaces the Task that came with the data.
+        init: A model to train further. It is left as it is; the result has its shape and whitening.
+        settings: Any option of `dynuq train`, such as `beta`, `members`, `target`, `epochs`,
+            `learning_rate`, `device` or `seed`. docs/training.md lists them.
+
+    Raises:
+        DivergenceError: If no member ever had usable weights. A lesser failure is a `DivergenceWarning`.
+    """
+    if not isinstance(train, Transitions) or not isinstance(val, Transitions | None):
+        raise InputError("fit takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
+    inherited = {}
+    if init:
+        inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta")}
+        inherited["members"] = init.members  # fewer than configured, if some diverged
+    chosen = resolve(settings | {"loss": loss, "preset": preset}, config, inherited)
+    for name in _FIXED_BY_INIT if inherited else ():
+        if getattr(chosen, name) != inherited[name]:
+            raise InputError(f"init has {name}={inherited[name]!r}, which training further cannot change.")
+    if val is None:
+        training, held_out, unused = chosen.split
+        train, val = train.split((training + unused, held_out), chosen.seed)
+    objective = objective_from(loss) if callable(loss) else None
+    (model,) = fit_many(train, val, [chosen], task=task, init=init, objective=objective, progress=progress)
+    if isinstance(model, DivergenceError):
+        raise model
+    return model
+
+
+def fit_many(
+    train: Transitions,
+    val: Transitions,
+    configs: Sequence[Config],
+    *,
+    task: str | Task | None = None,
+    init: DynamicsModel | None = None,
+    objective: Objective | None = None,
+    progress: bool = False,
+) -> list[DynamicsModel | DivergenceError]:
+    """One ensemble for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
+    own = {"loss", "beta", "learning_rate", "seed"}
+    assert all(getattr(each, name) == getattr(configs[0], name) for each in configs for name in {*SETTINGS} - own)
+    configs = [with_lengths(config, len(train), len(val)) for config in configs]
+    device = choose_device(configs[0].device)
+    features = init._features if init else choose_features(train, task, configs[0].target)
+    features.check(train, "the training data")
+    features.check(val, "the validation data")
+
+    objectives = [objective or OBJECTIVES[config.loss] for config in configs]
+    members = [
+        Member(_member_seed(config.seed, index), own_objective, config.beta or 0.0, config.learning_rate)
+        for config, own_objective in zip(configs, objectives, strict=True)
+        for index in range(config.members)
+    ]
+    start = init._ensemble if init else None
+    training = Training(members, as_table(features, train), as_table(features, val), configs[0], device, start)
+    outcome = training.run(progress)
+
+    fingerprint, models = train.fingerprint(), list[DynamicsModel | DivergenceError]()
+    for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
+        own_members = range(index * config.members, (index + 1) * config.members)
+        try:
+            kept = _survivors(outcome, own_members, config)
+        except DivergenceError as error:
+            models.append(error)
+            continue
+        ensemble = replace(outcome.ensemble.select(kept), has_variance=own_objective.fits_variance)
+        model = DynamicsModel(features, ensemble, asdict(config) | {"split": list(config.split)}, fingerprint)
+        model.history = [
+            record | {"member": record["member"] - own_members.start}
+            for record in outcome.history
+            if record["member"] in own_members
+        ]
+        models.append(model)
+    return models
+
+
+def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
+    if task is None:
+        return Features.choose(data, data.task or NO_TASK, target)
+    from dynuq.envs.tasks import get_task
+
+    return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
+
+
+def as_table(features: Features, data: Transitions) -> Table:
+    observations, actions, next_observations = (
+        torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+        for array in (data.observations, data.actions, data.next_observations)
+    )
+    return Table(features.inputs(observations, actions), features.targets(observations, next_observations))
+
+
+def _member_seed(seed: int, index: int) -> int:
+    return int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
+
+
+def _survivors(outcome: Outcome, members: range, config: Config) -> list[int]:
+    """The members that make up the model. One that diverged would spoil the mean, so it is a last resort."""
+    scored = [member for member in members if outcome.best_epoch[member] >= 0]
+    sound = [member for member in scored if not outcome.diverged_at[member]]
+    if len(sound) == len(members):
+        return sound
+    first = min((epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs)
+    what = (
+        f"training diverged ({config.loss}{f':{config.beta:g}' if config.loss == 'beta-nll' else ''}, seed "
+        f"{config.seed}): {len(members) - len(sound)} of {len(members)} members, the first by epoch {first}."
+    )
+    fix = f"Lower --learning-rate (now {config.learning_rate:g})."
+    if not scored:
+        raise DivergenceError(f"{what}\n{fix}")
+    left = f"The model has the other {len(sound)}." if sound else "The model has the best weights from before."
+    warnings.warn(f"{what}\n{left} {fix}", DivergenceWarning, stacklevel=4)
+    return sound or scored

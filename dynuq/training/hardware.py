@@ -1,0 +1,40 @@
+"""Which device and precision to use."""
+
+import re
+
+import torch
+
+from dynuq.errors import InputError, unknown
+from dynuq.training.config import Config
+
+_AUTO_BF16_SHARE = 0.6
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
+        raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:N"])
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"--device {name} needs a GPU, and torch {torch.__version__} finds "
+            f"{torch.cuda.device_count() or 'none'}.\nUse --device cpu, or a CUDA build of torch on a GPU machine."
+        )
+    return device
+
+
+def cpu_has_bf16() -> bool:
+    """Whether bf16 is native. Where it is emulated, it is several times slower than fp32."""
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def bf16_share(config: Config, device: torch.device) -> float:
+    """The share of the epochs, from the first, whose hidden layers are multiplied in bf16.
+
+    bf16's rounding is larger than the smallest errors that a finished model makes, so `auto` ends
+    in fp32. On a GPU a step this small waits for launches, not arithmetic, and `auto` is fp32.
+    """
+    if config.precision == "auto":
+        return _AUTO_BF16_SHARE if device.type == "cpu" and cpu_has_bf16() else 0.0
+    return 1.0 if config.precision == "bf16" else 0.0

@@ -1,0 +1,39 @@
+"""A member is a column of the batch: all that may differ between networks trained side by side."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import TypeVar
+
+from torch import Tensor
+
+from dynuq.losses import Objective
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One network's own settings.
+
+    Attributes:
+        seed: Decides its initial weights, its resample and its order of rows.
+        rows: Its rows of the training table, by default all. Every member needs equally many.
+        validation_rows: Likewise, of the validation table.
+    """
+
+    seed: int
+    objective: Objective
+    beta: float
+    learning_rate: float
+    rows: Tensor | None = None
+    validation_rows: Tensor | None = None
+
+
+def runs_of(values: Sequence[T]) -> Iterator[tuple[T, slice]]:
+    """Each stretch of neighbouring members that share a value, which one operation can then serve."""
+    start = 0
+    for value, group in groupby(values):
+        stop = start + len(list(group))
+        yield value, slice(start, stop)
+        start = stop

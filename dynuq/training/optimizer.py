@@ -1,0 +1,54 @@
+"""Fused AdamW on [E, P], with clipping and a learning rate for each member."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from dynuq.training.member import runs_of
+
+
+class Adam:
+    """Torch's fused kernel takes one rate a call, so each stretch of members that share one gets a call.
+
+    Whole rows are contiguous, which the kernel requires without checking. Calling it directly
+    saves `torch.optim`'s overhead on every step, and the second that its import takes.
+    """
+
+    def __init__(self, parameters: Tensor, learning_rates: Sequence[float], clip: float, weight_decay: float) -> None:
+        assert parameters.is_contiguous()
+        self.gradient = torch.zeros_like(parameters)
+        self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
+        self._steps = parameters.new_zeros(())
+        self._clip, self._weight_decay = clip, weight_decay
+        runs = list(runs_of(learning_rates))
+        self._peaks = torch.tensor([rate for rate, _ in runs], device=parameters.device)
+        self._groups = [
+            [[tensor[members]] for tensor in (parameters, self.gradient, self._mean, self._square)]
+            for _, members in runs
+        ]
+
+    def step(self, rate_factor: Tensor) -> None:
+        """Apply `gradient`, at each member's learning rate times `rate_factor`, a scalar on the device."""
+        if self._clip:
+            norm = torch.linalg.vector_norm(self.gradient, dim=1, keepdim=True)
+            self.gradient.div_(norm.div_(self._clip).clamp_(min=1.0))
+        self._steps.add_(1)
+        for group, rate in zip(self._groups, self._peaks * rate_factor, strict=True):
+            torch._fused_adamw_(
+                *group,
+                [],
+                [self._steps],
+                lr=rate,
+                beta1=0.9,
+                beta2=0.999,
+                weight_decay=self._weight_decay,
+                eps=1e-8,
+                amsgrad=False,
+                maximize=False,
+            )
+
+    def flush(self) -> None:
+        """Zero the moments of dead units before they decay into subnormal numbers, which CPUs are slow at."""
+        self._mean.masked_fill_(self._mean.abs() < 1e-20, 0.0)
+        self._square.masked_fill_(self._square < 1e-32, 0.0)

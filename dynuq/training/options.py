@@ -1,0 +1,94 @@
+"""From a preset, a TOML file and the caller's options to one `Config`, and back to TOML."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from dynuq._files import PathLike, check_input_file, check_version
+from dynuq.distributions import HEADS
+from dynuq.errors import InputError, unknown
+from dynuq.losses import OBJECTIVES
+from dynuq.network import ACTIVATIONS
+from dynuq.training.config import SETTINGS, Config
+from dynuq.training.presets import PRESETS, Settings
+
+FORMAT_VERSION = 1
+
+CUSTOM = "custom"
+"""What a loss given as a function is called in a configuration."""
+
+
+def resolve(options: Mapping[str, Any], file: PathLike | None = None, base: Mapping[str, Any] | None = None) -> Config:
+    """Options outrank the file, that the preset, and that `base`. An option that is None is not given."""
+    layers = [read_toml(Path(file)) if file else {}, {k: v for k, v in options.items() if v is not None}]
+    chosen: Settings = {}
+    loss, beta = (base or {}).get("loss", Config.loss), (base or {}).get("beta")
+    for layer in layers:
+        for name in layer.keys() - {*SETTINGS, "preset"}:
+            raise unknown("setting", name, [*SETTINGS, "preset"])
+        loss, beta = _loss_and_beta(layer, loss, beta)
+        chosen |= layer
+    if loss == CUSTOM and not callable(chosen.get("loss")):
+        raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
+
+    if (preset := str(chosen.pop("preset", "default"))) not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if isinstance(target := chosen.get("target"), int | list | tuple):
+        chosen["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
+    config = Config(**{**(base or {}), **PRESETS[preset](loss, beta), **chosen, "loss": loss, "beta": beta})
+    for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
+        if getattr(config, name) not in known:
+            raise unknown(name, getattr(config, name), known)
+    return config
+
+
+def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> tuple[str, float | None]:
+    """The loss and β once `layer` has had its say. β is 0 for nll, and None for losses that have none."""
+    given = layer.get("beta")
+    if loss != "beta-nll":
+        beta = None
+    if callable(layer.get("loss")):
+        loss = CUSTOM
+    elif "loss" in layer:
+        loss, colon, suffix = str(layer["loss"]).strip().lower().partition(":")
+        if loss not in OBJECTIVES:
+            raise unknown("loss", layer["loss"], OBJECTIVES)
+        if colon:
+            try:
+                inline = float(suffix)
+            except ValueError:
+                raise InputError(f"the β in {layer['loss']!r} is not a number. Write beta-nll:0.25.") from None
+            if given not in (None, inline):
+                raise InputError(f"loss {layer['loss']} and beta {given} disagree. Give β once.")
+            given = inline
+    if loss == "beta-nll":
+        return loss, Config(beta=next(b for b in (given, beta, Config.beta) if b is not None)).beta
+    fixed = 0.0 if loss == "nll" else None
+    if given not in (None, fixed):
+        raise InputError(f"beta {given} has no meaning for loss {loss}. Use beta-nll, or leave beta out.")
+    return loss, fixed
+
+
+def read_toml(path: Path) -> Settings:
+    """Keys may be written as on the command line, with hyphens."""
+    check_input_file(path, "configuration")
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"'{path}' is not TOML in UTF-8: {error}.\nWrite lines like loss = \"mm\".") from None
+    check_version(stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    settings = {key.lower().replace("-", "_"): value for key, value in stored.items()}
+    if len(settings) < len(stored):
+        raise InputError(f"'{path}' gives one setting twice, in different spellings. Keep one.")
+    return settings
+
+
+def to_toml(config: Config) -> str:
+    # Strings, numbers, booleans and lists are spelled alike in JSON and TOML.
+    settings = {"format_version": FORMAT_VERSION} | asdict(config)
+    return "".join(
+        f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items() if value is not None
+    )

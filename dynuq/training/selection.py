@@ -1,0 +1,72 @@
+"""Scoring members during training, and keeping each one's best weights."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynuq.distributions import HEADS
+from dynuq.ensemble import Ensemble
+from dynuq.training.data import ResidentTable
+from dynuq.training.member import Member
+
+_BLOWN_UP = 100.0  # a training error of so many standard deviations of the target
+
+
+class Scores(NamedTuple):
+    """[E] each, in float64 on the CPU. `ll` and `rmse` are in the data's units."""
+
+    ll: Tensor
+    rmse: Tensor
+    whitened_rmse: Tensor
+
+
+def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
+    """Each member's true LL and RMSE on its `rows` [E, B]."""
+    # On a CPU, chunks that stay in the cache. On a GPU, few launches.
+    chunk = max((2**18 if rows.is_cuda else 2**12) // len(rows), 128)
+    log_probs, squares = [], []
+    for part in rows.split(chunk, dim=1):
+        inputs, targets = data.batch(part)
+        prediction = HEADS[ensemble.head].from_outputs(ensemble.network(ensemble.parameters, inputs))
+        log_probs.append(prediction.log_prob(targets).sum(1, dtype=torch.float64))
+        squares.append((targets - prediction.mean).square().sum(1, dtype=torch.float64))
+    log_prob, square = (torch.stack(sums).sum(0).cpu() / rows.shape[1] for sums in (log_probs, squares))
+    std = ensemble.targets.std[:, 0]
+    return Scores((log_prob - std.log()).sum(1), (square * std.square()).mean(1).sqrt(), square.mean(1).sqrt())
+
+
+class Selection:
+    """Each member's best weights so far, and whether it still counts.
+
+    A stopped member stays in the batch, which keeps every shape fixed, but its best weights are final.
+
+    Attributes:
+        best_epoch: [E]; -1 until a member has had a finite score.
+        diverged_at: [E]; 0 unless the member has diverged.
+    """
+
+    def __init__(self, parameters: Tensor, members: Sequence[Member], patience: int) -> None:
+        self._parameters = parameters
+        self._patience = patience or math.inf
+        self._best_score = torch.full((len(members),), -math.inf, dtype=torch.float64)
+        self.has_ll = torch.tensor([member.objective.fits_variance for member in members])
+        self.best = parameters.clone()
+        self.best_epoch = torch.full((len(members),), -1)
+        self.diverged_at = torch.zeros(len(members), dtype=torch.long)
+        self.active = torch.ones(len(members), dtype=torch.bool)
+
+    def update(self, epoch: int, training: Scores, validation: Scores) -> None:
+        sound = (training.whitened_rmse < _BLOWN_UP) & self._parameters.isfinite().all(1).cpu()
+        if epoch > 0:  # epoch 0 scores weights that were handed in, perhaps from other data
+            self.diverged_at[self.active & ~sound] = epoch
+            self.active &= sound
+
+        current = torch.where(self.has_ll, validation.ll, -validation.rmse)
+        better = self.active & (current > self._best_score)
+        self._best_score[better] = current[better]
+        self.best_epoch[better] = epoch
+        self.best = torch.where(better.to(self.best.device)[:, None], self._parameters, self.best)
+        self.active &= epoch - self.best_epoch.clamp(min=0) < self._patience

@@ -1,0 +1,74 @@
+"""One update of all members. Nothing here reads a value back from the device."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from dynuq.distributions import HEADS, Distribution, Gaussian
+from dynuq.losses import OBJECTIVES, Objective
+from dynuq.network import Network
+from dynuq.training.backprop import Backprop, beta_nll_gradient
+from dynuq.training.config import Config
+from dynuq.training.data import ResidentTable
+from dynuq.training.graph import Replay
+from dynuq.training.member import Member, runs_of
+from dynuq.training.optimizer import Adam
+
+_FLUSH_EVERY = 256  # steps; Adam's mean shrinks by 1e-12 in that time
+
+
+class Stepper:
+    """Trains `parameters` [E, P] in place."""
+
+    def __init__(
+        self, network: Network, parameters: Tensor, data: ResidentTable, members: Sequence[Member], config: Config
+    ) -> None:
+        self._network, self._parameters, self._data = network, parameters, data
+        self._graphed = config.cuda_graph and parameters.is_cuda
+        self._adam = Adam(parameters, [each.learning_rate for each in members], config.clip, config.weight_decay)
+        betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
+        self._losses = [
+            (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
+            for objective, stretch in runs_of([each.objective for each in members])
+        ]
+        self._steps: dict[torch.dtype, Callable[[Tensor, Tensor], None]] = {}
+
+    def epoch(self, batches: Tensor, rate_factors: Tensor, dtype: torch.dtype) -> None:
+        """One step for each of `batches` [steps, E, B] of row numbers, at `rate_factors` [steps]."""
+        if dtype not in self._steps:
+            self._steps = {dtype: self._build(dtype)}
+        step = self._steps[dtype]
+        for index, (rows, rate_factor) in enumerate(zip(batches, rate_factors, strict=True)):
+            if index % _FLUSH_EVERY == 0:
+                self._adam.flush()
+            step(rows, rate_factor)
+
+    def _build(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor], None]:
+        backprop = Backprop(self._network, self._parameters, dtype)
+
+        def step(rows: Tensor, rate_factor: Tensor) -> None:
+            inputs, targets = self._data.batch(rows)
+            backprop.backward(self._loss_gradient(backprop.forward(inputs), targets), out=self._adam.gradient)
+            self._adam.step(rate_factor)
+
+        return Replay(step) if self._graphed else step
+
+    def _loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """Of each member's mean loss, with respect to its outputs [E, B, out]."""
+        parts = [gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses]
+        return torch.cat(parts).div_(targets.shape[1] * targets.shape[2])
+
+
+def _gradient_of(objective: Objective, head: type[Distribution]) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+    """(outputs, targets, β) -> the gradient of the summed loss."""
+    if head is Gaussian and objective == OBJECTIVES["beta-nll"]:
+        return beta_nll_gradient
+
+    @torch.enable_grad()
+    def by_autograd(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:
+        outputs = outputs.detach().requires_grad_()
+        loss = objective.function(head.from_outputs(outputs), targets, beta)
+        return torch.autograd.grad(loss.sum(), outputs)[0]
+
+    return by_autograd

@@ -1,0 +1,19 @@
+"""Environments and their Tasks. Importing this package registers `dynuq/ObjectSlide-v0`."""
+
+from importlib.util import find_spec
+
+from dynuq.envs.slide_physics import EPISODE_STEPS
+from dynuq.envs.tasks import get_task
+
+__all__ = ["get_task"]
+
+# A server that only trains may have no Gymnasium, and still needs the Tasks.
+if find_spec("gymnasium"):
+    import gymnasium
+
+    gymnasium.register(
+        "dynuq/ObjectSlide-v0",
+        entry_point="dynuq.envs.object_slide:ObjectSlideEnv",
+        vector_entry_point="dynuq.envs.object_slide:ObjectSlideVectorEnv",
+        max_episode_steps=EPISODE_STEPS,
+    )

@@ -1,0 +1,44 @@
+"""From a name to a running environment and its Task."""
+
+import contextlib
+import io
+import sys
+from dataclasses import replace
+from importlib import import_module
+
+import gymnasium as gym
+
+from dynuq._references import load_module
+from dynuq.envs.spaces import describe
+from dynuq.envs.tasks import ENV_IDS, TASKS
+from dynuq.errors import InputError
+from dynuq.task import Task
+
+
+def make_env(name: str) -> gym.Env:
+    """`name` is a built-in Task's, a Gymnasium id, or `module:id` for an id that `module` registers."""
+    module, _, env_id = ENV_IDS.get(name, name).rpartition(":")
+    if module:
+        load_module(module)
+    if env_id not in gym.registry and "gymnasium_robotics" not in sys.modules:
+        with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other environments
+            import_module("gymnasium_robotics")
+    try:
+        return gym.make(env_id)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise InputError(f"environment {name!r} needs a package that is missing.\n{error}") from None
+    except gym.error.Error as error:
+        raise InputError(
+            f"unknown environment {name!r}. {error}\n"
+            f"Use {', '.join(ENV_IDS)}, a Gymnasium id, or module:id for one that you register."
+        ) from None
+
+
+def task_of(env: gym.Env) -> Task:
+    """The environment's built-in Task or, without one, its name, spaces and time limit."""
+    found = describe(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
+    known = TASKS.get(found.name)
+    # A wrapper may have changed what the columns mean.
+    if known and (known.observation_space, known.action_space) == (found.observation_space, found.action_space):
+        return replace(known, time_limit=found.time_limit)
+    return found

@@ -1,0 +1,55 @@
+"""Between Gymnasium's spaces and a Task's plain ones."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from dynuq.errors import InputError
+from dynuq.task import Space, Task
+
+_GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
+
+
+def describe(env: gym.Env, name: str) -> Task:
+    """A Task that holds the environment's spaces and time limit."""
+    observation, goal = env.observation_space, None
+    if isinstance(observation, spaces.Dict) and set(observation.keys()) == _GOAL_KEYS:
+        observation, goal = observation["observation"], observation["desired_goal"]
+    if not _is_flat_box(observation):
+        raise InputError(
+            f"{name}'s observation space is {_brief(observation)}; dynuq takes a flat Box or a goal "
+            "dictionary.\nWrap the environment in gymnasium.wrappers.FlattenObservation."
+        )
+    if not (_is_flat_box(env.action_space) or isinstance(env.action_space, spaces.Discrete)):
+        raise InputError(
+            f"{name}'s action space is {_brief(env.action_space)}; dynuq takes a flat Box or Discrete.\n"
+            "Wrap the environment in gymnasium.wrappers.TransformAction."
+        )
+    return Task(
+        name,
+        observation_space=_plain(observation),
+        action_space=_plain(env.action_space),
+        goal_space=None if goal is None else _plain(goal),
+        time_limit=env.spec.max_episode_steps if env.spec else None,
+    )
+
+
+def box(space: Space | None) -> spaces.Box:
+    assert space is not None
+    dtype = np.dtype(space.dtype).type
+    return spaces.Box(np.array(space.low, dtype), np.array(space.high, dtype), dtype=dtype)
+
+
+def _is_flat_box(space: gym.Space) -> bool:
+    return isinstance(space, spaces.Box) and len(space.shape) == 1
+
+
+def _brief(space: gym.Space) -> str:
+    return f"a {type(space).__name__}" + (f" of shape {space.shape}" if space.shape else "")
+
+
+def _plain(space: gym.Space) -> Space:
+    if isinstance(space, spaces.Discrete):
+        return Space((int(space.start),), (int(space.start + space.n - 1),), "int64", discrete=True)
+    assert isinstance(space, spaces.Box)
+    return Space(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()), str(space.dtype))
