@@ -75,7 +75,12 @@ def collect(
 
     arrays = {key: np.concatenate([rows[key] for rows in blocks])[:transitions] for key in blocks[0]}
     arrays["timeouts"][-1] = not arrays["terminals"][-1]
-    meta = {"policy": rollouts.policy.name, "noise": rollouts.noise, "seed": int(seed), "versions": _versions()}
+    meta = {
+        "policy": rollouts.policy.name,
+        "noise": rollouts.noise,
+        "seed": int(seed),
+        "versions": _versions(),
+    }
     return Transitions(**arrays, task=stored_task, meta=meta)
 
 

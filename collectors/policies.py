@@ -37,7 +37,9 @@ def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
     """The policy that `collect`'s argument stands for."""
     assert task.action_space is not None
     if not isinstance(policy, str | os.PathLike):
-        return _from_object(getattr(policy, "__name__", type(policy).__name__), policy, env, task.action_space)
+        return _from_object(
+            getattr(policy, "__name__", type(policy).__name__), policy, env, task.action_space
+        )
     name = str(policy)
     if name == "random":
         return Policy(name, _uniform(task.action_space), built_in=True)
@@ -64,7 +66,10 @@ def _uniform(space: Space) -> Act:
     finite_low, finite_high = np.where(bounded, low, 0), np.where(bounded, high, 0)
 
     def act(observation: Any, rng: np.random.Generator) -> np.ndarray:
-        shape = (len(observation["observation"] if isinstance(observation, dict) else observation), space.size)
+        shape = (
+            len(observation["observation"] if isinstance(observation, dict) else observation),
+            space.size,
+        )
         if np.issubdtype(space.dtype, np.integer):
             return rng.integers(low, high, shape, endpoint=True)
         unbounded = np.clip(rng.standard_normal(shape), low, high)
@@ -89,7 +94,9 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
         observation = {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]
         action = np.asarray(choose(observation, rng))
         if action.dtype.kind not in "biuf" or action.size != space.size or not np.isfinite(action).all():
-            raise InputError(f"policy {name} returned {action.tolist()}, and must return {space.size} finite numbers.")
+            raise InputError(
+                f"policy {name} returned {action.tolist()}, and must return {space.size} finite numbers."
+            )
         if space.discrete and action.item() not in range(int(space.low[0]), int(space.high[0]) + 1):
             raise InputError(f"policy {name} returned {action.item()}, which is not in {env.action_space}.")
         return action.reshape(1, -1)

@@ -49,12 +49,18 @@ class Rollouts:
         assert self.task.action_space is not None
         self._actions = self.task.action_space
         if any(self.noise) and not np.issubdtype(self._actions.dtype, np.floating):
-            raise InputError(f"--noise needs continuous actions, and {self.task.name}'s are not. Leave it out.")
+            raise InputError(
+                f"--noise needs continuous actions, and {self.task.name}'s are not. Leave it out."
+            )
 
         self.spec = spec = self._env.spec
-        self.native = bool(isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in)
+        self.native = bool(
+            isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in
+        )
         self._envs: VectorEnv = (
-            gym.make_vec(spec.id, _NATIVE_BLOCK) if spec and self.native else SyncVectorEnv([lambda: self._env])
+            gym.make_vec(spec.id, _NATIVE_BLOCK)
+            if spec and self.native
+            else SyncVectorEnv([lambda: self._env])
         )
 
     @property
@@ -100,7 +106,11 @@ class Rollouts:
             running = running & ~(terminated | truncated)
 
         kept = np.stack(steps.pop("running"), axis=1)
-        return {key: np.stack(values, axis=1)[kept] for key, values in steps.items() if len(values) == kept.shape[1]}
+        return {
+            key: np.stack(values, axis=1)[kept]
+            for key, values in steps.items()
+            if len(values) == kept.shape[1]
+        }
 
     def _perturb(self, action: np.ndarray, noise: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         if noise is not None:

@@ -46,5 +46,8 @@ class Ensemble:
 
     def to(self, device: torch.device | str) -> Self:
         return replace(
-            self, parameters=self.parameters.to(device), inputs=self.inputs.to(device), targets=self.targets.to(device)
+            self,
+            parameters=self.parameters.to(device),
+            inputs=self.inputs.to(device),
+            targets=self.targets.to(device),
         )

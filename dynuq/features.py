@@ -48,7 +48,7 @@ class Features:
         return len({*self.columns, *self.task.derived}) == self.observation_size
 
     def inputs(self, observation: Tensor, action: Tensor) -> Tensor:
-        """[..., O] and [..., A] -> [..., inputs]. Angles become sine and cosine, a discrete action one-hot."""
+        """[..., O] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot."""
         if self.task.angles:
             plain = [column for column in range(self.observation_size) if column not in self.task.angles]
             angles = observation[..., list(self.task.angles)]
@@ -93,7 +93,7 @@ def target_columns(task: Task, observation_size: int, target: str) -> tuple[int,
     if target == "object":
         if not task.object_position:
             raise InputError(
-                "--target object needs a Task that says which columns are the object, and this data has none.\n"
+                "--target object needs a Task that names the object's columns, and this data has none.\n"
                 "Pass --task, name the columns (--target 2,3), or use --target state."
             )
         return tuple(task.object_position)

@@ -69,7 +69,14 @@ class Objective(NamedTuple):
 
 
 def objective_from(loss: LossFunction) -> Objective:
-    return Objective(lambda prediction, target, beta: loss(prediction.mean, prediction.variance, target))
+    def function(prediction: Distribution, target: Tensor, beta: Tensor) -> Tensor:
+        values = loss(prediction.mean, prediction.variance, target)
+        # A mean over the whole batch would tie the members together.
+        if not isinstance(values, Tensor) or values.shape != target.shape:
+            raise InputError("a loss function must return one value an element. Leave out its sum or mean.")
+        return values
+
+    return Objective(function)
 
 
 OBJECTIVES = {

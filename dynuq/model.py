@@ -94,7 +94,11 @@ class DynamicsModel:
         if member is None:
             return self._features.apply(obs, prediction.sample(generator=generator))
         index = torch.as_tensor(member)
-        if index.is_floating_point() or index.shape not in ((), obs.shape[:-1]) or (index // self.members).any():
+        if (
+            index.is_floating_point()
+            or index.shape not in ((), obs.shape[:-1])
+            or (index // self.members).any()
+        ):
             raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
         return self._features.apply(obs, prediction.member(index.long()).sample(generator))
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,23 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError, unknown
 from dynuq.features import Features
-from dynuq.network import ACTIVATIONS, Layer, Network, pack
+from dynuq.network import ACTIVATIONS, Layer, Network
 from dynuq.scaling import Scaling
 from dynuq.task import Task
 
 FORMAT_VERSION = 1
 
 _KEY = "dynuq"
-_DAMAGE = (SafetensorError, OSError, ValueError, KeyError, TypeError, AttributeError, IndexError, RuntimeError)
+_DAMAGE = (
+    SafetensorError,
+    OSError,
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    IndexError,
+    RuntimeError,
+)
 
 
 def write_model(
@@ -77,8 +87,9 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str]:
         def tensors(prefix: str, group: type[Layer | Scaling]) -> list[torch.Tensor]:
             return [file.get_tensor(f"{prefix}.{name}").clone() for name in group._fields]
 
-        parameters = pack([Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)])
-        if parameters.shape[1] != network.parameter_count or not parameters.isfinite().all():
+        layers = [Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)]
+        parameters = network.pack(layers)
+        if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
             raise ValueError("its weights are not those its header describes")
         inputs, targets = (Scaling(*tensors(name, Scaling)) for name in ("inputs", "targets"))
         stored = header["features"]

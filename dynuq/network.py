@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
+from torch.nn.functional import pad, silu
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": silu, "tanh": torch.tanh}
 
@@ -35,14 +35,19 @@ class Network:
     def parameter_count(self) -> int:
         return sum((fan_in + 1) * fan_out for fan_in, fan_out in pairwise(self.sizes))
 
+    @property
+    def padding(self) -> int:
+        """Zeros that end a row. Vectorised kernels round a ragged end differently, and rows of whole
+        vectors have none, so a member's result is the same however its neighbours are grouped."""
+        return -self.parameter_count % 64
+
     def initial_parameters(self, generator: torch.Generator) -> Tensor:
         """One member's [P], uniform within ±1/√fan-in like `torch.nn.Linear`."""
-        return torch.cat(
-            [
-                (2 * torch.rand((fan_in + 1) * fan_out, generator=generator) - 1) / math.sqrt(fan_in)
-                for fan_in, fan_out in pairwise(self.sizes)
-            ]
-        )
+        layers = [
+            (2 * torch.rand((fan_in + 1) * fan_out, generator=generator) - 1) / math.sqrt(fan_in)
+            for fan_in, fan_out in pairwise(self.sizes)
+        ]
+        return torch.cat([*layers, torch.zeros(self.padding)])
 
     def layers(self, parameters: Tensor) -> list[Layer]:
         """Views of `parameters` [E, P]."""
@@ -53,14 +58,15 @@ class Network:
             start += (fan_in + 1) * fan_out
         return layers
 
+    def pack(self, layers: Sequence[Layer]) -> Tensor:
+        """The inverse of `layers`."""
+        return pad(
+            torch.cat([tensor.flatten(1) for layer in layers for tensor in layer], dim=1), (0, self.padding)
+        )
+
     def __call__(self, parameters: Tensor, inputs: Tensor) -> Tensor:
         """[E, B, in] -> [E, B, out]."""
         *hidden, last = self.layers(parameters)
         for weight, bias in hidden:
             inputs = ACTIVATIONS[self.activation](torch.baddbmm(bias, inputs, weight))
         return torch.baddbmm(last.bias, inputs, last.weight)
-
-
-def pack(layers: Sequence[Layer]) -> Tensor:
-    """The inverse of `Network.layers`."""
-    return torch.cat([tensor.flatten(1) for layer in layers for tensor in layer], dim=1)

@@ -128,7 +128,8 @@ class Task:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         plain = {name: stored[name] for name in _plain_fields() if name in stored}
-        return cls(**plain | {name: Space.from_json(plain[name]) for name in _SPACES if plain.get(name)})
+        plain.update({name: Space.from_json(plain[name]) for name in _SPACES if plain.get(name)})
+        return cls(**plain)
 
 
 _SPACES = ("observation_space", "action_space", "goal_space")

@@ -99,7 +99,9 @@ class Transitions:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays that are present, under the dataset format's keys."""
-        return {name: array for name in (*_REQUIRED, *_OPTIONAL) if (array := getattr(self, name)) is not None}
+        return {
+            name: array for name in (*_REQUIRED, *_OPTIONAL) if (array := getattr(self, name)) is not None
+        }
 
     def episode_ends(self) -> np.ndarray:
         """One past the last row of each episode. The data's last row ends one too."""
@@ -210,5 +212,7 @@ def _flags(name: str, values: ArrayLike) -> np.ndarray:
     array = _vector(name, values)
     flags = array.astype(bool, copy=False)
     if len(other := np.flatnonzero(flags != array)):
-        raise InputError(f"{name} has {array[other[0]]} in row {other[0]}, and must be true or false (1 or 0).")
+        raise InputError(
+            f"{name} has {array[other[0]]} in row {other[0]}, and must be true or false (1 or 0)."
+        )
     return flags

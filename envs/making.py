@@ -39,6 +39,9 @@ def task_of(env: gym.Env) -> Task:
     found = describe(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
     known = TASKS.get(found.name)
     # A wrapper may have changed what the columns mean.
-    if known and (known.observation_space, known.action_space) == (found.observation_space, found.action_space):
+    if known and (known.observation_space, known.action_space) == (
+        found.observation_space,
+        found.action_space,
+    ):
         return replace(known, time_limit=found.time_limit)
     return found

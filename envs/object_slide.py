@@ -66,7 +66,7 @@ class _Slide:
         }
 
 
-def _observation_space() -> gym.spaces.Dict:
+def _observation_space() -> gym.Space[Any]:
     return gym.spaces.Dict(
         observation=box(OBJECT_SLIDE.observation_space),
         achieved_goal=box(OBJECT_SLIDE.goal_space),
@@ -105,7 +105,10 @@ class ObjectSlideVectorEnv(_Slide, VectorEnv):
     metadata = _METADATA | {"autoreset_mode": AutoresetMode.NEXT_STEP}
 
     def __init__(
-        self, num_envs: int = 1, max_episode_steps: int = physics.EPISODE_STEPS, render_mode: str | None = None
+        self,
+        num_envs: int = 1,
+        max_episode_steps: int = physics.EPISODE_STEPS,
+        render_mode: str | None = None,
     ) -> None:
         super().__init__((num_envs,), render_mode)
         self.num_envs = num_envs

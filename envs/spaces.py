@@ -14,7 +14,7 @@ def describe(env: gym.Env, name: str) -> Task:
     """A Task that holds the environment's spaces and time limit."""
     observation, goal = env.observation_space, None
     if isinstance(observation, spaces.Dict) and set(observation.keys()) == _GOAL_KEYS:
-        observation, goal = observation["observation"], observation["desired_goal"]
+        goal, observation = observation["desired_goal"], observation["observation"]
     if not _is_flat_box(observation):
         raise InputError(
             f"{name}'s observation space is {_brief(observation)}; dynuq takes a flat Box or a goal "

@@ -65,7 +65,9 @@ class Prediction:
         device = self.members.mean.device
         rows = torch.arange(math.prod(batch), device=device).view(batch)
         index = torch.as_tensor(index, device=device)
-        return self.members.map(lambda x: x.reshape(count, rows.numel(), *x.shape[len(batch) + 1 :])[index, rows])
+        return self.members.map(
+            lambda x: x.reshape(count, rows.numel(), *x.shape[len(batch) + 1 :])[index, rows]
+        )
 
     def marginal(self, dimensions: Sequence[int]) -> Self:
         """The prediction of these target dimensions alone."""

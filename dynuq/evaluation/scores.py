@@ -119,7 +119,7 @@ def scored_columns(model: DynamicsModel, target: str | None) -> tuple[str, tuple
     columns = target_columns(features.task, features.observation_size, target)
     if not {*columns} <= {*features.columns}:
         raise InputError(
-            f"this model predicts only {', '.join(model.target_names)}, so it cannot be scored on the {target}.\n"
-            f"Leave --target out, or train with --target {target}."
+            f"this model predicts only {', '.join(model.target_names)}, so it cannot be scored on "
+            f"the {target}.\nLeave --target out, or train with --target {target}."
         )
     return target, columns

@@ -40,6 +40,7 @@ class Backprop:
         self._activation = _ACTIVATIONS[network.activation]
         self._layers = network.layers(parameters)
         self._dtypes = [parameters.dtype, *[dtype] * (len(self._layers) - 2), parameters.dtype]
+        self._padding = parameters.new_zeros(len(parameters), network.padding)
         self._tape: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ class Backprop:
 
     def backward(self, gradient: Tensor, out: Tensor) -> None:
         """From the gradient of `forward`'s result, write that of the parameters to `out` [E, P]."""
-        pieces: list[Tensor] = []
+        pieces = [self._padding]
         while self._tape:
             before, x, weight = self._tape.pop()
             gradient = gradient.to(x.dtype)

@@ -24,14 +24,18 @@ class Config:
     layers: int = _setting(3, "Hidden layers.", least=1)
     width: int = _setting(128, "Units in each hidden layer.", least=1)
     activation: str = _setting("relu", "relu, silu or tanh.")
-    epochs: int | None = _setting(None, "Passes over the data. Left out, it follows from the data's size.", least=1)
+    epochs: int | None = _setting(
+        None, "Passes over the data. Left out, it follows from the data's size.", least=1
+    )
     batch_size: int = _setting(256, "Rows that each member sees in a step.", least=1)
-    learning_rate: float = _setting(3e-3, "Adam's learning rate, at the schedule's peak.", above=0)
+    learning_rate: float = _setting(1e-2, "Adam's learning rate, at the schedule's peak.", above=0)
     schedule: str = _setting("cosine", "cosine (with a warm-up) or constant.", choices=("cosine", "constant"))
     weight_decay: float = _setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
     clip: float = _setting(1.0, "Largest gradient norm of each member; 0 turns clipping off.", least=0)
     bootstrap: bool = _setting(False, "Give each member its own fixed resample of the rows.")
-    patience: int = _setting(0, "Stop a member after so many epochs without a better score; 0 never does.", least=0)
+    patience: int = _setting(
+        0, "Stop a member after so many epochs without a better score; 0 never does.", least=0
+    )
     validate_every: int | None = _setting(
         None, "Epochs between validations. Left out, it follows from the data's size.", least=1
     )
@@ -46,12 +50,24 @@ class Config:
         for setting in fields(self):
             value, kinds = getattr(self, setting.name), get_args(setting.type) or (setting.type,)
             if setting.name != "split" and not (value is None and type(None) in kinds):
-                object.__setattr__(self, setting.name, _checked(setting.name, value, kinds[0], **setting.metadata))
+                object.__setattr__(
+                    self, setting.name, _checked(setting.name, value, kinds[0], **setting.metadata)
+                )
+
+    @property
+    def loss_spelling(self) -> str:
+        """The loss as `--loss` takes it, β included."""
+        return f"{self.loss}:{self.beta:g}" if self.loss == "beta-nll" else self.loss
 
 
 SETTINGS = [setting.name for setting in fields(Config)]
 
-_KINDS = {int: (Integral, "a whole number"), float: (Real, "a number"), str: (str, "text"), bool: (bool, "true or false")}
+_KINDS = {
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    str: (str, "text"),
+    bool: (bool, "true or false"),
+}
 
 
 def _checked(name: str, value: Any, kind: Any, **rules: Any) -> Any:

@@ -44,7 +44,9 @@ class ResidentTable:
         self._sizes = [part.shape[1] for part in parts]
         pairs = list(zip(reference, members, strict=True))
         self._scale = torch.cat([old.std / new.std for old, new in pairs], dim=2).to(device, torch.float32)
-        self._shift = torch.cat([(old.mean - new.mean) / new.std for old, new in pairs], dim=2).to(self._scale)
+        self._shift = torch.cat([(old.mean - new.mean) / new.std for old, new in pairs], dim=2).to(
+            self._scale
+        )
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Row numbers [E, B] -> whitened inputs [E, B, in] and targets [E, B, D]."""

@@ -11,7 +11,16 @@ import torch
 from dynuq._files import PathLike
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.features import NO_TASK, Features
-from dynuq.losses import OBJECTIVES, LossFunction, Objective, objective_from
+from dynuq.losses import (
+    OBJECTIVES,
+    LossFunction,
+    Objective,
+    beta_nll,
+    gaussian_nll,
+    moment_matching,
+    mse,
+    objective_from,
+)
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.config import SETTINGS, Config
@@ -23,6 +32,7 @@ from dynuq.training.options import resolve
 from dynuq.training.schedule import with_lengths
 from dynuq.transitions import Transitions
 
+_NAMED_LOSSES = ((gaussian_nll, "nll"), (beta_nll, "beta-nll"), (moment_matching, "mm"), (mse, "mse"))
 _FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
 
 
@@ -56,6 +66,7 @@ def fit(
     """
     if not isinstance(train, Transitions) or not isinstance(val, Transitions | None):
         raise InputError("fit takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
+    loss = next((name for function, name in _NAMED_LOSSES if loss is function), loss)
     inherited = {}
     if init:
         inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta")}
@@ -86,7 +97,9 @@ def fit_many(
 ) -> list[DynamicsModel | DivergenceError]:
     """One ensemble for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
     own = {"loss", "beta", "learning_rate", "seed"}
-    assert all(getattr(each, name) == getattr(configs[0], name) for each in configs for name in {*SETTINGS} - own)
+    assert all(
+        getattr(each, name) == getattr(configs[0], name) for each in configs for name in {*SETTINGS} - own
+    )
     configs = [with_lengths(config, len(train), len(val)) for config in configs]
     device = choose_device(configs[0].device)
     features = init._features if init else choose_features(train, task, configs[0].target)
@@ -100,7 +113,9 @@ def fit_many(
         for index in range(config.members)
     ]
     start = init._ensemble if init else None
-    training = Training(members, as_table(features, train), as_table(features, val), configs[0], device, start)
+    training = Training(
+        members, as_table(features, train), as_table(features, val), configs[0], device, start
+    )
     outcome = training.run(progress)
 
     fingerprint, models = train.fingerprint(), list[DynamicsModel | DivergenceError]()
@@ -148,14 +163,18 @@ def _survivors(outcome: Outcome, members: range, config: Config) -> list[int]:
     sound = [member for member in scored if not outcome.diverged_at[member]]
     if len(sound) == len(members):
         return sound
-    first = min((epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs)
+    first = min(
+        (epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs
+    )
     what = (
-        f"training diverged ({config.loss}{f':{config.beta:g}' if config.loss == 'beta-nll' else ''}, seed "
+        f"training diverged ({config.loss_spelling}, seed "
         f"{config.seed}): {len(members) - len(sound)} of {len(members)} members, the first by epoch {first}."
     )
     fix = f"Lower --learning-rate (now {config.learning_rate:g})."
     if not scored:
         raise DivergenceError(f"{what}\n{fix}")
-    left = f"The model has the other {len(sound)}." if sound else "The model has the best weights from before."
+    left = (
+        f"The model has the other {len(sound)}." if sound else "The model has the best weights from before."
+    )
     warnings.warn(f"{what}\n{left} {fix}", DivergenceWarning, stacklevel=4)
     return sound or scored

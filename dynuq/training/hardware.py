@@ -19,7 +19,8 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(
             f"--device {name} needs a GPU, and torch {torch.__version__} finds "
-            f"{torch.cuda.device_count() or 'none'}.\nUse --device cpu, or a CUDA build of torch on a GPU machine."
+            f"{torch.cuda.device_count() or 'none'}.\n"
+            "Use --device cpu, or a CUDA build of torch on a machine with a GPU."
         )
     return device
 

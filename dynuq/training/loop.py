@@ -57,7 +57,9 @@ class Training:
         if config.bootstrap:
             self._rows = self._rows.gather(1, self._draw(replacement=True))
         self._probe = self._rows[:, :: math.ceil(self._rows.shape[1] / _PROBE_ROWS)].to(device)
-        self._validation_rows = _row_numbers([each.validation_rows for each in members], validation).to(device)
+        self._validation_rows = _row_numbers([each.validation_rows for each in members], validation).to(
+            device
+        )
 
         parameters = self._ensemble.parameters
         self._stepper = Stepper(start.network, parameters, self._train, members, config)
@@ -97,16 +99,22 @@ class Training:
     def _new_ensemble(self, members: Sequence[Member], train: Table) -> Ensemble:
         config = self.config
         outputs = HEADS[config.head].outputs * train.targets.shape[1]
-        network = Network((train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation)
+        network = Network(
+            (train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation
+        )
         parameters = torch.stack([network.initial_parameters(generator) for generator in self._generators])
-        return Ensemble(network, config.head, parameters, *Whitening.fit(train, [each.rows for each in members]))
+        return Ensemble(
+            network, config.head, parameters, *Whitening.fit(train, [each.rows for each in members])
+        )
 
     def _draw(self, replacement: bool) -> Tensor:
         """[E, rows] positions. They are drawn on the CPU, so that every device sees the same batches."""
         count = self._rows.shape[1]
         return torch.stack(
             [
-                torch.randint(count, (count,), generator=own) if replacement else torch.randperm(count, generator=own)
+                torch.randint(count, (count,), generator=own)
+                if replacement
+                else torch.randperm(count, generator=own)
                 for own in self._generators
             ]
         )
@@ -119,7 +127,9 @@ class Training:
         train_ll, val_ll = (scores.ll.where(selection.has_ll, math.nan) for scores in (train, val))
         columns = {"train_ll": train_ll, "train_rmse": train.rmse, "val_ll": val_ll, "val_rmse": val.rmse}
         for member in selection.active.nonzero()[:, 0].tolist():
-            self._history.append({"epoch": epoch, "member": member} | {k: v[member].item() for k, v in columns.items()})
+            self._history.append(
+                {"epoch": epoch, "member": member} | {k: v[member].item() for k, v in columns.items()}
+            )
         selection.update(epoch, train, val)
 
         sound = selection.diverged_at == 0

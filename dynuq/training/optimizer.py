@@ -15,7 +15,9 @@ class Adam:
     saves `torch.optim`'s overhead on every step, and the second that its import takes.
     """
 
-    def __init__(self, parameters: Tensor, learning_rates: Sequence[float], clip: float, weight_decay: float) -> None:
+    def __init__(
+        self, parameters: Tensor, learning_rates: Sequence[float], clip: float, weight_decay: float
+    ) -> None:
         assert parameters.is_contiguous()
         self.gradient = torch.zeros_like(parameters)
         self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
@@ -34,9 +36,13 @@ class Adam:
             norm = torch.linalg.vector_norm(self.gradient, dim=1, keepdim=True)
             self.gradient.div_(norm.div_(self._clip).clamp_(min=1.0))
         self._steps.add_(1)
-        for group, rate in zip(self._groups, self._peaks * rate_factor, strict=True):
+        rates = (self._peaks * rate_factor).unbind()
+        for (parameters, gradient, mean, square), rate in zip(self._groups, rates, strict=True):
             torch._fused_adamw_(
-                *group,
+                parameters,
+                gradient,
+                mean,
+                square,
                 [],
                 [self._steps],
                 lr=rate,

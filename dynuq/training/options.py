@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,9 @@ CUSTOM = "custom"
 """What a loss given as a function is called in a configuration."""
 
 
-def resolve(options: Mapping[str, Any], file: PathLike | None = None, base: Mapping[str, Any] | None = None) -> Config:
+def resolve(
+    options: Mapping[str, Any], file: PathLike | None = None, base: Mapping[str, Any] | None = None
+) -> Config:
     """Options outrank the file, that the preset, and that `base`. An option that is None is not given."""
     layers = [read_toml(Path(file)) if file else {}, {k: v for k, v in options.items() if v is not None}]
     chosen: Settings = {}
@@ -60,7 +61,9 @@ def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> t
             try:
                 inline = float(suffix)
             except ValueError:
-                raise InputError(f"the β in {layer['loss']!r} is not a number. Write beta-nll:0.25.") from None
+                raise InputError(
+                    f"the β in {layer['loss']!r} is not a number. Write beta-nll:0.25."
+                ) from None
             if given not in (None, inline):
                 raise InputError(f"loss {layer['loss']} and beta {given} disagree. Give β once.")
             given = inline
@@ -78,7 +81,9 @@ def read_toml(path: Path) -> Settings:
     try:
         stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"'{path}' is not TOML in UTF-8: {error}.\nWrite lines like loss = \"mm\".") from None
+        raise InputError(
+            f"'{path}' is not TOML in UTF-8: {error}.\nWrite lines like loss = \"mm\"."
+        ) from None
     check_version(stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
     settings = {key.lower().replace("-", "_"): value for key, value in stored.items()}
     if len(settings) < len(stored):
@@ -86,9 +91,11 @@ def read_toml(path: Path) -> Settings:
     return settings
 
 
-def to_toml(config: Config) -> str:
+def to_toml(config: Mapping[str, Any]) -> str:
     # Strings, numbers, booleans and lists are spelled alike in JSON and TOML.
-    settings = {"format_version": FORMAT_VERSION} | asdict(config)
+    settings = {"format_version": FORMAT_VERSION} | dict(config)
     return "".join(
-        f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items() if value is not None
+        f"{name} = {json.dumps(value, ensure_ascii=False)}\n"
+        for name, value in settings.items()
+        if value is not None
     )

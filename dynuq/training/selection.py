@@ -35,7 +35,9 @@ def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
         squares.append((targets - prediction.mean).square().sum(1, dtype=torch.float64))
     log_prob, square = (torch.stack(sums).sum(0).cpu() / rows.shape[1] for sums in (log_probs, squares))
     std = ensemble.targets.std[:, 0]
-    return Scores((log_prob - std.log()).sum(1), (square * std.square()).mean(1).sqrt(), square.mean(1).sqrt())
+    return Scores(
+        (log_prob - std.log()).sum(1), (square * std.square()).mean(1).sqrt(), square.mean(1).sqrt()
+    )
 
 
 class Selection:

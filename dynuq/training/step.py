@@ -22,11 +22,18 @@ class Stepper:
     """Trains `parameters` [E, P] in place."""
 
     def __init__(
-        self, network: Network, parameters: Tensor, data: ResidentTable, members: Sequence[Member], config: Config
+        self,
+        network: Network,
+        parameters: Tensor,
+        data: ResidentTable,
+        members: Sequence[Member],
+        config: Config,
     ) -> None:
         self._network, self._parameters, self._data = network, parameters, data
         self._graphed = config.cuda_graph and parameters.is_cuda
-        self._adam = Adam(parameters, [each.learning_rate for each in members], config.clip, config.weight_decay)
+        self._adam = Adam(
+            parameters, [each.learning_rate for each in members], config.clip, config.weight_decay
+        )
         betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
         self._losses = [
             (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
@@ -56,11 +63,15 @@ class Stepper:
 
     def _loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """Of each member's mean loss, with respect to its outputs [E, B, out]."""
-        parts = [gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses]
+        parts = [
+            gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses
+        ]
         return torch.cat(parts).div_(targets.shape[1] * targets.shape[2])
 
 
-def _gradient_of(objective: Objective, head: type[Distribution]) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+def _gradient_of(
+    objective: Objective, head: type[Distribution]
+) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """(outputs, targets, β) -> the gradient of the summed loss."""
     if head is Gaussian and objective == OBJECTIVES["beta-nll"]:
         return beta_nll_gradient

@@ -1,0 +1,58 @@
+"""The `dynuq` command. Each subcommand imports its work only when it runs, so `--help` is quick."""
+
+import io
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from dynuq._version import __version__
+from dynuq.cli.collect import collect
+from dynuq.cli.compare import compare
+from dynuq.cli.demo import demo
+from dynuq.cli.evaluate import evaluate
+from dynuq.cli.inspect import inspect
+from dynuq.cli.train import train
+from dynuq.errors import DivergenceError, InputError
+
+app = typer.Typer(
+    add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _command in (demo, collect, train, evaluate, compare, inspect):
+    app.command()(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Probabilistic dynamics models for model-based RL. Start with `dynuq demo`."""
+    if version or context.invoked_subcommand is None:
+        print(f"dynuq {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Exit with 2 for a user's mistake, 1 for a run that failed, and 130 if interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # not every console can show β
+    status: Any = 2
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *details, **more: _say("warning", message)
+        try:
+            status = typer.main.get_command(app).main(arguments, prog_name="dynuq", standalone_mode=False)
+        except typer.TyperException as error:
+            _say("error", f"{error.format_message()}\nSee --help.")
+        except InputError as error:
+            _say("error", error)
+        except (DivergenceError, OSError) as error:
+            _say("error", error)
+            status = 1
+    sys.exit(status or 0)
+
+
+def _say(kind: str, message: object) -> None:
+    print(f"{kind}: " + str(message).replace("\n", "\n" + " " * (len(kind) + 2)), file=sys.stderr)

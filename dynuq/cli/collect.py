@@ -1,0 +1,48 @@
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dynuq._files import check_output_file
+from dynuq.cli.options import Json, Overwrite, Seed, TaskName
+from dynuq.errors import InputError
+from dynuq.report.records import to_json
+
+
+def collect(
+    env: Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")],
+    out: Annotated[Path, Option(help="The dataset file to write (.npz).")],
+    transitions: Annotated[int, Option(help="Rows to collect.")] = 100_000,
+    policy: Annotated[
+        str, Option(help="random, expert, AGENT.zip (trusted only) or module:function.")
+    ] = "random",
+    noise: Annotated[
+        str | None,
+        Option(help="Levels of Gaussian action noise, one drawn an episode. Experts: 0.1,0.2,0.4,0.6."),
+    ] = None,
+    jobs: Annotated[int, Option(help="Processes. The data does not depend on it.")] = 1,
+    task: TaskName = None,
+    seed: Seed = 0,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Run a policy in an environment and store the transitions."""
+    from dynuq import collectors
+
+    try:
+        levels = None if noise is None else [float(level) for level in noise.split(",")]
+    except ValueError:
+        raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
+    check_output_file(out, overwrite)
+    with redirect_stdout(sys.stderr):  # environments and policies may print
+        data = collectors.collect(
+            env, transitions, policy=policy, noise=levels, task=task, seed=seed, jobs=jobs, progress=True
+        )
+    data.save(out, overwrite=overwrite)
+    episodes = len(data.episode_ends())
+    if json:
+        print(to_json({"out": str(out), "transitions": len(data), "episodes": episodes}), end="")
+    else:
+        print(f"Wrote {len(data):,} transitions from {episodes:,} episodes to {out}")

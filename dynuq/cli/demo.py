@@ -1,0 +1,24 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from dynuq.cli.options import Device, Json, Overwrite, Seed
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder for the data, runs, tables and figures.")] = Path("demo"),
+    seed: Seed = 0,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Collect from both simulators and compare the losses, in a few minutes."""
+    from dynuq.cli.output import present
+    from dynuq.experiments.demo import run_demo
+
+    results = run_demo(out, seed, device, overwrite)
+    records = [
+        {"env": env} | summary.to_json() for env, summaries in results.items() for summary in summaries
+    ]
+    present(results, records, out, json)

@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dynuq._files import check_output_folder
+from dynuq.cli.options import Device, Json, Overwrite
+
+
+def evaluate(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Training folders or model files.")],
+    data: Annotated[
+        Path | None, Option(help="Transitions to score, in place of each run's test part.")
+    ] = None,
+    part: Annotated[
+        str | None,
+        Option(help="The recorded part to score: train, val or test. With --data, read it from there."),
+    ] = None,
+    target: Annotated[
+        str | None, Option(help="object or state. By default the object, if there is one.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="A folder for the tables and figures.")] = None,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Print RMSE and LL. Runs that differ only in their seed share a row."""
+    from dynuq.cli.output import present
+    from dynuq.experiments.scoring import score_runs
+
+    if out:
+        check_output_folder(out, overwrite)
+    name, scored, summaries = score_runs(runs, data, part, target, device)
+    present({name: summaries}, [run.to_json() for run in scored], out, json, with_runs=True)

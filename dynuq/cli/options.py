@@ -1,0 +1,51 @@
+"""Options that several commands share."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from typer import Argument, Option
+
+from dynuq.training.config import Config
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+Json = Annotated[bool, Option("--json", help="Print one JSON value in place of text.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
+Seed = Annotated[int, Option(help="Decides every random number.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A dataset file.")]
+Val = Annotated[Path | None, Option(help="Validation data. With it, all of DATA trains.")]
+Test = Annotated[Path | None, Option(help="Test data, in place of a part of DATA.")]
+TaskName = Annotated[str | None, Option(help="A built-in Task's name, or module:attribute for your own.")]
+ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
+
+
+def with_settings(*left_out: str) -> Callable[[Command], Command]:
+    """Give a command's `**settings` an option for the preset and for each field of `Config`.
+
+    They default to None, so that only those the user gave outrank the preset and the file.
+    """
+
+    def option(name: str, kind: Any, help: str) -> inspect.Parameter:
+        annotation = Annotated[kind | None, Option(help=help, show_default=False)]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+    added = [option("preset", str, "default, paper or paper-fetch. The defaults shown here are the first's.")]
+    for setting in fields(Config):
+        kind, default = setting.type, setting.default
+        if isinstance(default, tuple):
+            kind, default = str, ",".join(f"{share:g}" for share in default)
+        if setting.name not in left_out:
+            shown = "" if default is None else f"  [default: {default}]"
+            added.append(option(setting.name, kind, setting.metadata["help"] + shown))
+
+    def decorate(command: Command) -> Command:
+        *own, _ = inspect.signature(command).parameters.values()
+        command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        return command
+
+    return decorate

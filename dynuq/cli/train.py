@@ -1,0 +1,29 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from dynuq.cli.options import ConfigFile, Data, Json, Overwrite, TaskName, Test, Val, with_settings
+from dynuq.report.records import to_json
+
+
+@with_settings()
+def train(
+    data: Data,
+    out: Annotated[Path, Option(help="The run's folder, or a .safetensors file for the model alone.")],
+    val: Val = None,
+    test: Test = None,
+    task: TaskName = None,
+    config: ConfigFile = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+    **settings: Any,
+) -> None:
+    """Train an ensemble on a dataset."""
+    from dynuq.experiments import training
+
+    model, scores = training.train(training.Job(data, out, settings, val, test, task, config, overwrite))
+    if json:
+        print(to_json({"run": str(out), "members": model.members, "validation": scores.to_json()}), end="")
+    else:
+        print(f"Validation: {scores}\nWrote {out}")

@@ -1,0 +1,88 @@
+"""The training, validation and test parts of a run, and the record of which rows of which files they are."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from dynuq._files import check_version, reading, write_text
+from dynuq.errors import InputError
+from dynuq.transitions import Transitions
+
+FORMAT_VERSION = 1
+
+PARTS = ("train", "val", "test")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a part came from. The rows are stored, so no later change in how data is split can move them.
+
+    Attributes:
+        fingerprint: Of the whole file's transitions.
+        rows: [start, stop) ranges.
+    """
+
+    path: str
+    fingerprint: str
+    rows: list[list[int]]
+
+    def take(self, data: Transitions, path: Path) -> Transitions:
+        if data.fingerprint() != self.fingerprint:
+            raise InputError(
+                f"'{path}' does not hold the transitions that it, or '{self.path}', held at training.\n"
+                "Name the original with --data FILE --part test, or score other data with --data FILE."
+            )
+        return data[np.concatenate([np.arange(*span) for span in self.rows])]
+
+
+class Part(NamedTuple):
+    data: Transitions
+    origin: Origin
+
+
+def load_parts(
+    data: Path, val: Path | None, test: Path | None, split: tuple[float, ...], seed: int
+) -> dict[str, Part]:
+    """Parts without a file of their own are split off `data`. With a `val`, all of `data` trains."""
+    parts = {name: _whole(path) for name, path in zip(PARTS, (data, val, test), strict=True) if path}
+    if val:
+        return parts
+    training, validation, testing = split
+    shares = split if testing and not test else (training + testing, validation)
+    whole, origin = parts["train"]
+    for name, rows in zip(PARTS, whole.split_rows(shares, seed), strict=False):
+        spans = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        ranges = [[int(span[0]), int(span[-1]) + 1] for span in spans]
+        parts[name] = Part(whole[rows], Origin(origin.path, origin.fingerprint, ranges))
+    return parts
+
+
+def _whole(path: Path) -> Part:
+    data = Transitions.load(path)
+    return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
+
+
+def write_origins(path: Path, parts: Mapping[str, Part]) -> None:
+    stored = {
+        name: asdict(origin) | {"relative_path": os.path.relpath(origin.path, path.resolve().parent)}
+        for name, (_, origin) in parts.items()
+    }
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n")
+
+
+def read_origins(path: Path) -> dict[str, Origin]:
+    """A dataset that moved together with its run is found by its relative path."""
+    with reading(path, "split", (ValueError, KeyError, TypeError, AttributeError)):
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        check_version(stored["format_version"], FORMAT_VERSION)
+        origins = {}
+        for name, part in stored["parts"].items():
+            nearby = path.parent / part["relative_path"]
+            found = str(nearby.resolve()) if nearby.is_file() else part["path"]
+            origins[name] = Origin(found, part["fingerprint"], part["rows"])
+        return origins

@@ -1,0 +1,73 @@
+"""Score stored runs, and group those that differ in their seed alone."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from dynuq.errors import InputError, unknown
+from dynuq.evaluation import evaluate
+from dynuq.evaluation.scores import scored_columns
+from dynuq.evaluation.summary import ScoredRun, Summary
+from dynuq.experiments.parts import PARTS, Origin
+from dynuq.experiments.runs import load_run
+from dynuq.training.hardware import choose_device
+from dynuq.transitions import Transitions
+
+
+def score_runs(
+    paths: Sequence[Path], data: Path | None, part: str | None, target: str | None, device: str
+) -> tuple[str, list[ScoredRun], list[Summary]]:
+    """The data's name, each run's scores in order, and the table's rows."""
+    if part not in (None, *PARTS):
+        raise unknown("part", part, PARTS)
+    where, load = choose_device(device), lru_cache(maxsize=1)(Transitions.load)
+    checked = []
+    for path in paths:
+        model, origins = load_run(path)
+        try:
+            source, rows = _rows(origins, data, part, load)
+            model._features.check(rows, f"'{source}'")
+            scored_columns(model, target)
+        except InputError as error:
+            raise InputError(f"run '{path}': {error}") from None
+        # The whole file's fingerprint, because each seed splits it differently.
+        trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
+        checked.append((path, model, trained_on, source, rows))
+
+    runs, groups, names = [], defaultdict(list), dict[str, None]()
+    for path, model, trained_on, source, rows in checked:
+        scores = evaluate(model.to(where), rows, target=target)
+        runs.append(ScoredRun(str(path), model.config, model.members, model.history, scores))
+        recipe = repr(sorted((model.config | {"seed": None}).items()))
+        groups[recipe, trained_on, source].append(runs[-1])
+        names[model.task.name if model.task else source.stem] = None
+    summaries = [
+        Summary(group[0].config["loss"], group[0].config["beta"], group[0].config["members"], group)
+        for group in groups.values()
+    ]
+    return ", ".join(names), runs, summaries
+
+
+def _rows(
+    origins: Mapping[str, Origin], data: Path | None, part: str | None, load: Callable[[Path], Transitions]
+) -> tuple[Path, Transitions]:
+    """The file to score, and the transitions from it."""
+    if data and not part:
+        if "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
+            warnings.warn(
+                f"'{data}' includes the rows that the model trained on, which flatters it.\n"
+                "Leave --data out to score the recorded test part.",
+                stacklevel=2,
+            )
+        return data, load(data)
+    part = part or "test"
+    if part not in origins:
+        raise InputError(f"it has no recorded {part} part.\nName the transitions to score with --data FILE.")
+    source = data or Path(origins[part].path)
+    if not (data or source.exists()):
+        raise InputError(
+            f"its dataset '{source}' is gone.\nSay where it is now with --data FILE --part {part}."
+        )
+    return source, origins[part].take(load(source), source)

@@ -1,0 +1,212 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import dynuq
+from dynuq import DivergenceError, DivergenceWarning, InputError, Transitions, losses
+from dynuq.training.fitting import fit_many
+from dynuq.training.options import resolve, to_toml
+
+
+def noisy_line(rows, seed=0):
+    """The change is twice the action, with a noise of σ = 0.1 + 0.4 · observation."""
+    rng = np.random.default_rng(seed)
+    obs, action = rng.uniform(0, 1, (2, rows))
+    return Transitions(obs, action, obs + 2 * action + (0.1 + 0.4 * obs) * rng.normal(size=rows))
+
+
+def means(model, data):
+    return model.predict(data.observations, data.actions).members.mean
+
+
+@pytest.mark.parametrize(("loss", "factor"), [("nll", 1), ("beta-nll", 1), ("beta-nll:1", 1), ("mm", 0.798)])
+def test_learns_a_known_mean_and_noise(quick_fit, loss, factor):
+    model, grid = quick_fit(noisy_line(12_000), loss=loss, epochs=15), np.linspace(0.2, 0.8, 4)[:, None]
+    prediction = model.predict(grid, grid)
+    np.testing.assert_allclose(prediction.mean, 2 * grid, atol=0.05)
+    np.testing.assert_allclose(prediction.aleatoric.sqrt(), factor * (0.1 + 0.4 * grid), rtol=0.12)
+
+
+def test_members_disagree_far_from_the_data(quick_fit):
+    epistemic = (
+        quick_fit(noisy_line(4000), members=4, epochs=15).predict([[0.5], [9.0]], [[0.5], [9.0]]).epistemic
+    )
+    assert epistemic[1] > 100 * epistemic[0] > 0
+
+
+@pytest.mark.parametrize("loss", ["beta-nll", "mse"])
+def test_each_member_keeps_its_best_epoch_by_its_true_score(quick_fit, loss):
+    train, val = noisy_line(20), noisy_line(300, seed=1)
+    model = quick_fit(train, val, loss=loss, epochs=300, width=64, validate_every=3)
+    members, actual = model.predict(val.observations, val.actions).members, model.targets(val)
+    for member in range(2):
+        history = [record for record in model.history if record["member"] == member]
+        best = max(history, key=lambda record: -record["val_rmse"] if loss == "mse" else record["val_ll"])
+        assert best["epoch"] < 300
+        assert (members.mean[member] - actual).square().mean().sqrt() == pytest.approx(
+            best["val_rmse"], rel=1e-4
+        )
+        if loss != "mse":
+            assert members.log_prob(actual)[member].mean() == pytest.approx(best["val_ll"], abs=1e-4)
+
+
+def test_patience_stops_each_member_on_its_own(quick_fit):
+    model = quick_fit(
+        noisy_line(20), noisy_line(300, seed=1), epochs=500, members=3, patience=7, validate_every=1
+    )
+    for member in range(3):
+        history = [record for record in model.history if record["member"] == member]
+        assert history[-1]["epoch"] == max(history, key=lambda record: record["val_ll"])["epoch"] + 7
+
+
+def test_the_seed_decides_everything_and_global_generators_are_untouched(slide, quick_fit):
+    def states():
+        return random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
+
+    before = states()
+    first, again, other = (means(quick_fit(slide, seed=seed, bootstrap=True), slide) for seed in (0, 0, 1))
+    assert torch.equal(first, again) and states() == before
+    assert not any(torch.allclose(one, two) for one, two in ((first[0], first[1]), (first[1], other[0])))
+
+
+def test_side_by_side_equals_one_at_a_time(slide, quick_fit):
+    train, val = slide.split((3, 1))
+    small = {
+        "epochs": 2,
+        "members": 2,
+        "width": 16,
+        "device": "cpu",
+        "precision": "fp32",
+        "activation": "silu",
+    }
+    recipes = [small | {"loss": "mm", "seed": 1}, small | {"loss": "beta-nll:0.25", "seed": 2}]
+    for recipe, model in zip(recipes, fit_many(train, val, list(map(resolve, recipes))), strict=True):
+        assert_close(means(model, val), means(quick_fit(train, val, **recipe), val), atol=1e-3, rtol=0)
+
+
+def test_a_function_serves_as_the_loss(slide, quick_fit):
+    own = quick_fit(slide, loss=lambda mean, variance, target: losses.moment_matching(mean, variance, target))
+    assert own.config["loss"] == "custom" and torch.equal(
+        means(own, slide), means(quick_fit(slide, loss="mm"), slide)
+    )
+    assert quick_fit(slide, loss=losses.mse).config["loss"] == "mse"
+    with pytest.raises(InputError, match="one value an element"):
+        quick_fit(slide, loss=lambda mean, variance, target: (mean - target).square().mean())
+
+
+def test_init_trains_a_copy_further(slide, quick_fit):
+    train, val = slide.split((3, 1))
+    start = quick_fit(train, val, target="object", loss="mm", epochs=2)
+    before = means(start, val)
+    further = dynuq.fit(train, val, init=start, epochs=20, progress=False)
+    assert torch.equal(means(start, val), before) and further.config["loss"] == "mm"
+    assert further.history[0]["val_rmse"] == pytest.approx(start.history[-2]["val_rmse"], rel=1e-4)
+    assert dynuq.evaluate(further, val).rmse < 0.7 * dynuq.evaluate(start, val).rmse
+    with pytest.raises(InputError, match="width"):
+        dynuq.fit(train, val, init=start, width=8)
+
+
+def test_units_and_offsets_make_no_difference(quick_fit):
+    plain = noisy_line(500)
+    odd = Transitions(
+        1e3 + 1e-6 * plain.observations, 1e8 * plain.actions, 1e3 + 1e-6 * plain.next_observations
+    )
+    usual, scaled = (dynuq.evaluate(quick_fit(data, activation="silu"), data) for data in (plain, odd))
+    assert scaled.rmse == pytest.approx(1e-6 * usual.rmse, rel=1e-3)
+    assert scaled.ll == pytest.approx(usual.ll - np.log(1e-6), abs=1e-3)
+
+
+def test_constant_columns_and_fewer_rows_than_a_batch(quick_fit):
+    line = noisy_line(30)
+    obs, after = (
+        np.hstack([values, np.full((30, 1), 0.1)]) for values in (line.observations, line.next_observations)
+    )
+    data = Transitions(obs, np.ones(30, dtype=int), after)
+    scores = dynuq.evaluate(quick_fit(data), data)
+    assert np.isfinite([scores.rmse, scores.ll]).all() and scores.target == "state"
+
+
+def test_divergence_is_an_error_when_nothing_is_left(slide, quick_fit):
+    with pytest.raises(DivergenceError, match=r"(?s)diverged.*2 of 2 members.*learning-rate"):
+        quick_fit(slide, learning_rate=1e4)
+
+
+@pytest.mark.parametrize(("broken", "left"), [(slice(1, 2), 2), (slice(0, 3), 3)])
+def test_late_divergence_is_a_warning_and_the_model_stays_usable(slide, quick_fit, broken, left):
+    steps = iter(range(10**6))
+
+    def loss(mean, variance, target):
+        factor = torch.ones(3, 1, 1)
+        factor[broken] = torch.nan if next(steps) > 15 else 1.0
+        return factor * losses.gaussian_nll(mean, variance, target)
+
+    with pytest.warns(DivergenceWarning, match="by epoch 2"):
+        model = quick_fit(slide, loss=loss, members=3)
+    assert model.members == left and np.isfinite(dynuq.evaluate(model, slide).ll)
+
+
+def test_paper_presets_are_the_papers_recipes():
+    def recipe(**options):
+        config = resolve(options)
+        return config.layers, config.epochs, config.learning_rate
+
+    config = resolve({"preset": "paper"})
+    assert (config.members, config.width, config.activation, config.batch_size) == (1, 128, "relu", 256)
+    assert (config.target, config.precision, config.schedule, config.clip) == (
+        "object",
+        "fp32",
+        "constant",
+        0,
+    )
+    assert recipe(preset="paper") == (3, 5000, 1e-3)
+    for loss in ("nll", "beta-nll:0.25", "beta-nll"):
+        assert recipe(preset="paper-fetch", loss=loss) == (4, 500, 3e-4)
+    for loss in ("mse", "mm", "beta-nll:0.75", "beta-nll:1"):
+        assert recipe(preset="paper-fetch", loss=loss) == (4, 500, 1e-3)
+
+
+def test_options_outrank_the_file_and_that_the_preset(tmp_path):
+    path = tmp_path / "settings.toml"
+    path.write_bytes('\ufeffpreset = "paper"\r\nBatch-Size = 32\r\nepochs = 7\r\nbeta = 0.25\r\n'.encode())
+    config = resolve({"epochs": 9, "width": None}, path)
+    assert (config.members, config.batch_size, config.epochs, config.beta) == (1, 32, 9, 0.25)
+    assert resolve({"loss": "mm"}, path).beta is None
+    path.write_text(to_toml(vars(config)))
+    assert resolve({}, path) == config
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"loss": "mm", "beta": 0.5}, "no meaning"),
+        ({"loss": "beta-nll:0.25", "beta": 0.5}, "disagree"),
+        ({"loss": "beta-nll:x"}, "not a number"),
+        ({"beta": float("nan")}, "between 0 and 1"),
+        ({"members": 2.5}, "whole number"),
+        ({"learning_rate": 0}, "above 0"),
+        ({"target": "9"}, "0 to 3"),
+        ({"split": "1,2"}, "three shares"),
+        ({"activation": "gelu"}, "unknown activation"),
+    ],
+)
+def test_bad_settings_are_named(slide, options, message):
+    with pytest.raises(InputError, match=message):
+        dynuq.fit(slide, **options)
+
+
+@pytest.mark.gpu
+def test_a_model_from_cuda_scores_alike_on_the_cpu(fetch, quick_fit, tmp_path):
+    model = quick_fit(fetch, device="auto")
+    model.save(tmp_path)
+    on_cpu = dynuq.DynamicsModel.load(tmp_path)
+    assert dynuq.evaluate(model, fetch).ll == pytest.approx(dynuq.evaluate(on_cpu, fetch).ll, abs=1e-3)
+    here, there = (
+        each.step(fetch.observations, fetch.actions, None, torch.Generator().manual_seed(0))
+        for each in (on_cpu, model)
+    )
+    assert there.is_cuda
+    assert_close(there.cpu(), here, atol=1e-4, rtol=0)

@@ -1,0 +1,46 @@
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+IMPORT_ALL = """
+import importlib, pkgutil, dynuq
+for module in pkgutil.walk_packages(dynuq.__path__, "dynuq."):
+    print(importlib.import_module(module.name).__file__)
+"""
+
+
+def test_every_module_imports_from_the_wheel_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT,
+        source,
+        symlinks=True,
+        ignore=shutil.ignore_patterns(".*", "build", "demo", "runs", "*.egg-info"),
+    )
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source],
+        check=True,
+        capture_output=True,
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(site)
+    shutil.rmtree(source)
+
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    imported = subprocess.check_output(
+        [sys.executable, "-c", IMPORT_ALL], cwd=tmp_path, env=environment, text=True
+    )
+    sources = [path.relative_to(ROOT / "dynuq") for path in (ROOT / "dynuq").rglob("*.py")]
+    sources += [
+        path.relative_to(ROOT) for folder in ("envs", "collectors") for path in (ROOT / folder).glob("*.py")
+    ]
+    assert {*imported.split()} == {
+        str(site / "dynuq" / path) for path in sources if path != Path("__init__.py")
+    }
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["dynuq"]
+    assert (site / "dynuq/py.typed").exists()

@@ -1,0 +1,215 @@
+"""The tuned step against plain PyTorch."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from dynuq import losses
+from dynuq.distributions import Gaussian
+from dynuq.network import ACTIVATIONS, Network
+from dynuq.training import hardware
+from dynuq.training.backprop import Backprop, beta_nll_gradient
+from dynuq.training.config import Config
+from dynuq.training.data import Table
+from dynuq.training.loop import Training
+from dynuq.training.member import Member
+
+CPU = torch.device("cpu")
+MIXED = [
+    Member(0, losses.OBJECTIVES["beta-nll"], 0.5, 1e-2),
+    Member(1, losses.OBJECTIVES["nll"], 0.0, 1e-2),
+    Member(2, losses.OBJECTIVES["mm"], 0.0, 3e-3),
+    Member(3, losses.OBJECTIVES["mse"], 0.0, 1e-3),
+]
+
+
+def random(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def table(rows=256):
+    inputs = 3 * random(rows, 3) + 5
+    return Table(inputs, inputs[:, :2].sin() + 0.1 * random(rows, 2, seed=1))
+
+
+def config(**settings):
+    small = {
+        "width": 16,
+        "layers": 2,
+        "epochs": 4,
+        "validate_every": 1,
+        "batch_size": 64,
+        "precision": "fp32",
+    }
+    return Config(**small | settings)
+
+
+@given(
+    st.sampled_from(list(ACTIVATIONS)),
+    st.lists(st.integers(1, 24), min_size=3, max_size=5),
+    st.integers(1, 9),
+)
+def test_backward_pass_equals_autograd(activation, sizes, batch):
+    network = Network(tuple(sizes), activation)
+    parameters, inputs = (
+        random(2, network.parameter_count + network.padding),
+        random(2, batch, sizes[0], seed=1),
+    )
+    upstream, gradient = random(2, batch, sizes[-1], seed=2), torch.empty_like(parameters)
+    backprop = Backprop(network, parameters, torch.float64)
+    outputs = backprop.forward(inputs)
+    backprop.backward(upstream, out=gradient)
+    expected = network(parameters.requires_grad_(), inputs)
+    assert_close(outputs, expected)
+    assert_close(gradient, torch.autograd.grad(expected, parameters, upstream)[0])
+
+
+def test_bf16_gradient_is_near_but_not_equal_to_fp32s():
+    network = Network((4, 32, 32, 32, 2), "silu")
+    parameters = network.initial_parameters(torch.Generator().manual_seed(0))[None]
+    gradients = torch.empty(2, *parameters.shape)
+    for dtype, out in zip((torch.float32, torch.bfloat16), gradients, strict=True):
+        backprop = Backprop(network, parameters, dtype)
+        backprop.backward(backprop.forward(random(1, 64, 4).float()), out=out)
+    assert 0 < (gradients[0] - gradients[1]).norm() / gradients[0].norm() < 0.02
+
+
+@given(st.floats(0, 1), st.integers(0, 99), st.floats(-60, 30))
+def test_beta_nll_gradient_equals_autograd(beta, seed, raw):
+    outputs, targets = random(2, 5, 6, seed=seed), random(2, 5, 3, seed=seed + 1)
+    outputs[..., 3:] += raw
+    ours = beta_nll_gradient(outputs, targets, torch.tensor(beta, dtype=torch.float64))
+    prediction = Gaussian.from_outputs(outputs.requires_grad_())
+    loss = losses.beta_nll(prediction.mean, prediction.variance, targets, beta)
+    error = ours - torch.autograd.grad(loss.sum(), outputs)[0]
+    assert (error.abs() <= 1e-7 * ours.abs().amax(-1, keepdim=True)).all()
+
+
+def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
+    data, settings = (
+        table(),
+        config(batch_size=256, schedule="constant", clip=0.1, weight_decay=0.1, activation="tanh"),
+    )
+    training = Training(MIXED, data, data, settings, CPU)
+    ensemble = training._ensemble
+    start = ensemble.network.layers(ensemble.parameters.clone())
+    for epoch in range(1, 11):
+        training.train_epoch(epoch)
+
+    x, y = (((values - values.mean(0)) / values.std(0, correction=0)).float() for values in data)
+    plain_losses = [
+        lambda mean, variance: losses.beta_nll(mean, variance, y, 0.5),
+        lambda mean, variance: losses.gaussian_nll(mean, variance, y),
+        lambda mean, variance: losses.moment_matching(mean, variance, y),
+        lambda mean, variance: losses.mse(mean, y),
+    ]
+    for index, (member, loss) in enumerate(zip(MIXED, plain_losses, strict=True)):
+        nn = torch.nn
+        net = nn.Sequential(nn.Linear(3, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh(), nn.Linear(16, 4))
+        for linear, (weight, bias) in zip(net[::2], start, strict=True):
+            linear.load_state_dict({"weight": weight[index].T, "bias": bias[index, 0]})
+        adam = torch.optim.AdamW(net.parameters(), member.learning_rate, weight_decay=0.1)
+        for _ in range(10):
+            mean, raw = net(x).chunk(2, dim=-1)
+            adam.zero_grad()
+            loss(mean, nn.functional.softplus(raw) + 1e-8).mean().backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+            adam.step()
+        ours = ensemble.network(ensemble.parameters, x.expand(4, -1, -1))[index]
+        assert_close(ours, net(x), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "neighbour",
+    [MIXED[2], replace(MIXED[0], learning_rate=1e9), replace(MIXED[3], rows=torch.arange(256) // 2)],
+)
+def test_replacing_its_neighbours_leaves_a_member_alone(neighbour):
+    data, member = table(), replace(MIXED[0], seed=7)
+    usual, other = (
+        Training([each, member, each], data, data, config(bootstrap=True), CPU).run()
+        for each in (MIXED[1], neighbour)
+    )
+    assert torch.equal(usual.ensemble.parameters[1], other.ensemble.parameters[1])
+    assert [epoch > 0 for epoch in other.diverged_at] == [
+        neighbour.learning_rate > 1,
+        False,
+        neighbour.learning_rate > 1,
+    ]
+
+
+def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
+    data = table()
+    data.targets[128:] += 1000
+    halves = torch.arange(256).chunk(2)
+    together = Training(
+        [replace(MIXED[0], rows=rows, validation_rows=rows) for rows in halves], data, data, config(), CPU
+    ).run()
+    half = Table(data.inputs[128:], data.targets[128:])
+    alone = Training(MIXED[:1], half, half, config(), CPU).run()
+    assert_close(
+        together.ensemble(half.inputs).mean[1], alone.ensemble(half.inputs).mean[0], atol=1e-2, rtol=0
+    )
+    assert together.history[-1]["val_ll"] == pytest.approx(alone.history[-1]["val_ll"], abs=1e-2)
+
+
+class DevicesUsed(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.devices = set()
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten._fused_adamw_.tensor_lr:  # only its twin has a meta kernel
+            result = torch.ops.aten._fused_adamw_(*args, **kwargs | {"lr": 0.0})
+        else:
+            result = function(*args, **kwargs or {})
+        self.devices |= {
+            leaf.device.type for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)
+        }
+        return result
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_epoch_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
+    """A meta tensor has no values, so any synchronisation raises."""
+    meta = torch.device("meta")
+    stepper = Training(MIXED, table(), table(), config(), meta)._stepper
+    batches, rates = torch.zeros(2, 4, 64, dtype=torch.long, device=meta), torch.ones(2, device=meta)
+    with DevicesUsed() as used:
+        stepper.epoch(batches, rates, dtype)
+    assert used.devices == {"meta"}
+
+
+@pytest.mark.parametrize(
+    ("precision", "native", "expected"),
+    [("auto", True, "bbbff"), ("auto", False, "fffff"), ("fp32", True, "fffff"), ("bf16", False, "bbbbb")],
+)
+def test_auto_precision_uses_native_bf16_and_ends_in_fp32(precision, native, expected, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: native)
+    training, used = Training(MIXED, table(), table(), config(epochs=5, precision=precision), CPU), []
+    monkeypatch.setattr(training._stepper, "epoch", lambda batches, rates, dtype: used.append(dtype))
+    training.run()
+    assert used == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
+
+
+def test_auto_device_takes_a_gpu_if_there_is_one(monkeypatch):
+    for present, expected in ((True, "cuda"), (False, "cpu")):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda present=present: present)
+        assert hardware.choose_device("auto").type == expected
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("settings", "tolerance"), [({}, 1e-3), ({"cuda_graph": True}, 1e-3), ({"precision": "bf16"}, 0.1)]
+)
+def test_cuda_trains_like_the_cpu(settings, tolerance):
+    data, settings = table(), config(activation="silu", **settings)
+    cpu, cuda = (Training(MIXED, data, data, settings, torch.device(name)).run() for name in ("cpu", "cuda"))
+    assert_close(
+        cuda.ensemble.to("cpu")(data.inputs).mean, cpu.ensemble(data.inputs).mean, atol=tolerance, rtol=0
+    )
