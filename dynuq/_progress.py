@@ -1,5 +1,6 @@
-"""Progress on standard error: a bar in a terminal or a notebook, ten plain lines in a log."""
+"""Progress on standard error: a bar in a terminal or a notebook, at most ten plain lines in a log."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -18,11 +19,11 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
 
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
-        tenths_logged = 0
+        tenths_logged, started = 0, time.monotonic()
 
         def log(done: int, note: str) -> None:
             nonlocal tenths_logged
-            if 10 * done // total > tenths_logged:
+            if 10 * done // total > tenths_logged and (done == total or time.monotonic() > started + 2):
                 tenths_logged = 10 * done // total
                 console.out(f"{label} {done}/{total}  {note}".rstrip(), highlight=False)
 

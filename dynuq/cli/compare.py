@@ -20,7 +20,7 @@ def compare(
     json: Json = False,
     **settings: Any,
 ) -> None:
-    """Train losses × seeds side by side, and print their test scores."""
+    """Train losses × seeds side by side, and score them."""
     from dynuq.cli.output import present
     from dynuq.experiments import training
 

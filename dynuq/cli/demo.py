@@ -13,7 +13,7 @@ def demo(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Collect from both simulators and compare the losses, in a few minutes."""
+    """Compare the losses on both simulators, in a few minutes."""
     from dynuq.cli.output import present
     from dynuq.experiments.demo import run_demo
 

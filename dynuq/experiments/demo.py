@@ -21,7 +21,7 @@ class Stage(NamedTuple):
     epochs: int
 
 
-STAGES = (Stage("ObjectSlide", "random", 60_000, 50), Stage("FetchPickAndPlace", "expert", 15_000, 80))
+STAGES = (Stage("ObjectSlide", "random", 60_000, 50), Stage("FetchPickAndPlace", "expert", 20_000, 30))
 LOSSES = ("nll", "beta-nll:0.5", "mm", "mse")
 SEEDS = 3
 SETTINGS: dict[str, Any] = {"target": "object", "members": 1, "width": 64}

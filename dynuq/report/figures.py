@@ -26,8 +26,8 @@ def residual_figure(results: Results) -> Figure:
         if rmse := summary.rmse[0]:
             counts, _ = np.histogram(_errors(summary).clip(edges[0], edges[-1]), edges)
             axes.stairs(counts / counts.sum(), edges, fill=True, color=colour(summary.loss))
-            axes.axvline(rmse, color="black", linestyle="--", linewidth=1, label=f"RMSE {rmse:.3g}")
-            axes.legend(loc="upper right", frameon=True, edgecolor="none", framealpha=1, fontsize="small")
+            axes.axvline(rmse, color="black", linestyle="--", linewidth=1)
+            axes.set_xlabel(f"|error|; dashed: RMSE {rmse:.3g}")
     return figure
 
 
@@ -59,7 +59,7 @@ def learning_figure(results: Results) -> Figure:
     figure = Figure(figsize=(10, 3.4 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), 2, squeeze=False)
     for (left, right), (dataset, summaries) in zip(grid, results.items(), strict=True):
-        handles, lls, uses = [], [], defaultdict[str, int](int)
+        handles, curves, uses = [], [], defaultdict[str, int](int)
         for summary in summaries:
             style = {
                 "color": colour(summary.loss),
@@ -68,12 +68,15 @@ def learning_figure(results: Results) -> Figure:
             uses[summary.loss] += 1
             handles.append(Line2D([], [], **style))  # type: ignore[arg-type]
             _curve(left, summary, "val_rmse", style)
-            lls += _curve(right, summary, "val_ll", style)
+            if curve := _curve(right, summary, "val_ll", style):
+                curves.append(curve)
         left.set(xlabel="epoch", ylabel="validation RMSE", yscale="log")
         right.set(xlabel="epoch", ylabel="validation LL")
-        if len(lls) > 1 and (spread := max(lls) - float(np.percentile(lls, 15))):
-            # One epoch at -1000 would flatten the rest.
-            right.set_ylim(max(min(lls) - 0.1 * spread, max(lls) - 2 * spread), max(lls) + 0.15 * spread)
+        if curves:
+            # Frame the way from the start to the best. Later plunges to -1000 would flatten it.
+            low, high = min(curve[0] for curve in curves), max(map(max, curves))
+            margin = max(high - low, 1.0)
+            right.set_ylim(low - 0.6 * margin, high + 0.15 * margin)
         for text in left.legend(handles, labels(summaries), frameon=False, fontsize="small").get_texts():
             text.set_parse_math(False)
         for axes in (left, right):
