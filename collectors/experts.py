@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.envs import slide_physics as slide
-from dynuq.envs.tasks import FETCH_PICK_AND_PLACE, OBJECT_SLIDE
+from dynuq.envs.fetch_tasks import FETCH_PICK_AND_PLACE
+from dynuq.envs.slide_task import OBJECT_SLIDE
 
 
 def strike(observation: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -15,13 +15,14 @@ from dynuq.collectors.experts import EXPERTS
 from dynuq.errors import InputError, unknown
 from dynuq.task import Space, Task
 
-Act = Callable[[Any, np.random.Generator], np.ndarray]
-"""From a batch of B observations, as a Gymnasium vector environment gives them, to actions [B, A]."""
+Act = Callable[[Any, np.random.Generator, bool], np.ndarray]
+"""(B observations as a vector environment gives them, rng, whether episodes start) -> actions [B, A]."""
 
 
 @dataclass(frozen=True)
 class Policy:
-    """
+    """A way to act, and how to run it.
+
     Attributes:
         noise: Each episode draws one of these levels for its Gaussian action noise.
         built_in: Ours act on many episodes at once. Others may keep state, and so get one at a time.
@@ -50,7 +51,9 @@ def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
                 "Use --policy random, AGENT.zip or module:function."
             )
         expert = EXPERTS[task.name]
-        return Policy(name, lambda observation, rng: expert.act(observation), expert.noise, built_in=True)
+        return Policy(
+            name, lambda observation, rng, first: expert.act(observation), expert.noise, built_in=True
+        )
     if name.lower().endswith(".zip"):
         from dynuq.collectors.sb3 import load_agent
 
@@ -65,7 +68,7 @@ def _uniform(space: Space) -> Act:
     bounded = np.isfinite(low) & np.isfinite(high)
     finite_low, finite_high = np.where(bounded, low, 0), np.where(bounded, high, 0)
 
-    def act(observation: Any, rng: np.random.Generator) -> np.ndarray:
+    def act(observation: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
         shape = (
             len(observation["observation"] if isinstance(observation, dict) else observation),
             space.size,
@@ -82,17 +85,17 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
     """A function of one observation (and of `rng`, if it has that parameter), or an SB3-style agent."""
     if hasattr(policy, "predict"):
         _check_agent(name, policy, env)
-        choose = lambda observation, rng: policy.predict(observation, deterministic=True)[0]  # noqa: E731
+        choose = _remembering(policy)
     elif not callable(policy):
         raise InputError(f"policy {name} is not a function and has no `predict` method.")
     elif "rng" in inspect.signature(policy).parameters:
-        choose = lambda observation, rng: policy(observation, rng=rng)  # noqa: E731
+        choose = lambda observation, rng, first: policy(observation, rng=rng)  # noqa: E731
     else:
-        choose = lambda observation, rng: policy(observation)  # noqa: E731
+        choose = lambda observation, rng, first: policy(observation)  # noqa: E731
 
-    def act(batch: Any, rng: np.random.Generator) -> np.ndarray:
+    def act(batch: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
         observation = {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]
-        action = np.asarray(choose(observation, rng))
+        action = np.asarray(choose(observation, rng, first))
         if action.dtype.kind not in "biuf" or action.size != space.size or not np.isfinite(action).all():
             raise InputError(
                 f"policy {name} returned {action.tolist()}, and must return {space.size} finite numbers."
@@ -102,6 +105,20 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
         return action.reshape(1, -1)
 
     return Policy(name, act)
+
+
+def _remembering(agent: Any) -> Act:
+    """SB3's protocol, in which planners and recurrent policies are told when an episode starts."""
+    state = None
+
+    def choose(observation: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
+        nonlocal state
+        action, state = agent.predict(
+            observation, state=state, episode_start=np.array([first]), deterministic=True
+        )
+        return action
+
+    return choose
 
 
 def _check_agent(name: str, agent: Any, env: gym.Env) -> None:

@@ -87,7 +87,7 @@ class Rollouts:
             row = {"running": running, "observations": _state(observation)}
             if isinstance(observation, dict):
                 row["desired_goals"] = observation["desired_goal"].copy()
-            action = self._perturb(self.policy.act(observation, rng), noise, rng)
+            action = self._perturb(self.policy.act(observation, rng, not steps), noise, rng)
             row["actions"] = action.copy()
             observation, reward, terminated, truncated, info = self._envs.step(
                 action[:, 0] if self._actions.discrete else action

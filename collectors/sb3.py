@@ -8,6 +8,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from dynuq._files import reading
+from dynuq.errors import InputError
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError)
 
@@ -22,6 +23,10 @@ def load_agent(path: Path) -> BasePolicy:
         settings, weights, _ = load_from_zip_file(path, device="cpu")
         if settings is None:
             raise ValueError("it holds no agent")
+        if "policy" not in weights:
+            raise InputError(
+                "this agent has no policy network.\nIn Python, pass it loaded: policy=PETS.load(path)."
+            )
         options = dict(settings["policy_kwargs"])
         if settings.get("use_sde"):
             options["use_sde"] = True

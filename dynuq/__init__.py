@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from dynuq.distributions import Prediction
     from dynuq.evaluation import evaluate
     from dynuq.model import DynamicsModel
-    from dynuq.task import Task
+    from dynuq.task import Space, Task
     from dynuq.training.fitting import fit
     from dynuq.transitions import Transitions
 
@@ -24,6 +24,7 @@ __all__ = [
     "DynamicsModel",
     "InputError",
     "Prediction",
+    "Space",
     "Task",
     "Transitions",
     "__version__",
@@ -36,13 +37,14 @@ __all__ = [
 _HOMES = {
     "DynamicsModel": "model",
     "Prediction": "distributions",
+    "Space": "task",
     "Task": "task",
     "Transitions": "transitions",
     "collect": "collectors",
     "evaluate": "evaluation",
     "fit": "training.fitting",
 }
-_MODULES = ("envs", "evaluation", "losses")
+_MODULES = ("agents", "envs", "evaluation", "losses")
 
 
 def __getattr__(name: str) -> Any:

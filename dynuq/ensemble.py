@@ -1,14 +1,17 @@
 """A trained ensemble as a regression from inputs to a distribution of targets, in their own units."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
-from dynuq.network import Network
+from dynuq.network import Layer, Network
 from dynuq.scaling import Scaling
+
+_CACHED_ROWS = 2048  # about as many rows of activations as a CPU's cache holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +31,40 @@ class Ensemble:
     targets: Scaling
     has_variance: bool = True
 
+    @cached_property
+    def layers(self) -> list[Layer]:
+        return self.network.layers(self.parameters)
+
     def __call__(self, inputs: Tensor) -> Distribution:
-        """[B, in] -> a distribution over [E, B, D], in the inputs' dtype."""
-        outputs = self.network(self.parameters, self.inputs.whiten(inputs)).to(inputs.dtype)
-        whitened = HEADS[self.head].from_outputs(outputs)
+        """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
+        whitened = self.inputs.whiten(inputs)
+        chunk = max(_CACHED_ROWS // len(whitened), 256)
+        if whitened.is_cpu and whitened.shape[1] > chunk:
+            outputs = torch.cat([self.network(self.layers, part) for part in whitened.split(chunk, 1)], 1)
+        else:
+            outputs = self.network(self.layers, whitened)
+        prediction = HEADS[self.head].from_outputs(outputs.to(inputs.dtype))
         if not self.has_variance:
-            whitened = Point(whitened.mean)
-        return whitened.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+            prediction = Point(prediction.mean)
+        return prediction.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+
+    def rewhitened(self, inputs: Scaling, targets: Scaling) -> Self:
+        """The same predictions under other statistics: the first and last layers absorb the change.
+
+        An input whose spread grew a thousandfold was as good as constant. Whatever was learned from
+        it would explode on the new data, so it is forgotten.
+        """
+        (first_weight, first_bias), *middle, (last_weight, last_bias) = self.layers
+        growth = inputs.std / self.inputs.std
+        weight = first_weight.double() * (growth < 1e3).mT
+        first = Layer(
+            weight * growth.mT, first_bias + (inputs.mean - self.inputs.mean) / self.inputs.std @ weight
+        )
+        gain, offset = HEADS[self.head].affine_outputs(
+            self.targets.std / targets.std, (self.targets.mean - targets.mean) / targets.std
+        )
+        parameters = self.network.pack([first, *middle, Layer(last_weight * gain, last_bias * gain + offset)])
+        return replace(self, parameters=parameters.float(), inputs=inputs, targets=targets)
 
     def select(self, members: list[int]) -> Self:
         return replace(

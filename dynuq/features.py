@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Self
 
 import torch
@@ -49,41 +50,63 @@ class Features:
 
     def inputs(self, observation: Tensor, action: Tensor) -> Tensor:
         """[..., O] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot."""
-        if self.task.angles:
-            plain = [column for column in range(self.observation_size) if column not in self.task.angles]
-            angles = observation[..., list(self.task.angles)]
-            observation = torch.cat([observation[..., plain], angles.sin(), angles.cos()], dim=-1)
         if space := self.discrete_actions:
             action = action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
-        return torch.cat([observation, action.to(observation.dtype)], dim=-1)
+        pieces, angles = [observation], self.task.angles
+        if angles:
+            plain = tuple(column for column in range(self.observation_size) if column not in angles)
+            turned = _take(observation, tuple(angles))
+            pieces = [_take(observation, plain), turned.sin(), turned.cos()]
+        return torch.cat([*pieces, action.to(observation.dtype)], dim=-1)
 
     def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
         """[..., D]: the change of each target column, an angle's the short way round."""
-        change = next_observation[..., self.columns] - observation[..., self.columns]
-        return _wrap(change, [column in self.task.angles for column in self.columns])
+        change = _take(next_observation, self.columns) - _take(observation, self.columns)
+        return _wrap(change, tuple(column in self.task.angles for column in self.columns))
 
     def apply(self, observation: Tensor, change: Tensor) -> Tensor:
-        """The observation [..., O] after `change` [..., D]: the inverse of `targets`."""
-        result = observation.expand(*change.shape[:-1], -1).clone()
-        result[..., self.columns] += change
-        if self.task.derived:
-            first, second = zip(*self.task.derived.values(), strict=True)
-            result[..., list(self.task.derived)] = result[..., first] - result[..., second]
-        return _wrap(result, [column in self.task.angles for column in range(self.observation_size)])
+        """The observation [..., O] after a `change` [..., D] of the whole state. It inverts `targets`."""
+        if self.columns == tuple(range(self.observation_size)) and not self.task.derived:
+            result = observation + change
+        else:
+            # One product places the targets and computes the derived columns.
+            after = _take(observation, self.columns) + change
+            result = after @ _constant(self._placement, after.dtype, after.device)
+        return _wrap(result, tuple(column in self.task.angles for column in range(self.observation_size)))
+
+    @cached_property
+    def _placement(self) -> tuple[tuple[int, ...], ...]:
+        """[D, O]: how much of each target column goes into each observation column."""
+        pairs = [self.task.derived.get(column, (column, None)) for column in range(self.observation_size)]
+        return tuple(
+            tuple((target == plus) - (target == minus) for plus, minus in pairs) for target in self.columns
+        )
 
     @property
     def discrete_actions(self) -> Space | None:
         space = self.task.action_space
         return space if space and space.discrete else None
 
+    def check_simulates(self) -> None:
+        if not self.covers_state:
+            raise InputError(
+                f"this model predicts only {', '.join(self.target_names)}, so it cannot simulate the "
+                "environment.\nTrain with --target state."
+            )
+
     def check(self, data: Transitions, role: str = "the data") -> None:
         """Raise `InputError` unless `data` could come from the same environment."""
+        self.check_origin(
+            role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
+        )
+
+    def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
         ours = (self.task.name, self.observation_size, self.action_size)
-        theirs = ((data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1])
+        theirs = (name, observation_size, action_size)
         if ours[1:] != theirs[1:] or (self.source and theirs[0] not in ("", self.source, self.task.name)):
             raise InputError(
                 f"{role} ({_describe(*theirs)}) does not match the model ({_describe(*ours)}).\n"
-                "Use data from the environment that the model is trained on."
+                "Use the environment that the model is trained on, or train a model on this one."
             )
 
 
@@ -116,9 +139,20 @@ def _describe(name: str, observation_size: int, action_size: int) -> str:
     return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
 
 
-def _wrap(values: Tensor, is_angle: list[bool]) -> Tensor:
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # what is cached may later meet autograd
+def _constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Made once, because a planner steps the model thousands of times a second."""
+    return torch.tensor(values, dtype=dtype, device=device)
+
+
+def _take(values: Tensor, columns: tuple[int, ...]) -> Tensor:
+    return values.gather(-1, _constant(columns, torch.long, values.device).expand(*values.shape[:-1], -1))
+
+
+def _wrap(values: Tensor, is_angle: tuple[bool, ...]) -> Tensor:
     if not any(is_angle):
         return values
     # Subtracting whole turns leaves small values exact, which a remainder would not.
-    turns = (values / math.tau).round() * torch.tensor(is_angle, device=values.device)
-    return values - math.tau * turns
+    per_turn = _constant(tuple(flag / math.tau for flag in is_angle), values.dtype, values.device)
+    return values.sub((values * per_turn).round(), alpha=math.tau)

@@ -15,6 +15,7 @@ from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.model_file import read_model, write_model
+from dynuq.outcomes import Outcomes
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -32,10 +33,16 @@ class DynamicsModel:
     """
 
     def __init__(
-        self, features: Features, ensemble: Ensemble, config: Mapping[str, Any], data_fingerprint: str
+        self,
+        features: Features,
+        ensemble: Ensemble,
+        config: Mapping[str, Any],
+        data_fingerprint: str,
+        outcomes: Outcomes | None = None,
     ) -> None:
         self._features = features
         self._ensemble = ensemble
+        self._outcomes = outcomes
         self.config = dict(config)
         self.data_fingerprint = data_fingerprint
         self.history: list[dict[str, float]] = []
@@ -63,6 +70,7 @@ class DynamicsModel:
     def to(self, device: torch.device | str) -> Self:
         """Move the model, in place."""
         self._ensemble = self._ensemble.to(device)
+        self._outcomes = self._outcomes and self._outcomes.to(device)
         return self
 
     def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
@@ -78,21 +86,22 @@ class DynamicsModel:
         action: ArrayLike | Tensor,
         member: int | ArrayLike | Tensor | None = None,
         generator: torch.Generator | None = None,
+        *,
+        noise: bool = True,
     ) -> Tensor:
         """A sample of the next observation, [..., O].
 
         Args:
             member: One index, or one for each row. By default each row draws its own.
+            noise: False gives the mean in place of a sample: the member's, or else the ensemble's.
         """
-        if not self._features.covers_state:
-            raise InputError(
-                f"this model predicts only {', '.join(self.target_names)}, so it cannot simulate the "
-                "environment.\nTrain with --target state."
-            )
+        self._features.check_simulates()
         obs, action = self._batch(obs, action)
         prediction = self.predict(obs, action)
         if member is None:
-            return self._features.apply(obs, prediction.sample(generator=generator))
+            return self._features.apply(
+                obs, prediction.sample(generator=generator) if noise else prediction.mean
+            )
         index = torch.as_tensor(member)
         if (
             index.is_floating_point()
@@ -100,7 +109,8 @@ class DynamicsModel:
             or (index // self.members).any()
         ):
             raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
-        return self._features.apply(obs, prediction.member(index.long()).sample(generator))
+        chosen = prediction.member(index.long())
+        return self._features.apply(obs, chosen.sample(generator) if noise else chosen.mean)
 
     def targets(self, data: Transitions) -> Tensor:
         """What `predict` is about, [B, D], for these transitions."""
@@ -111,7 +121,7 @@ class DynamicsModel:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
         path = model_path(path)
         check_output_file(path, overwrite)
-        write_model(path, self._features, self._ensemble, self.config, self.data_fingerprint)
+        write_model(path, self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:

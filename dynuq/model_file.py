@@ -1,7 +1,7 @@
 """A model's safetensors file. docs/files.md specifies it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import Tensor
 
 from dynuq._files import check_version, reading, replacing
 from dynuq._version import __version__
@@ -18,6 +19,7 @@ from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError, unknown
 from dynuq.features import Features
 from dynuq.network import ACTIVATIONS, Layer, Network
+from dynuq.outcomes import Outcomes
 from dynuq.scaling import Scaling
 from dynuq.task import Task
 
@@ -37,7 +39,12 @@ _DAMAGE = (
 
 
 def write_model(
-    path: Path, features: Features, ensemble: Ensemble, config: Mapping[str, Any], fingerprint: str
+    path: Path,
+    features: Features,
+    ensemble: Ensemble,
+    config: Mapping[str, Any],
+    fingerprint: str,
+    outcomes: Outcomes | None,
 ) -> None:
     header = {
         "format_version": FORMAT_VERSION,
@@ -50,27 +57,19 @@ def write_model(
             "action_size": features.action_size,
             "columns": features.columns,
         },
-        "network": {
-            "sizes": ensemble.network.sizes,
-            "activation": ensemble.network.activation,
-            "head": ensemble.head,
-            "has_variance": ensemble.has_variance,
-            "variance_floor": VARIANCE_FLOOR,
-        },
+        "network": _shape(ensemble),
     }
-    groups: dict[str, Layer | Scaling] = {"inputs": ensemble.inputs, "targets": ensemble.targets}
-    groups |= {f"layers.{i}": layer for i, layer in enumerate(ensemble.network.layers(ensemble.parameters))}
-    tensors = {
-        f"{prefix}.{name}": tensor.cpu().clone(memory_format=torch.contiguous_format)
-        for prefix, group in groups.items()
-        for name, tensor in group._asdict().items()
-    }
+    tensors = _tensors(ensemble, "")
+    if outcomes:
+        shape = _shape(outcomes.ensemble)
+        header["outcomes"] = {"names": outcomes.names, "uses_goal": outcomes.uses_goal, "network": shape}
+        tensors |= _tensors(outcomes.ensemble, "outcomes.")
     # Through bytes, because safetensors' own writer makes a file that only its owner can read.
     with replacing(path) as temporary:
         temporary.write_bytes(save(tensors, {_KEY: json.dumps(header)}))
 
 
-def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str]:
+def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None]:
     """What `write_model` was given."""
     with reading(path, "model", _DAMAGE), safe_open(path, framework="pt") as file:
         if _KEY not in (file.metadata() or {}):
@@ -78,20 +77,6 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str]:
         header = json.loads(file.metadata()[_KEY])
         check_version(header["format_version"], FORMAT_VERSION)
 
-        shape = header["network"]
-        for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
-            if shape[kind] not in known:
-                raise unknown(kind, shape[kind], known)
-        network = Network(tuple(shape["sizes"]), shape["activation"])
-
-        def tensors(prefix: str, group: type[Layer | Scaling]) -> list[torch.Tensor]:
-            return [file.get_tensor(f"{prefix}.{name}").clone() for name in group._fields]
-
-        layers = [Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)]
-        parameters = network.pack(layers)
-        if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
-            raise ValueError("its weights are not those its header describes")
-        inputs, targets = (Scaling(*tensors(name, Scaling)) for name in ("inputs", "targets"))
         stored = header["features"]
         features = Features(
             Task.from_json(header["task"]),
@@ -100,5 +85,44 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str]:
             tuple(stored["columns"]),
             header["data"]["task_name"],
         )
-        ensemble = Ensemble(network, shape["head"], parameters, inputs, targets, shape["has_variance"])
-        return features, ensemble, dict(header["config"]), header["data"]["fingerprint"]
+        outcomes = None
+        if stored := header.get("outcomes"):
+            learned = _ensemble(stored["network"], file.get_tensor, "outcomes.")
+            outcomes = Outcomes(learned, tuple(stored["names"]), stored["uses_goal"])
+        ensemble = _ensemble(header["network"], file.get_tensor, "")
+        return features, ensemble, dict(header["config"]), header["data"]["fingerprint"], outcomes
+
+
+def _shape(ensemble: Ensemble) -> dict[str, Any]:
+    return {
+        "sizes": ensemble.network.sizes,
+        "activation": ensemble.network.activation,
+        "head": ensemble.head,
+        "has_variance": ensemble.has_variance,
+        "variance_floor": VARIANCE_FLOOR,
+    }
+
+
+def _tensors(ensemble: Ensemble, prefix: str) -> dict[str, Tensor]:
+    groups: dict[str, Layer | Scaling] = {"inputs": ensemble.inputs, "targets": ensemble.targets}
+    groups |= {f"layers.{i}": layer for i, layer in enumerate(ensemble.layers)}
+    return {
+        f"{prefix}{name}.{field}": tensor.cpu().clone(memory_format=torch.contiguous_format)
+        for name, group in groups.items()
+        for field, tensor in group._asdict().items()
+    }
+
+
+def _ensemble(shape: Mapping[str, Any], read: Callable[[str], Tensor], prefix: str) -> Ensemble:
+    def tensors(name: str, group: type[Layer | Scaling]) -> list[Tensor]:
+        return [read(f"{prefix}{name}.{field}").clone() for field in group._fields]
+
+    for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
+        if shape[kind] not in known:
+            raise unknown(kind, shape[kind], known)
+    network = Network(tuple(shape["sizes"]), shape["activation"])
+    layers = [Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)]
+    if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
+        raise ValueError("its weights are not those its header describes")
+    inputs, targets = (Scaling(*tensors(name, Scaling)) for name in ("inputs", "targets"))
+    return Ensemble(network, shape["head"], network.pack(layers), inputs, targets, shape["has_variance"])

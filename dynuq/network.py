@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad, silu
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu, "silu": silu, "tanh": torch.tanh}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"relu": torch.relu_, "silu": silu, "tanh": torch.tanh_}
 
 
 class Layer(NamedTuple):
@@ -64,9 +64,9 @@ class Network:
             torch.cat([tensor.flatten(1) for layer in layers for tensor in layer], dim=1), (0, self.padding)
         )
 
-    def __call__(self, parameters: Tensor, inputs: Tensor) -> Tensor:
+    def __call__(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
         """[E, B, in] -> [E, B, out]."""
-        *hidden, last = self.layers(parameters)
+        *hidden, last = layers
         for weight, bias in hidden:
             inputs = ACTIVATIONS[self.activation](torch.baddbmm(bias, inputs, weight))
         return torch.baddbmm(last.bias, inputs, last.weight)

@@ -32,5 +32,5 @@ class Scaling(NamedTuple):
         return type(self)(self.mean.to(device), self.std.to(device))
 
     def whiten(self, values: Tensor) -> Tensor:
-        """[B, columns] -> [E, B, columns], centred in float64 so that a large offset costs no digits."""
+        """[B, columns] or [E, B, columns] -> [E, B, columns]. In float64, a large offset costs no digits."""
         return ((values - self.mean) / self.std).float()

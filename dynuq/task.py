@@ -53,12 +53,16 @@ class Task:
         observation_names: One name for each column of the observation.
         action_names: One name for each column of the action.
         object_position: The columns that `target="object"` predicts and `evaluate` scores.
+        achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
         angles: Columns in radians that wrap around at ±π.
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
             rather than predicted.
         time_limit: Steps after which an episode is truncated.
         reward: A transition's reward.
         terminated: Whether a transition ends its episode.
+        success: Whether a transition reaches the goal.
+        cost: What planners minimise in place of the negative reward, where that is too sparse.
+        planning: Settings of `Planner` that suit the environment, such as `{"horizon": 30}`.
     """
 
     name: str
@@ -66,6 +70,7 @@ class Task:
     observation_names: Sequence[str] = ()
     action_names: Sequence[str] = ()
     object_position: Sequence[int] = ()
+    achieved_goal: Sequence[int] = ()
     angles: Sequence[int] = ()
     derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
     observation_space: Space | None = None
@@ -74,6 +79,9 @@ class Task:
     time_limit: int | None = None
     reward: TransitionFunction | None = field(default=None, compare=False, repr=False)
     terminated: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    success: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    cost: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    planning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         column = operator.index
@@ -82,12 +90,13 @@ class Task:
                 "observation_names": tuple(map(str, self.observation_names)),
                 "action_names": tuple(map(str, self.action_names)),
                 "object_position": tuple(map(column, self.object_position)),
+                "achieved_goal": tuple(map(column, self.achieved_goal)),
                 "angles": tuple(map(column, self.angles)),
                 "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
             }
         except (TypeError, ValueError):
             raise InputError(
-                f"task {self.name!r}: object_position and angles are lists of column numbers, "
+                f"task {self.name!r}: object_position, achieved_goal and angles are lists of columns, "
                 "and derived is {column: (column, column)}."
             ) from None
         for name, value in plain.items():
@@ -108,7 +117,7 @@ class Task:
                         "Use the task of the environment that the data came from."
                     )
         sources = [source for pair in self.derived.values() for source in pair]
-        for column in (*self.object_position, *self.angles, *self.derived, *sources):
+        for column in (*self.object_position, *self.achieved_goal, *self.angles, *self.derived, *sources):
             if not 0 <= column < observation_size:
                 raise InputError(
                     f"task {self.name!r} names column {column}, and the observation's columns "

@@ -2,10 +2,11 @@
 
 from importlib.util import find_spec
 
+from dynuq.envs.checking import check_task
 from dynuq.envs.slide_physics import EPISODE_STEPS
 from dynuq.envs.tasks import get_task
 
-__all__ = ["get_task"]
+__all__ = ["check_task", "get_task"]
 
 # A server that only trains may have no Gymnasium, and still needs the Tasks.
 if find_spec("gymnasium"):

@@ -15,7 +15,7 @@ from dynuq.errors import InputError
 from dynuq.task import Task
 
 
-def make_env(name: str) -> gym.Env:
+def make_env(name: str, render: bool = False) -> gym.Env:
     """`name` is a built-in Task's, a Gymnasium id, or `module:id` for an id that `module` registers."""
     module, _, env_id = ENV_IDS.get(name, name).rpartition(":")
     if module:
@@ -24,24 +24,33 @@ def make_env(name: str) -> gym.Env:
         with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other environments
             import_module("gymnasium_robotics")
     try:
-        return gym.make(env_id)
+        return gym.make(env_id, render_mode="rgb_array") if render else gym.make(env_id)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
         raise InputError(f"environment {name!r} needs a package that is missing.\n{error}") from None
     except gym.error.Error as error:
         raise InputError(
             f"unknown environment {name!r}. {error}\n"
-            f"Use {', '.join(ENV_IDS)}, a Gymnasium id, or module:id for one that you register."
+            "Use ObjectSlide, FetchPickAndPlace, a Gymnasium id, or module:id for one that you register."
         ) from None
 
 
 def task_of(env: gym.Env) -> Task:
     """The environment's built-in Task or, without one, its name, spaces and time limit."""
     found = describe(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
-    known = TASKS.get(found.name)
-    # A wrapper may have changed what the columns mean.
-    if known and (known.observation_space, known.action_space) == (
-        found.observation_space,
-        found.action_space,
-    ):
-        return replace(known, time_limit=found.time_limit)
+    if found.name in TASKS and _is_stock(env, found.name):
+        return replace(TASKS[found.name].with_spaces_of(found), time_limit=found.time_limit)
     return found
+
+
+def _is_stock(env: gym.Env, env_id: str) -> bool:
+    """Other arguments, or a wrapper, may change what the columns mean or what is rewarded."""
+    while isinstance(env, gym.Wrapper):
+        altered = (env.observation_space, env.action_space) != (
+            env.env.observation_space,
+            env.env.action_space,
+        )
+        if altered or isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper):
+            return False
+        env = env.env
+    shown = {"render_mode": None}
+    return env.spec is not None and env.spec.kwargs | shown == gym.spec(env_id).kwargs | shown

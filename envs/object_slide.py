@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from dynuq.envs import slide_physics as physics
 from dynuq.envs.goals import sparse_reward
 from dynuq.envs.slide_picture import draw
-from dynuq.envs.spaces import box
-from dynuq.envs.tasks import OBJECT_SLIDE
+from dynuq.envs.slide_task import OBJECT_SLIDE
+from dynuq.envs.spaces import to_gym
 from dynuq.errors import InputError, unknown
 
 Observation = dict[str, np.ndarray]
@@ -68,9 +68,9 @@ class _Slide:
 
 def _observation_space() -> gym.Space[Any]:
     return gym.spaces.Dict(
-        observation=box(OBJECT_SLIDE.observation_space),
-        achieved_goal=box(OBJECT_SLIDE.goal_space),
-        desired_goal=box(OBJECT_SLIDE.goal_space),
+        observation=to_gym(OBJECT_SLIDE.observation_space),
+        achieved_goal=to_gym(OBJECT_SLIDE.goal_space),
+        desired_goal=to_gym(OBJECT_SLIDE.goal_space),
     )
 
 
@@ -85,7 +85,7 @@ class ObjectSlideEnv(_Slide, gym.Env[Observation, np.ndarray]):
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__((), render_mode)
         self.observation_space = _observation_space()
-        self.action_space = box(OBJECT_SLIDE.action_space)
+        self.action_space = to_gym(OBJECT_SLIDE.action_space)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Observation, Info]:
         super().reset(seed=seed)
@@ -114,7 +114,7 @@ class ObjectSlideVectorEnv(_Slide, VectorEnv):
         self.num_envs = num_envs
         self.max_episode_steps = max_episode_steps
         self.single_observation_space = _observation_space()
-        self.single_action_space = box(OBJECT_SLIDE.action_space)
+        self.single_action_space = to_gym(OBJECT_SLIDE.action_space)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 

@@ -1,5 +1,7 @@
 """Between Gymnasium's spaces and a Task's plain ones."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -34,8 +36,10 @@ def describe(env: gym.Env, name: str) -> Task:
     )
 
 
-def box(space: Space | None) -> spaces.Box:
+def to_gym(space: Space | None) -> gym.Space[Any]:
     assert space is not None
+    if space.discrete:
+        return spaces.Discrete(int(space.high[0] - space.low[0]) + 1, start=int(space.low[0]))
     dtype = np.dtype(space.dtype).type
     return spaces.Box(np.array(space.low, dtype), np.array(space.high, dtype), dtype=dtype)
 

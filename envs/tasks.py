@@ -1,55 +1,24 @@
-"""The built-in Tasks. This module needs no simulator."""
+"""The built-in Tasks by name. This module needs no simulator."""
 
-from math import inf
+from dataclasses import fields, replace
 
 from dynuq._references import load_reference
-from dynuq.envs import slide_physics as slide
-from dynuq.envs.goals import sparse_reward
+from dynuq.envs import control_tasks, fetch_tasks
+from dynuq.envs.slide_task import OBJECT_SLIDE
 from dynuq.errors import InputError, unknown
-from dynuq.task import Space, Task
-
-
-def _xyz(*names: str) -> list[str]:
-    return [f"{name}_{axis}" for name in names for axis in "xyz"]
-
-
-OBJECT_SLIDE = Task(
-    "ObjectSlide",
-    observation_names=("agent_position", "agent_velocity", "object_position", "object_velocity"),
-    action_names=("push",),
-    object_position=(2,),
-    observation_space=Space(
-        low=(-slide.EDGE, -slide.MAX_AGENT_SPEED, -inf, -inf),
-        high=(slide.EDGE, slide.MAX_AGENT_SPEED, inf, inf),
-    ),
-    action_space=Space((-1.0,), (1.0,)),
-    goal_space=Space((-inf,), (inf,)),
-    time_limit=slide.EPISODE_STEPS,
-    reward=lambda obs, action, next_obs, goal: sparse_reward(next_obs[..., 2:3], goal, slide.GOAL_RADIUS),
-)
-
-FETCH_PICK_AND_PLACE = Task(
-    "FetchPickAndPlace",
-    observation_names=(
-        *_xyz("gripper", "object", "object_offset"),
-        *("right_finger", "left_finger"),
-        *_xyz("object_angle", "object_velocity", "object_spin", "gripper_velocity"),
-        *("right_finger_velocity", "left_finger_velocity"),
-    ),
-    action_names=(*_xyz("move"), "grip"),
-    object_position=(3, 4, 5),
-    angles=(11, 12, 13),
-    derived={6: (3, 0), 7: (4, 1), 8: (5, 2)},
-    observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
-    action_space=Space((-1.0,) * 4, (1.0,) * 4),
-    goal_space=Space((-inf,) * 3, (inf,) * 3, "float64"),
-    time_limit=50,
-    reward=lambda obs, action, next_obs, goal: sparse_reward(next_obs[..., 3:6], goal, 0.05),
-)
+from dynuq.task import Task
 
 TASKS = {
     "dynuq/ObjectSlide-v0": OBJECT_SLIDE,
-    "FetchPickAndPlace-v4": FETCH_PICK_AND_PLACE,
+    "FetchPickAndPlace-v4": fetch_tasks.FETCH_PICK_AND_PLACE,
+    "FetchPush-v4": fetch_tasks.FETCH_PUSH,
+    "FetchReach-v4": fetch_tasks.FETCH_REACH,
+    "FetchSlide-v4": fetch_tasks.FETCH_SLIDE,
+    "Pendulum-v1": control_tasks.PENDULUM,
+    "CartPole-v1": control_tasks.CART_POLE,
+    "InvertedPendulum-v5": control_tasks.INVERTED_PENDULUM,
+    "Hopper-v5": control_tasks.HOPPER,
+    "HalfCheetah-v5": control_tasks.HALF_CHEETAH,
 }
 """By Gymnasium id."""
 
@@ -68,3 +37,15 @@ def get_task(task: str | Task) -> Task:
     if (env_id := ENV_IDS.get(task, task)) not in TASKS:
         raise unknown("task", task, [*ENV_IDS, "module:attribute"])
     return TASKS[env_id]
+
+
+def complete_task(stored: Task, given: str | Task | None = None) -> Task:
+    """A Task with its functions: the one given, or else the built-in Task of the stored one's name."""
+    if given is not None:
+        return get_task(given).with_spaces_of(stored)
+    if stored.name not in ENV_IDS:
+        return stored
+    known = TASKS[ENV_IDS[stored.name]]
+    return replace(
+        stored, **{f.name: getattr(stored, f.name) or getattr(known, f.name) for f in fields(Task)}
+    )

@@ -66,3 +66,13 @@ def cli(capsys, tmp_path, monkeypatch):
         return Result(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def pole():
+    return dynuq.collect("InvertedPendulum-v5", 3000)
+
+
+@pytest.fixture(scope="session")
+def pole_model(pole, quick_fit):
+    return quick_fit(pole, epochs=40, width=32, members=3)

@@ -32,5 +32,9 @@ def test_every_setting_is_documented():
 
 
 def test_links_lead_somewhere():
-    links = [page.parent / link for page in PAGES for link in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8"))]
+    links = [
+        page.parent / link
+        for page in PAGES
+        for link in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8"))
+    ]
     assert links and [link for link in links if not link.exists()] == []

@@ -65,7 +65,7 @@ def test_backward_pass_equals_autograd(activation, sizes, batch):
     backprop = Backprop(network, parameters, torch.float64)
     outputs = backprop.forward(inputs)
     backprop.backward(upstream, out=gradient)
-    expected = network(parameters.requires_grad_(), inputs)
+    expected = network(network.layers(parameters.requires_grad_()), inputs)
     assert_close(outputs, expected)
     assert_close(gradient, torch.autograd.grad(expected, parameters, upstream)[0])
 
@@ -121,7 +121,7 @@ def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
             loss(mean, nn.functional.softplus(raw) + 1e-8).mean().backward()
             nn.utils.clip_grad_norm_(net.parameters(), 0.1)
             adam.step()
-        ours = ensemble.network(ensemble.parameters, x.expand(4, -1, -1))[index]
+        ours = ensemble.network(ensemble.layers, x.expand(4, -1, -1))[index]
         assert_close(ours, net(x), atol=1e-4, rtol=0)
 
 

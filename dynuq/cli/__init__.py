@@ -11,16 +11,18 @@ import typer
 from dynuq._version import __version__
 from dynuq.cli.collect import collect
 from dynuq.cli.compare import compare
+from dynuq.cli.control import control
 from dynuq.cli.demo import demo
 from dynuq.cli.evaluate import evaluate
 from dynuq.cli.inspect import inspect
+from dynuq.cli.learn import learn
 from dynuq.cli.train import train
 from dynuq.errors import DivergenceError, InputError
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (demo, collect, train, evaluate, compare, inspect):
+for _command in (demo, collect, train, evaluate, compare, control, learn, inspect):
     app.command()(_command)
 
 

@@ -3,16 +3,16 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from dynuq._files import check_output_file
-from dynuq.cli.options import Json, Overwrite, Seed, TaskName
+from dynuq.cli.options import Env, Json, Overwrite, Seed, TaskName
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
 
 def collect(
-    env: Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")],
+    env: Env,
     out: Annotated[Path, Option(help="The dataset file to write (.npz).")],
     transitions: Annotated[int, Option(help="Rows to collect.")] = 100_000,
     policy: Annotated[

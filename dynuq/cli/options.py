@@ -17,6 +17,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing outp
 Seed = Annotated[int, Option(help="Decides every random number.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
+Env = Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")]
 Data = Annotated[Path, Argument(metavar="DATA", help="A dataset file.")]
 Val = Annotated[Path | None, Option(help="Validation data. With it, all of DATA trains.")]
 Test = Annotated[Path | None, Option(help="Test data, in place of a part of DATA.")]

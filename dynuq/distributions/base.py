@@ -33,6 +33,11 @@ class Distribution(ABC):
     def from_outputs(cls, outputs: Tensor) -> Self:
         """Read a network's last layer, [..., cls.outputs · D], in whitened units."""
 
+    @classmethod
+    @abstractmethod
+    def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        """The gain and offset of each network output that come nearest to `affine`."""
+
     @abstractmethod
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         """The distribution of `scale` · X + `shift`, for a positive scale."""

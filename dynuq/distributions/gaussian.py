@@ -28,6 +28,11 @@ class Gaussian(Distribution):
         mean, raw = outputs.chunk(2, dim=-1)
         return cls(mean, cls.variance_from(raw))
 
+    @classmethod
+    def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        # Exact for the mean, and for variances well below 1, where softplus is exp.
+        return torch.cat([scale, torch.ones_like(scale)], -1), torch.cat([shift, 2 * scale.log()], -1)
+
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         return type(self)(self.mean * scale + shift, self.variance * scale.square())
 

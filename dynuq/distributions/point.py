@@ -25,6 +25,10 @@ class Point(Distribution):
     def from_outputs(cls, outputs: Tensor) -> Self:
         return cls(outputs)
 
+    @classmethod
+    def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        return scale, shift
+
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         return type(self)(self.mean * scale + shift)
 

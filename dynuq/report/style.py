@@ -3,13 +3,14 @@
 from dynuq.evaluation.summary import Summary
 
 # Okabe and Ito's palette, which is safe for colour-blind readers.
+PALETTE = _BLUE, _VERMILION, _GREEN, _PURPLE, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
+
 _LOSSES = {
-    "nll": ("NLL", "#D55E00"),
-    "beta-nll": ("β-NLL", "#0072B2"),
-    "mm": ("MM", "#009E73"),
-    "mse": ("MSE", "#CC79A7"),
+    "nll": ("NLL", _VERMILION),
+    "beta-nll": ("β-NLL", _BLUE),
+    "mm": ("MM", _GREEN),
+    "mse": ("MSE", _PURPLE),
 }
-_OTHER_COLOUR = "#E69F00"
 
 
 def loss_name(loss: str) -> str:
@@ -17,7 +18,7 @@ def loss_name(loss: str) -> str:
 
 
 def colour(loss: str) -> str:
-    return _LOSSES[loss][1] if loss in _LOSSES else _OTHER_COLOUR
+    return _LOSSES[loss][1] if loss in _LOSSES else _ORANGE
 
 
 def run_names(summary: Summary) -> str:

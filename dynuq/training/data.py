@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +15,10 @@ class Table(NamedTuple):
 
     inputs: Tensor  # [B, in]
     targets: Tensor  # [B, D]
+
+
+def as_double(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
 
 
 class Whitening(NamedTuple):

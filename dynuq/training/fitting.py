@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from dynuq._files import PathLike
+from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.losses import (
@@ -24,11 +24,12 @@ from dynuq.losses import (
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.config import SETTINGS, Config
-from dynuq.training.data import Table
+from dynuq.training.data import Table, as_double
 from dynuq.training.hardware import choose_device
 from dynuq.training.loop import Outcome, Training
 from dynuq.training.member import Member
 from dynuq.training.options import resolve
+from dynuq.training.outcome_fitting import fit_outcomes
 from dynuq.training.schedule import with_lengths
 from dynuq.transitions import Transitions
 
@@ -57,7 +58,8 @@ def fit(
         preset: "default", "paper" or "paper-fetch".
         config: A TOML file of settings, such as a run's `config.toml`.
         task: Replaces the Task that came with the data.
-        init: A model to train further. It is left as it is; the result has its shape and whitening.
+        init: A model to train further. It is left as it is. The result has its shape, and starts from
+            its predictions although the whitening follows the new data.
         settings: Any option of `dynuq train`, such as `beta`, `members`, `target`, `epochs`,
             `learning_rate`, `device` or `seed`. docs/training.md lists them.
 
@@ -118,6 +120,11 @@ def fit_many(
     )
     outcome = training.run(progress)
 
+    outcomes = None
+    if features.covers_state:
+        known = complete_task(features.task, task)
+        outcomes = fit_outcomes(features, known, train, val, configs[0], device, progress)
+
     fingerprint, models = train.fingerprint(), list[DynamicsModel | DivergenceError]()
     for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
         own_members = range(index * config.members, (index + 1) * config.members)
@@ -127,7 +134,8 @@ def fit_many(
             models.append(error)
             continue
         ensemble = replace(outcome.ensemble.select(kept), has_variance=own_objective.fits_variance)
-        model = DynamicsModel(features, ensemble, asdict(config) | {"split": list(config.split)}, fingerprint)
+        stored = asdict(config) | {"split": list(config.split)}
+        model = DynamicsModel(features, ensemble, stored, fingerprint, outcomes)
         model.history = [
             record | {"member": record["member"] - own_members.start}
             for record in outcome.history
@@ -140,15 +148,12 @@ def fit_many(
 def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
     if task is None:
         return Features.choose(data, data.task or NO_TASK, target)
-    from dynuq.envs.tasks import get_task
-
     return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
 
 
 def as_table(features: Features, data: Transitions) -> Table:
-    observations, actions, next_observations = (
-        torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
-        for array in (data.observations, data.actions, data.next_observations)
+    observations, actions, next_observations = map(
+        as_double, (data.observations, data.actions, data.next_observations)
     )
     return Table(features.inputs(observations, actions), features.targets(observations, next_observations))
 

@@ -47,10 +47,13 @@ class Training:
         self.config, self.device = config, device
         self._continued = init is not None
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
-        start = init.to("cpu") if init else self._new_ensemble(members, train)
-        self._ensemble = replace(start, parameters=start.parameters.to(device, copy=True))
+        whitening, reference = (
+            Whitening.fit(train, [each.rows for each in members]),
+            Whitening.fit(train, [None]),
+        )
+        start = init.to("cpu").rewhitened(*whitening) if init else self._new_ensemble(train, whitening)
+        self._ensemble = replace(start, parameters=start.parameters.to(device))
 
-        whitening, reference = Whitening(start.inputs, start.targets), Whitening.fit(train, [None])
         self._train = ResidentTable(train, reference, whitening, device)
         self._validation = ResidentTable(validation, reference, whitening, device)
         self._rows = _row_numbers([member.rows for member in members], train)
@@ -66,11 +69,11 @@ class Training:
         self._selection = Selection(parameters, members, config.patience)
         self._history: list[dict[str, float]] = []
 
-    def run(self, progress: bool = False) -> Outcome:
+    def run(self, progress: bool = False, label: str = "epoch") -> Outcome:
         epochs, every, selection = self.config.epochs, self.config.validate_every, self._selection
         assert epochs and every
         note = self._validate(0) if self._continued else ""
-        with progress_bar("epoch", epochs, progress) as report:
+        with progress_bar(label, epochs, progress) as report:
             for epoch in range(1, epochs + 1):
                 self.train_epoch(epoch)
                 if epoch % every == 0 or epoch == epochs:
@@ -96,16 +99,14 @@ class Training:
             torch.bfloat16 if in_bf16 else torch.float32,
         )
 
-    def _new_ensemble(self, members: Sequence[Member], train: Table) -> Ensemble:
+    def _new_ensemble(self, train: Table, whitening: Whitening) -> Ensemble:
         config = self.config
         outputs = HEADS[config.head].outputs * train.targets.shape[1]
         network = Network(
             (train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation
         )
         parameters = torch.stack([network.initial_parameters(generator) for generator in self._generators])
-        return Ensemble(
-            network, config.head, parameters, *Whitening.fit(train, [each.rows for each in members])
-        )
+        return Ensemble(network, config.head, parameters, *whitening)
 
     def _draw(self, replacement: bool) -> Tensor:
         """[E, rows] positions. They are drawn on the CPU, so that every device sees the same batches."""

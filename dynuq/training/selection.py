@@ -30,7 +30,7 @@ def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
     log_probs, squares = [], []
     for part in rows.split(chunk, dim=1):
         inputs, targets = data.batch(part)
-        prediction = HEADS[ensemble.head].from_outputs(ensemble.network(ensemble.parameters, inputs))
+        prediction = HEADS[ensemble.head].from_outputs(ensemble.network(ensemble.layers, inputs))
         log_probs.append(prediction.log_prob(targets).sum(1, dtype=torch.float64))
         squares.append((targets - prediction.mean).square().sum(1, dtype=torch.float64))
     log_prob, square = (torch.stack(sums).sum(0).cpu() / rows.shape[1] for sums in (log_probs, squares))

@@ -1,0 +1,191 @@
+"""A batch of episodes inside a model: all that the three model environments share."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from dynuq.agents import observations
+from dynuq.envs.spaces import to_gym
+from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError, unknown
+from dynuq.model import DynamicsModel
+from dynuq.simulator import Simulator
+from dynuq.task import Space, Task
+from dynuq.transitions import Transitions
+
+
+class Result(NamedTuple):
+    """[B] each, as is every value of `info`."""
+
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    info: dict[str, np.ndarray]
+
+
+class Episodes:
+    """The keyword arguments are those of every model environment.
+
+    Args:
+        starts: Transitions to draw first states and goals from.
+        task: Gives reward and termination, in place of the model's own Task.
+        members: A row's member is drawn for each "step" or each "episode". With "mean" it follows
+            the ensemble's mean, without noise.
+        penalty: Times `info["uncertainty"]`, is taken off the reward, as in MOPO.
+        max_disagreement: Episodes are truncated where `info["disagreement"]` passes it.
+        uncertainty: False leaves both out of `info`. Each row then costs one member's work, not all's.
+        start_anywhere: Start from any row of `starts`, not only from the first of an episode.
+        max_episode_steps: In place of the real environment's time limit.
+    """
+
+    def __init__(
+        self,
+        model: DynamicsModel,
+        starts: Transitions,
+        count: int,
+        *,
+        task: str | Task | None = None,
+        members: str = "step",
+        penalty: float = 0.0,
+        max_disagreement: float | None = None,
+        uncertainty: bool = True,
+        start_anywhere: bool = False,
+        max_episode_steps: int | None = None,
+    ) -> None:
+        if members not in ("step", "episode", "mean"):
+            raise unknown("choice of members", members, ["step", "episode", "mean"])
+        if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
+            raise InputError("num_envs and max_episode_steps must be at least 1.")
+        model._features.check(starts, "starts")
+        self.task = complete_task(model._features.task, task).with_spaces_of(_spaces_of(starts))
+        self.simulator = Simulator(model, self.task)
+        self._reward = self.simulator.reward
+        self.observation_space = observations.observation_space(self.task)
+        self.action_space = to_gym(self.task.action_space)
+        self.blown_up = 0
+        self._members, self._penalty, self._max_disagreement = members, penalty, max_disagreement
+        self._measure = uncertainty or bool(penalty) or max_disagreement is not None
+        self._time_limit = max_episode_steps or self.task.time_limit or math.inf
+
+        assert self.task.observation_space and self.task.action_space
+        self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
+        self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
+        first = slice(None) if start_anywhere else np.append(0, starts.episode_ends()[:-1])
+        self._start_states, self._start_goals = starts.observations[first], None
+        if self.task.goal_space:
+            if starts.desired_goals is None:
+                raise InputError(
+                    f"{self.task.name} has goals, and starts has no desired_goals. Use data that has."
+                )
+            self._start_goals = starts.desired_goals[first]
+
+        self._states = np.zeros((count, starts.observations.shape[1]), self._dtype)
+        self._goals = (
+            np.zeros((count, self.task.goal_space.size), self._dtype) if self.task.goal_space else None
+        )
+        self._steps, self._member = np.zeros((2, count), dtype=np.int64)
+        self._generator = torch.Generator(model.device)
+        self._started = False
+
+    def seed_noise(self, rng: np.random.Generator) -> None:
+        self._generator.manual_seed(int(rng.integers(2**63)))
+
+    def restart(
+        self, rows: np.ndarray, rng: np.random.Generator, options: Mapping[str, Any] | None = None
+    ) -> None:
+        """Begin new episodes in these rows. `options` may place their "state" and "goal"."""
+        options, drawn = options or {}, rng.integers(len(self._start_states), size=len(rows))
+        self._states[rows] = options.get("state", self._start_states[drawn])
+        if self._goals is not None and self._start_goals is not None:
+            self._goals[rows] = options.get("goal", self._start_goals[drawn])
+        self._member[rows] = rng.integers(self.simulator.members, size=len(rows))
+        self._steps[rows] = 0
+        self._started = True
+
+    def observe(self, rows: int | slice = slice(None)) -> Any:
+        """Fresh arrays, in the spaces' dtypes."""
+        assert self.task.observation_space
+        state, goal = self._states[rows].astype(self.task.observation_space.dtype), None
+        if self._goals is None or self.task.goal_space is None:
+            return state
+        goal = self._goals[rows].astype(self.task.goal_space.dtype)
+        observation = observations.pack(self.task, state, goal)
+        return observation | {"achieved_goal": observation["achieved_goal"].astype(goal.dtype)}
+
+    def step(self, actions: Any) -> Result:
+        actions = np.asarray(actions, self._dtype)
+        if not self._started:
+            raise InputError("call reset() before step().")
+        if actions.size != len(self._states) * self._action_bounds.shape[1] or np.isnan(actions).any():
+            raise InputError(
+                f"step takes an action from {self.action_space} for each environment, without NaN."
+            )
+        obs, goal = self._tensor(self._states), self._tensor(self._goals)
+        action = self._tensor(actions.reshape(len(obs), -1).clip(*self._action_bounds))
+        member: Any = (
+            self._tensor(self._member) if self._members == "episode" else {"mean": "mean"}.get(self._members)
+        )
+        step = self.simulator.step(obs, action, goal, self._generator, member, self._measure)
+
+        measured = {
+            "blown_up": step.blown_up,
+            "disagreement": step.disagreement,
+            "uncertainty": step.uncertainty,
+        }
+        if self.task.success:
+            measured["is_success"] = self.task.success(obs, action, step.next_obs, goal)
+        info = {name: values.cpu().numpy() for name, values in measured.items() if values is not None}
+        self._states, terminated = step.next_obs.cpu().numpy(), step.terminated.cpu().numpy()
+        self._steps += 1
+        self.blown_up += int(info["blown_up"].sum())
+
+        reward = step.reward.cpu().numpy().astype(np.float64)
+        truncated = (self._steps >= self._time_limit) | info["blown_up"]
+        if self._penalty:
+            info["penalty"] = self._penalty * info["uncertainty"]
+            reward -= info["penalty"]
+        if self._max_disagreement is not None:
+            truncated |= info["disagreement"] > self._max_disagreement
+        return Result(reward, terminated, truncated, info)
+
+    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> np.ndarray:
+        """The reward had the goal been another, for HER. A penalty is kept if `info` holds it."""
+        if self._goals is None or self.task.reward is None:
+            raise InputError(
+                "relabelling goals needs a goal environment whose Task has a reward. Pass task=."
+            )
+        goal = self._tensor(np.array(desired_goal, np.float64))
+        state = goal.new_zeros(*goal.shape[:-1], self._states.shape[1])
+        state[..., list(self.task.achieved_goal)] = self._tensor(np.array(achieved_goal, np.float64))
+        action = goal.new_zeros(*goal.shape[:-1], self._action_bounds.shape[1])
+        reward = self.task.reward(state, action, state, goal).cpu().numpy().astype(np.float64)
+        if not self._penalty or info is None:
+            return reward
+        return reward - (
+            info.get("penalty", 0) if isinstance(info, Mapping) else [row.get("penalty", 0) for row in info]
+        )
+
+    def _tensor(self, array: np.ndarray | None) -> Any:
+        return None if array is None else torch.from_numpy(array).to(self.simulator.device)
+
+
+def _spaces_of(data: Transitions) -> Task:
+    """The data's own Task's spaces, or else what the data shows: actions stay within those seen."""
+
+    def unbounded(array: np.ndarray) -> Space:
+        dtype = np.promote_types(array.dtype, np.float32)
+        return Space((-math.inf,) * array.shape[1], (math.inf,) * array.shape[1], str(dtype))
+
+    discrete = data.actions.dtype.kind != "f" and data.actions.shape[1] == 1
+    bounds = (tuple(extreme(data.actions, axis=0).tolist()) for extreme in (np.min, np.max))
+    seen = Task(
+        "",
+        observation_space=unbounded(data.observations),
+        action_space=Space(next(bounds), next(bounds), "int64" if discrete else "float32", discrete),
+        goal_space=None if data.desired_goals is None else unbounded(data.desired_goals),
+        time_limit=int(np.diff(data.episode_ends(), prepend=0).max()),
+    )
+    return data.task.with_spaces_of(seen) if data.task else seen

@@ -1,0 +1,206 @@
+"""What PETS and MBPO share: the real transitions so far, a model that keeps up with them, and their file."""
+
+import math
+import tempfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+from dynuq._files import check_version, reading, replacing
+from dynuq.agents.observations import unpack
+from dynuq.envs.making import make_env, task_of
+from dynuq.envs.spaces import describe
+from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError
+from dynuq.features import Features
+from dynuq.model import DynamicsModel
+from dynuq.task import Task
+from dynuq.training.fitting import fit
+from dynuq.training.options import resolve
+from dynuq.transitions import Transitions
+
+FORMAT_VERSION = 1
+
+_MODEL, _DATA = "model.safetensors", "transitions.npz"
+_HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
+_GROWTH = 0.1  # with much data, a refit waits for this share of new rows
+_REFIT_STEPS = 1500
+
+
+class ModelBasedAgent(BaseAlgorithm):
+    """An SB3 algorithm that learns a dynamics model as it acts.
+
+    Attributes:
+        dynamics: The model, or None before its first fit.
+        task: The environment's Task.
+    """
+
+    def _set_up_dynamics(
+        self,
+        task: str | Task | None,
+        data: Transitions | None,
+        refit_every: int,
+        settings: Mapping[str, Any] | None,
+    ) -> None:
+        self.format_version = FORMAT_VERSION
+        self.refit_every, self.model_settings = refit_every, dict(settings or {})
+        self.dynamics: DynamicsModel | None = None
+        self._data, self._fitted_rows = data, 0
+        self._pending: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        if self.env is None:  # `load` fills in the rest
+            return
+        if self._vec_normalize_env:
+            raise InputError("the model learns in the environment's own units. Leave VecNormalize out.")
+        self.task = complete_task(_task_of(self.env), task)
+        self._stored_task = self.task.to_json()
+        assert self.task.observation_space and self.task.action_space
+        sizes = (self.task.observation_space.size, self.task.action_space.size)
+        self.task.check_sizes(*sizes)
+        if resolve(self.model_settings).target != "state":
+            raise InputError("an agent's model must simulate the environment. Leave its target at state.")
+        if data is not None:
+            Features(self.task, *sizes, (), _task_of(self.env).name).check(data, "the dataset")
+            if data.rewards is None or (self.task.goal_space and data.desired_goals is None):
+                raise InputError(
+                    "a dataset to start from needs rewards, and goals if the environment has them."
+                )
+
+    @property
+    def transitions(self) -> Transitions | None:
+        """All real transitions: the dataset it started from, and what it has done since."""
+        parts = [] if self._data is None else [self._data.arrays()]
+        for rows in filter(None, self._pending.values()):
+            parts.append({name: np.array([row[name] for row in rows]) for name in rows[0]})
+        if not parts:
+            return None
+        names = [name for name in parts[-1] if all(name in part for part in parts)]
+        arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in names}
+        ends = np.cumsum([len(part["actions"]) for part in parts]) - 1
+        arrays["timeouts"][ends] = ~arrays["terminals"][ends]
+        return Transitions(**arrays, task=self.task)
+
+    @property
+    def real_steps(self) -> int:
+        """The length of `transitions`."""
+        return len(self._data or ()) + sum(map(len, self._pending.values()))
+
+    def _record(
+        self,
+        before: Any,
+        actions: np.ndarray,
+        after: Any,
+        rewards: np.ndarray,
+        dones: np.ndarray,
+        infos: list,
+    ) -> None:
+        """One step of a `VecEnv`, whose `after` is already the next episode's where one ended."""
+        (states, goals), (next_states, _) = unpack(before), unpack(after)
+        for index, info in enumerate(infos):
+            cut = bool(dones[index] and info.get("TimeLimit.truncated"))
+            row = {
+                "observations": states[index].copy(),
+                "actions": np.array(actions[index], ndmin=1),
+                "next_observations": np.array(
+                    unpack(info["terminal_observation"])[0] if dones[index] else next_states[index]
+                ),
+                "rewards": rewards[index],
+                "terminals": dones[index] and not cut,
+                "timeouts": cut,
+            }
+            self._pending[index].append(
+                row if goals is None else row | {"desired_goals": goals[index].copy()}
+            )
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: Any = None,
+        reset_num_timesteps: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset
+            self._data, self._pending = self.transitions, defaultdict(list)
+        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+
+    def _refit_if_due(self) -> bool:
+        rows = self.real_steps
+        due = max(self.refit_every, _GROWTH * self._fitted_rows) if self.dynamics else _HELD_OUT
+        if rows - self._fitted_rows < due or (data := self.transitions) is None:
+            return False
+        settings: dict[str, Any] = {"device": str(self.device), "seed": (self.seed or 0) * 2**32 + rows}
+        epochs = math.ceil(_REFIT_STEPS / math.ceil(rows / resolve(self.model_settings).batch_size))
+        if self.dynamics or rows < 2000:  # the first fit to a large dataset gets the usual length
+            settings["epochs"] = epochs
+        if self.dynamics:
+            settings["learning_rate"] = 3e-3
+        if "epochs" in settings:
+            settings["validate_every"] = math.ceil(epochs / 20)
+        held_out = np.arange(rows) % _HELD_OUT == _HELD_OUT - 1
+        self.dynamics = fit(
+            data[~held_out],
+            data[held_out],
+            task=self.task,
+            init=self.dynamics,
+            progress=False,
+            **settings | self.model_settings,
+        )
+        self._fitted_rows = rows
+        last = self.dynamics.history[-self.dynamics.members :]
+        for name in ("val_ll", "val_rmse"):
+            self.logger.record(f"model/{name}", float(np.median([record[name] for record in last])))
+        return True
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "task", "dynamics", "_data", "_pending"]
+
+    def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
+        """SB3's zip file, with the model and the real transitions inside it in dynuq's formats."""
+        path = Path(path) if Path(path).suffix else Path(path).with_suffix(".zip")
+        with replacing(path) as temporary, tempfile.TemporaryDirectory() as folder:
+            super().save(temporary, exclude, include)
+            with zipfile.ZipFile(temporary, "a") as archive:
+                for name, content in ((_MODEL, self.dynamics), (_DATA, self.transitions)):
+                    if content is not None:
+                        content.save(Path(folder, name))
+                        archive.write(Path(folder, name), name)
+
+    @classmethod
+    def load(
+        cls, path: Any, env: Any = None, *args: Any, task: str | Task | None = None, **kwargs: Any
+    ) -> Self:
+        """As in SB3, so only for files you trust. A Task of your own is not in the file: pass it again."""
+        path = Path(path) if Path(path).exists() or Path(path).suffix else Path(path).with_suffix(".zip")
+        with reading(path, "dynuq agent", (zipfile.BadZipFile,)), zipfile.ZipFile(path) as archive:
+            agent = super().load(path, as_env(env), *args, **kwargs)
+            check_version(agent.format_version, FORMAT_VERSION)
+            agent.task = complete_task(Task.from_json(agent._stored_task), task)
+            with tempfile.TemporaryDirectory() as folder:
+                if _MODEL in archive.namelist():
+                    agent.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), agent.device)
+                if _DATA in archive.namelist():
+                    agent._data = Transitions.load(archive.extract(_DATA, folder))
+        return agent
+
+
+def as_env(env: Any) -> Any:
+    """SB3 takes Gymnasium's ids. This adds the built-in Tasks' names."""
+    return make_env(env) if isinstance(env, str) else env
+
+
+def _task_of(envs: VecEnv) -> Task:
+    inner = envs.unwrapped
+    if isinstance(inner, DummyVecEnv):
+        return task_of(inner.envs[0])
+    # The environments live in other processes, so only their spaces are at hand.
+    spaces: Any = SimpleNamespace(
+        observation_space=envs.observation_space, action_space=envs.action_space, spec=None
+    )
+    return describe(spaces, "")

@@ -1,0 +1,141 @@
+"""PETS (Chua et al., 2018): plan through an ensemble, and refit it to what then happens."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.utils import safe_mean
+
+from dynuq.agents.online import ModelBasedAgent, as_env
+from dynuq.agents.planner import Planner
+from dynuq.errors import InputError
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+
+class PETS(ModelBasedAgent):
+    """An SB3 algorithm whose policy is a `Planner`.
+
+    Args:
+        env: An environment, a `VecEnv`, or a name as `dynuq.collect` takes it.
+        data: Real transitions to start from.
+        learning_starts: It acts at random until it has so many transitions, those of `data` included.
+        refit_every: New transitions between fits, or a tenth of all so far if that is more.
+        model_settings: Keywords for `dynuq.fit`.
+        planner_settings: Keywords for `Planner`.
+        sb3: `seed`, `device`, `verbose` and `tensorboard_log`.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        task: str | Task | None = None,
+        data: Transitions | None = None,
+        learning_starts: int = 200,
+        refit_every: int = 200,
+        model_settings: Mapping[str, Any] | None = None,
+        planner_settings: Mapping[str, Any] | None = None,
+        _init_setup_model: bool = True,
+        **sb3: Any,
+    ) -> None:
+        sb3.pop("policy", None)  # SB3's `load` passes one
+        supported = (spaces.Box, spaces.Discrete)
+        super().__init__(
+            BasePolicy, as_env(env), 0.0, support_multi_env=True, supported_action_spaces=supported, **sb3
+        )
+        self.learning_starts, self.planner_settings = learning_starts, dict(planner_settings or {})
+        self._planners: dict[str, Planner] = {}
+        self._set_up_dynamics(task, data, refit_every, model_settings)
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        self.set_random_seed(self.seed)
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1,
+        tb_log_name: str = "PETS",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        total_timesteps, watcher = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        assert self.env is not None
+        watcher.on_training_start(locals(), globals())
+        while self.num_timesteps < total_timesteps:
+            self._keep_up()
+            watcher.on_rollout_start()  # a rollout is one step, as in SB3's off-policy algorithms
+            if self.dynamics:
+                actions, _ = self._planner("learn").predict(self._last_obs, None, self._last_episode_starts)
+            else:
+                actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
+            new_obs, rewards, dones, infos = self.env.step(actions)
+            self._record(self._last_obs, actions, new_obs, rewards, dones, infos)
+            self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            self.num_timesteps += self.n_envs
+            self._update_info_buffer(infos, dones)
+            for _ in np.flatnonzero(dones):
+                self._episode_num += 1
+                if log_interval and self._episode_num % log_interval == 0:
+                    self.dump_logs()
+            watcher.update_locals(locals())
+            if not watcher.on_step():
+                break
+            watcher.on_rollout_end()
+        else:
+            self._keep_up()
+        watcher.on_training_end()
+        return self
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, None]:
+        return self._planner("predict").predict(observation, state, episode_start, deterministic)
+
+    def dump_logs(self) -> None:
+        if self.ep_info_buffer:
+            self.logger.record("rollout/ep_rew_mean", safe_mean([info["r"] for info in self.ep_info_buffer]))
+            self.logger.record("rollout/ep_len_mean", safe_mean([info["l"] for info in self.ep_info_buffer]))
+        if self.ep_success_buffer:
+            self.logger.record("rollout/success_rate", safe_mean(self.ep_success_buffer))
+        self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(step=self.num_timesteps)
+
+    def _keep_up(self) -> None:
+        """Refit between episodes, so that a plan under way keeps its model, or when episodes run long."""
+        assert self._last_episode_starts is not None
+        pause = self._last_episode_starts.any() or self.real_steps > 2 * (
+            self._fitted_rows + self.refit_every
+        )
+        if pause and self.real_steps >= self.learning_starts and self._refit_if_due():
+            self._planners.clear()
+
+    def _planner(self, use: str) -> Planner:
+        """One for each use, so that an evaluation callback does not disturb the plans of `learn`."""
+        if self.dynamics is None:
+            raise InputError(
+                f"PETS has no model yet. Call learn() for at least {self.learning_starts} steps."
+            )
+        if use not in self._planners:
+            settings: dict[str, Any] = {"seed": self.seed or 0, **self.planner_settings}
+            self._planners[use] = Planner(self.dynamics, task=self.task, **settings)
+        return self._planners[use]
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_planners"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return [], []

@@ -1,0 +1,182 @@
+"""Model predictive control: search through the model, carry out the first action, and search again."""
+
+import math
+import zlib
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.agents.observations import unpack
+from dynuq.agents.optimizers import OPTIMIZERS, Optimizer
+from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError, unknown
+from dynuq.model import DynamicsModel
+from dynuq.simulator import Simulator
+from dynuq.task import Task
+
+_DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0}
+_WORST = 1e30
+
+
+class Planner:
+    """A policy with SB3's `predict`. It minimises the Task's cost, or else the negative reward.
+
+    Every member rolls out every candidate, and a candidate's cost is their mean. Settings that are
+    left out come from the Task's `planning`.
+
+    Args:
+        optimizer: "icem", "cem" or "mppi", or an `ICEM`, `CEM` or `MPPI` with other settings.
+        horizon: Steps to look ahead.
+        penalty: Times the members' spread at each step, is added to the cost. The spread is that of
+            the object's position, or without an object that of the state, in units of a typical step.
+        particles: Noisy trajectories for each member. With 0, a member follows its mean.
+        final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
+            end at the episode's time limit, so `predict` must be told when episodes start.
+    """
+
+    def __init__(
+        self,
+        model: DynamicsModel,
+        optimizer: str | Optimizer | None = None,
+        *,
+        task: str | Task | None = None,
+        horizon: int | None = None,
+        penalty: float | None = None,
+        particles: int | None = None,
+        final_weight: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.task = complete_task(model._features.task, task)
+        self._features, self._simulator = model._features, Simulator(model, self.task)
+        self._step_cost = self.task.cost or partial(_negative, self._simulator.reward)
+
+        given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
+        given["final_weight"] = final_weight
+        settings: dict[str, Any] = {"optimizer": "icem", **_DEFAULTS, **self.task.planning}
+        for name in settings.keys() - given.keys():
+            raise unknown("planning setting", name, given)
+        settings |= {name: value for name, value in given.items() if value is not None}
+        self.horizon, self.penalty, self.particles, self.final_weight = map(settings.__getitem__, _DEFAULTS)
+        if self.horizon < 1 or not all(
+            0 <= value < math.inf for value in (self.penalty, self.particles, seed)
+        ):
+            raise InputError("horizon must be at least 1, and penalty, particles and seed at least 0.")
+        if isinstance(name := settings["optimizer"], str) and name not in OPTIMIZERS:
+            raise unknown("planner", name, OPTIMIZERS)
+        self.optimizer: Optimizer = OPTIMIZERS[name]() if isinstance(name, str) else name
+
+        space = self.task.action_space
+        if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
+            raise InputError(
+                "planning needs the actions' bounds, and the Task has none.\n"
+                "Pass a Task with action_space=dynuq.Space(low, high) (task=, --task)."
+            )
+        self._space, self._seed = space, seed
+        self._low, self._high = torch.tensor(
+            [space.low, space.high], dtype=torch.float32, device=model.device
+        )
+        self._generator = torch.Generator(model.device).manual_seed(seed)
+        self._plans = torch.empty(0)
+        self._steps = np.empty(0, dtype=np.int64)
+
+    @torch.inference_mode()
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation, or the actions for a batch.
+
+        Each search starts from the last one's plans, except where `episode_start` is true. An
+        episode that starts so depends only on the planner's seed and on what it observes.
+        """
+        states, goals = (None if part is None else np.asarray(part) for part in unpack(observation))
+        if states is None or states.ndim > 2 or states.shape[-1:] != (self._features.observation_size,):
+            raise InputError(
+                f"the planner's model takes observations of {self._features.observation_size} columns."
+            )
+        if self.task.goal_space and goals is None:
+            raise InputError(f"{self.task.name} has goals: pass the whole observation dictionary.")
+        obs, goal = (
+            None if x is None else self._tensor(np.atleast_2d(x), states.dtype) for x in (states, goals)
+        )
+        assert obs is not None
+        self._shift_plans(states, len(obs), episode_start)
+
+        self._plans = self.optimizer(partial(self._cost, obs, goal), self._plans, self._generator)
+        self._steps += 1
+        actions = self._unscale(self._plans[:, 0, 0]).cpu().numpy().astype(self._space.dtype)
+        actions = actions[:, 0] if self._space.discrete else actions
+        return (actions[0] if states.ndim == 1 else actions), None
+
+    def _shift_plans(self, states: np.ndarray, count: int, episode_start: np.ndarray | None) -> None:
+        starting = np.broadcast_to(False if episode_start is None else np.asarray(episode_start, bool), count)
+        if starting.all():
+            self._generator.manual_seed(zlib.crc32(states.tobytes(), self._seed % 2**32))
+        if starting.all() or len(self._plans) != count:
+            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size)
+            self._steps = np.zeros(count, dtype=np.int64)
+            return
+        self._plans = torch.cat([self._plans[:, :, 1:], self._plans[:, :, -1:]], dim=2)
+        if starting.any():
+            self._plans[torch.tensor(starting)] = 0
+            self._steps[starting] = 0
+
+    def _cost(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Tensor:
+        """[V, N, H, A] -> [V, N]. Below, rows are V × N × particles."""
+        problems, candidates = plans.shape[:2]
+        copies = max(self.particles, 1)
+        weights = self._step_weights().to(obs)
+        actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
+        actions = actions.repeat_interleave(copies, dim=1)
+        start = obs.repeat_interleave(candidates * copies, dim=0)
+        states = self._simulator.rollout(start, actions, self._generator if self.particles else None)
+
+        leading = states[1:].shape[:3]  # [H, E, rows]
+        goals = (
+            None if goal is None else goal.repeat_interleave(candidates * copies, dim=0).expand(*leading, -1)
+        )
+        transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], goals)
+        costs = self._step_cost(*transitions)
+        if self.penalty:
+            costs = costs + self.penalty * self._spread(states[1:])[:, None]
+        if self._simulator.terminated:
+            ended = self._simulator.terminated(*transitions).long()
+            costs = costs.where(ended.cumsum(0) == ended, 0.0)  # the step that ends it still counts
+        weights = weights[:, None, :, None, None]
+        costs = costs.reshape(*leading[:2], problems, candidates, copies).where(weights > 0, 0.0) * weights
+        return costs.sum(0).mean((0, 3)).nan_to_num(_WORST, _WORST, _WORST)
+
+    def _step_weights(self) -> Tensor:
+        """[H, V], cut to the steps that any problem still needs."""
+        lengths, limit = np.full(len(self._steps), self.horizon), self.task.time_limit
+        if self.final_weight != 1 and limit:
+            lengths = np.minimum(lengths, limit - self._steps % limit)
+        step = np.arange(1, lengths.max() + 1)[:, None]
+        return torch.from_numpy((step < lengths) + self.final_weight * (step == lengths))
+
+    def _spread(self, states: Tensor) -> Tensor:
+        """[H, E, rows, O] -> [H, rows]."""
+        if self.task.object_position:
+            position = states[..., list(self.task.object_position)]
+            return (position - position.mean(1, keepdim=True)).square().mean(1).sum(-1).sqrt()
+        apart = self._features.targets(states[:, :1], states) / self._simulator.target_std
+        return (apart - apart.mean(1, keepdim=True)).square().mean((1, 3)).sqrt()
+
+    def _unscale(self, scaled: Tensor) -> Tensor:
+        share = (scaled + 1) / 2
+        if np.issubdtype(self._space.dtype, np.integer):
+            return (self._low + share * (self._high - self._low + 1)).floor().clamp(self._low, self._high)
+        return (self._low + share * (self._high - self._low)).clamp(self._low, self._high)
+
+    def _tensor(self, values: np.ndarray, dtype: np.dtype) -> Tensor:
+        return torch.from_numpy(values.astype(np.promote_types(dtype, np.float32))).to(self._low.device)
+
+
+def _negative(function: Any, *transition: Any) -> Tensor:
+    return -function(*transition)

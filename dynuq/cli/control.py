@@ -1,0 +1,52 @@
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from dynuq.cli.options import Device, Env, Json, Overwrite, Seed, TaskName
+from dynuq.report.records import to_json
+
+
+def control(
+    env: Env,
+    model: Annotated[Path, Option(help="A training folder or a model file.")],
+    episodes: Annotated[int, Option(help="Episodes to run.")] = 10,
+    planner: Annotated[str, Option(help="icem, cem or mppi.")] = "icem",
+    horizon: Annotated[int | None, Option(help="Steps to look ahead. By default the Task's.")] = None,
+    penalty: Annotated[
+        float | None, Option(help="Weight of the members' spread. By default the Task's.")
+    ] = None,
+    particles: Annotated[int | None, Option(help="Noisy trajectories a member; 0 follows its mean.")] = None,
+    candidates: Annotated[int | None, Option(help="Plans tried in an iteration.")] = None,
+    iterations: Annotated[int | None, Option(help="Iterations of the search at each step.")] = None,
+    video: Annotated[Path | None, Option(help="A .gif to write, of the first 1,000 frames.")] = None,
+    task: TaskName = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Plan through a model in the real environment."""
+    from dynuq.experiments import control as experiment
+
+    search: dict[str, Any] = {"planner": planner, "candidates": candidates, "iterations": iterations}
+    planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
+    options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
+    with redirect_stdout(sys.stderr):
+        measured = experiment.control(env, model, episodes, seed, **options | search | planning)
+    print_measured(measured, json, video)
+
+
+def print_measured(measured: dict[str, Any], json: bool, written: Path | None) -> None:
+    if json:
+        print(to_json(measured), end="")
+        return
+    text = f"{measured['episodes']} episodes: mean return {measured['mean_return']:.1f}"
+    if measured["success_rate"] is not None:
+        text += f", success {measured['success_rate']:.0%}"
+    text += f", {measured['ms_per_step']:.1f} ms a step"
+    if "real_steps" in measured:
+        text += f", after {measured['real_steps']:,} real steps"
+    print(text + (f"\nWrote {written}" if written else ""))

@@ -1,0 +1,140 @@
+"""Batched steps and rollouts through a model, with rewards and terminations."""
+
+import math
+from functools import partial
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from dynuq.distributions import Prediction
+from dynuq.errors import InputError
+from dynuq.model import DynamicsModel
+from dynuq.task import Task, TransitionFunction
+
+_BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
+
+
+class Step(NamedTuple):
+    """What a batch of B rows did.
+
+    Attributes:
+        blown_up: Rows whose prediction was absurd. They stay where they were, and earn nothing.
+        disagreement: The standard deviation of the members' means, in standard deviations of the
+            training targets, as a root mean square over dimensions. None if not asked for.
+        uncertainty: Likewise, of the whole predictive distribution.
+    """
+
+    next_obs: Tensor
+    reward: Tensor
+    terminated: Tensor
+    blown_up: Tensor
+    disagreement: Tensor | None = None
+    uncertainty: Tensor | None = None
+
+
+class Simulator:
+    """A model and a Task's functions. What the Task leaves out, the model must have learned."""
+
+    def __init__(self, model: DynamicsModel, task: Task) -> None:
+        self._features, self._ensemble = model._features, model._ensemble
+        self._features.check_simulates()
+        task.check_sizes(self._features.observation_size, self._features.action_size)
+        self.task, self.members, self.device = task, model.members, model.device
+        self.target_std = self._ensemble.targets.std.mean(0)[0].float()
+
+        outcomes = model._outcomes
+        learned = (
+            {name: partial(outcomes.predict, name, self._features) for name in outcomes.names}
+            if outcomes
+            else {}
+        )
+        self._reward: TransitionFunction | None = task.reward or learned.get("reward")
+        self.terminated: TransitionFunction | None = task.terminated or learned.get("terminated")
+        space = task.observation_space
+        bounded = space and any(map(math.isfinite, (*space.low, *space.high)))
+        self._bounds = (
+            torch.tensor([space.low, space.high], device=self.device).unbind() if space and bounded else None
+        )
+
+    @property
+    def reward(self) -> TransitionFunction:
+        if self._reward is None:
+            raise InputError(
+                "there is no reward: no Task gives one, and the model has not learned one.\n"
+                "Pass a Task with a reward (task=, --task), or train on data that has rewards."
+            )
+        return self._reward
+
+    @torch.no_grad()
+    def step(
+        self,
+        obs: Tensor,
+        action: Tensor,
+        goal: Tensor | None,
+        generator: torch.Generator,
+        member: Tensor | Literal["mean"] | None = None,
+        measure: bool = True,
+    ) -> Step:
+        """Sample one step of [B, O].
+
+        Args:
+            member: Each row's member [B]; None to draw them; "mean" for the ensemble's mean, without noise.
+            measure: Whether to give the uncertainty, for which every member must see every row.
+        """
+        inputs, spreads = self._features.inputs(obs, action), []
+        if member is None and not measure:
+            change = self._sample_one_member_a_row(inputs, generator)
+        else:
+            prediction = Prediction(self._ensemble(inputs))
+            if member is None:
+                change = prediction.sample(generator=generator)
+            else:
+                change = (
+                    prediction.mean
+                    if isinstance(member, str)
+                    else prediction.member(member).sample(generator)
+                )
+            if measure:
+                epistemic = prediction.epistemic
+                variances = (
+                    torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
+                )
+                spreads = list(variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP))
+
+        sound = (change / self.target_std).abs().amax(-1) < _BLOWN_UP
+        next_obs = self._advance(obs, change.where(sound[:, None], 0.0))
+        reward = self.reward(obs, action, next_obs, goal) * sound
+        ended = (
+            self.terminated(obs, action, next_obs, goal) & sound
+            if self.terminated
+            else torch.zeros_like(sound)
+        )
+        return Step(next_obs, reward, ended, ~sound, *spreads)
+
+    @torch.no_grad()
+    def rollout(self, obs: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Each member's own trajectory: [B, O] and [H, B, A] -> [H + 1, E, B, O].
+
+        Without a generator, a member follows its mean.
+        """
+        states = [obs.expand(self.members, -1, -1)]
+        for action in actions[:, None].expand(-1, self.members, -1, -1):
+            members = self._ensemble(self._features.inputs(states[-1], action))
+            states.append(self._advance(states[-1], members.sample(generator) if generator else members.mean))
+        return torch.stack(states)
+
+    def _advance(self, obs: Tensor, change: Tensor) -> Tensor:
+        after = self._features.apply(obs, change)
+        return after.clamp(*self._bounds) if self._bounds else after
+
+    def _sample_one_member_a_row(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+        """Rows are dealt out at random in equal shares, which costs one network's work."""
+        share = math.ceil(len(inputs) / self.members)
+        seats = torch.randperm(self.members * share, generator=generator, device=generator.device)[
+            : len(inputs)
+        ]
+        seats = seats.to(self.device)
+        dealt = inputs.new_zeros(self.members * share, inputs.shape[1]).index_copy_(0, seats, inputs)
+        drawn = self._ensemble(dealt.view(self.members, share, -1)).sample(generator)
+        return drawn.flatten(0, 1).index_select(0, seats)

@@ -1,0 +1,102 @@
+"""The Tasks of Gymnasium's classic-control and MuJoCo environments, at their default settings."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from dynuq.task import Space, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _pendulum_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    """Paid for the state before the step."""
+    angle, torque = obs[..., 1].atan2(obs[..., 0]), action[..., 0].clamp(-2, 2)
+    return -(angle**2 + 0.1 * obs[..., 2] ** 2 + 0.001 * torque**2)
+
+
+def _cart_pole_ends(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return (next_obs[..., 0].abs() > 2.4) | (next_obs[..., 2].abs() > math.radians(12))
+
+
+def _pole_fell(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return ~(next_obs[..., 1].abs() <= 0.2)
+
+
+def _hopper_fell(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    upright = (next_obs[..., 0] > 0.7) & (next_obs[..., 1].abs() < 0.2)
+    return ~(upright & (next_obs[..., 1:].abs() < 100).all(-1))
+
+
+def _running(obs: Tensor, action: Tensor, next_obs: Tensor, velocity: int, effort: float) -> Tensor:
+    """The true reward needs the distance covered, which is not observed. The mean velocity is near it."""
+    return (obs[..., velocity] + next_obs[..., velocity]) / 2 - effort * action.square().sum(-1)
+
+
+def _with_velocities(hidden: str, *joints: str) -> list[str]:
+    return [*joints, *(f"{name}_velocity" for name in (hidden, *joints))]
+
+
+PENDULUM = Task(
+    "Pendulum",
+    observation_names=("cos", "sin", "angular_velocity"),
+    action_names=("torque",),
+    action_space=Space((-2.0,), (2.0,)),
+    time_limit=200,
+    reward=_pendulum_reward,
+    planning={"horizon": 20},
+)
+
+CART_POLE = Task(
+    "CartPole",
+    observation_names=("position", "velocity", "angle", "angular_velocity"),
+    action_names=("direction",),
+    action_space=Space((0,), (1,), "int64", discrete=True),
+    time_limit=500,
+    reward=lambda obs, action, next_obs, goal: next_obs.new_ones(next_obs.shape[:-1]),
+    terminated=_cart_pole_ends,
+    planning={"horizon": 30},
+)
+
+INVERTED_PENDULUM = Task(
+    "InvertedPendulum",
+    observation_names=("position", "angle", "velocity", "angular_velocity"),
+    action_names=("force",),
+    action_space=Space((-3.0,), (3.0,)),
+    time_limit=1000,
+    reward=lambda *transition: 1.0 * ~_pole_fell(*transition),
+    terminated=_pole_fell,
+)
+
+HOPPER = Task(
+    "Hopper",
+    observation_names=_with_velocities("x", "height", "torso", "thigh", "leg", "foot"),
+    action_space=Space((-1.0,) * 3, (1.0,) * 3),
+    time_limit=1000,
+    reward=lambda obs, action, next_obs, goal: (
+        _running(obs, action, next_obs, 5, 1e-3) + ~_hopper_fell(obs, action, next_obs, goal)
+    ),
+    terminated=_hopper_fell,
+    planning={"horizon": 30},
+)
+
+HALF_CHEETAH = Task(
+    "HalfCheetah",
+    observation_names=_with_velocities(
+        "x",
+        "height",
+        "torso",
+        "back_thigh",
+        "back_shin",
+        "back_foot",
+        "front_thigh",
+        "front_shin",
+        "front_foot",
+    ),
+    action_space=Space((-1.0,) * 6, (1.0,) * 6),
+    time_limit=1000,
+    reward=lambda obs, action, next_obs, goal: _running(obs, action, next_obs, 8, 0.1),
+    planning={"horizon": 30},
+)

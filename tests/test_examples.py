@@ -1,0 +1,35 @@
+"""The examples, shortened, against the real packages."""
+
+import runpy
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+import dynuq
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.setattr(
+        dynuq, "fit", partial(dynuq.fit, epochs=30, members=2, width=32, progress=False), raising=False
+    )
+    return lambda name: runpy.run_path(Path(__file__).parents[1] / f"examples/{name}.py")["main"]
+
+
+def test_ppo_trained_in_the_model_outlasts_random_actions(example):
+    assert example("ppo_in_a_model")(transitions=3000, steps=8000, episodes=3) > 25  # they last about 6
+
+
+def test_sac_with_her_trained_in_the_model_reaches_goals(example):
+    assert example("sac_her_in_a_model")(transitions=2000, steps=12_000, episodes=10) >= 0.3
+
+
+def test_pytorch_mppi_swings_the_pendulum_up(example):
+    assert example("with_pytorch_mppi")() > -400  # hanging costs over 1,000
+
+
+def test_mbrl_libs_model_env_prefers_the_push_that_saves_the_pole(example):
+    pytest.importorskip("mbrl")
+    left, still, right = example("with_mbrl_lib")()
+    assert left < still < right

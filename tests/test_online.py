@@ -1,0 +1,156 @@
+import csv
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.logger import configure
+
+import dynuq
+from dynuq import Transitions
+from dynuq.agents import ICEM, MBPO, PETS, online
+
+MODEL = {"members": 2, "width": 32, "layers": 2}
+QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
+
+
+@pytest.fixture(autouse=True)
+def _short_fits(monkeypatch):
+    monkeypatch.setattr(online, "_REFIT_STEPS", 100)
+
+
+def make(kind, env, **options):
+    options = {
+        "learning_starts": 40,
+        "refit_every": 40,
+        "model_settings": MODEL,
+        "seed": 0,
+        "device": "cpu",
+    } | options
+    if kind is PETS:
+        return PETS(env, **{"planner_settings": QUICK_PLANNER} | options)
+    policy = "MultiInputPolicy" if env == "ObjectSlide" else "MlpPolicy"
+    return MBPO(
+        policy, env, **{"gradient_steps": 1, "rollouts": 100, "policy_kwargs": {"net_arch": [16]}} | options
+    )
+
+
+def test_new_whitening_does_not_move_the_predictions(pole, pole_model):
+    wider = Transitions(7 * pole.observations + 1, 0.2 * pole.actions, 9 * pole.next_observations + 1)
+    further = dynuq.fit(wider, init=pole_model, epochs=1, learning_rate=1e-12, progress=False)
+    before, after = (each.predict(pole.observations, pole.actions) for each in (pole_model, further))
+    assert (further._ensemble.targets.std > 3 * pole_model._ensemble.targets.std).all()
+    torch.testing.assert_close(after.mean, before.mean, atol=1e-4, rtol=0)
+    assert (after.variance / before.variance).median() == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", [PETS, MBPO])
+def test_records_what_each_of_several_environments_did(kind):
+    agent = make(kind, make_vec_env("InvertedPendulum-v5", 2, seed=0)).learn(100)
+    data = agent.transitions
+    within = ~(data.terminals | data.timeouts)[:-1]
+    assert len(data) == agent.real_steps == 100 and np.abs(data.actions).max() > 2
+    np.testing.assert_array_equal(data.next_observations[:-1][within], data.observations[1:][within])
+    dynuq.envs.check_task(agent.task, data)
+    assert data.terminals.sum() > 3 and agent.dynamics.members == 2
+
+
+def test_pets_learns_to_balance_and_drives_callbacks_and_logger(tmp_path):
+    class Stop(BaseCallback):
+        def _on_step(self):
+            return self.num_timesteps < 260
+
+    env = gym.make("InvertedPendulum-v5", max_episode_steps=30)
+    agent = make(PETS, env, learning_starts=150, planner_settings={})
+    agent.set_logger(configure(str(tmp_path), ["csv"]))
+    agent.learn(1000, Stop())
+    rows = list(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
+    returns = [episode["r"] for episode in agent.ep_info_buffer]
+    assert agent.num_timesteps == 260 and np.mean(returns[:10]) < 10 and returns[-1] == 30
+    assert (
+        float(rows[-1]["rollout/ep_rew_mean"]) == pytest.approx(np.mean(returns))
+        and "model/val_ll" in rows[0]
+    )
+
+
+def test_mbpo_trains_sac_on_imagined_steps_that_obey_the_real_dynamics(pole):
+    agent = make(
+        MBPO,
+        "InvertedPendulum",
+        data=pole,
+        learning_starts=0,
+        real_ratio=0.0,
+        model_settings=MODEL | {"epochs": 30},
+    )
+    batch = agent.learn(3)._mixture.sample(50)
+    assert agent._n_updates == 3 and agent.replay_buffer.size() == 3
+    real = gym.make("InvertedPendulum-v5").unwrapped
+    errors = []
+    for state, action, after in zip(
+        batch.observations.numpy(), batch.actions.numpy(), batch.next_observations.numpy(), strict=True
+    ):
+        real.set_state(state[:2], state[2:])
+        errors.append(np.abs(real.step(3 * action)[0] - after).max())
+    assert 1e-5 < np.median(errors) < 0.1
+    assert torch.equal(batch.dones[:, 0] > 0, batch.next_observations[:, 1].abs() > 0.2)
+
+
+def test_blown_up_rollouts_never_reach_sac(pole):
+    agent = make(
+        MBPO, "InvertedPendulum", data=pole, learning_starts=0, model_settings=MODEL | {"epochs": 2}
+    ).learn(1)
+    agent.dynamics._ensemble.parameters[0] = torch.nan
+    batch = agent._imagine().sample(500)
+    assert agent.blown_up > 50 and (batch.next_observations != batch.observations).any(1).all()
+    assert batch.next_observations.isfinite().all()
+
+
+@pytest.mark.parametrize("kind", [PETS, MBPO])
+def test_a_saved_agent_acts_alike_and_learns_on(kind, tmp_path):
+    agent = make(kind, "ObjectSlide").learn(70)
+    agent.save(tmp_path / "agent")
+    collected = [
+        dynuq.collect("ObjectSlide", 10, policy=each)
+        for each in (agent, kind.load(tmp_path / "agent"), *[tmp_path / "agent.zip"] * (kind is MBPO))
+    ]
+    assert len({data.fingerprint() for data in collected}) == 1
+    loaded = kind.load(tmp_path / "agent.zip", "ObjectSlide").learn(60, reset_num_timesteps=False)
+    assert loaded.num_timesteps == loaded.real_steps == 130
+    assert (
+        loaded.transitions[:70].fingerprint() == agent.transitions.fingerprint()
+        and loaded.transitions.timeouts[69]
+    )
+    assert loaded.dynamics.data_fingerprint != agent.dynamics.data_fingerprint
+
+
+@pytest.mark.parametrize("agent", ["pets", "mbpo"])
+def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
+    cli("collect FetchReach --transitions 300 --out start.npz")
+    line = f"learn FetchReach --agent {agent} --data start.npz --out run --episodes 1 --json --steps"
+    assert cli(f"{line} 50").json["real_steps"] == 350
+    assert (
+        "--overwrite" in cli(f"{line} 100").err and "another seed" in cli(f"{line} 100 --resume --seed 1").err
+    )
+    result = cli(f"{line} 100 --resume").json
+    assert result["real_steps"] == 400 and result["success_rate"] in (0, 1)
+    curve = csv.DictReader(Path("run/learning_curve.csv").read_text().splitlines())
+    assert [row["real_steps"] for row in curve] == ["350", "400"] and Path("run/learning_curve.png").exists()
+    assert cli("control FetchReach --model run --episodes 1").status == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("CartPole --agent mbpo", "--agent pets"),
+        ("Pendulum --agent sac", "unknown agent"),
+        ("Pendulum --steps 50", "random steps"),
+        ("Pendulum --data slide.npz", "does not match"),
+    ],
+)
+def test_learn_refuses_before_any_work(cli, slide, line, message):
+    slide.save("slide.npz")
+    result = cli(f"learn {line} --out run")
+    assert result.status == 2 and message in result.err and not Path("run").exists()

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import dynuq
+from dynuq import InputError
+from dynuq.envs import check_task, get_task
+from dynuq.envs.making import make_env, task_of
+from dynuq.envs.spaces import describe
+from dynuq.envs.tasks import ENV_IDS
+
+APPROXIMATE = {"Hopper": 0.01, "HalfCheetah": 0.25}
+
+
+@pytest.mark.parametrize("name", ENV_IDS)
+def test_built_in_tasks_give_the_real_rewards_and_terminations(name):
+    task, real = get_task(name), describe(make_env(name), name)
+    data = dynuq.collect(name, 500 if task.goal_space else 2000)
+    check_task(task, data, tolerance=APPROXIMATE.get(name, 1e-5))
+    assert task.with_spaces_of(real) == data.task and data.terminals.any() == bool(task.terminated)
+    for stated in ("observation_space", "action_space", "goal_space", "time_limit"):
+        assert getattr(task, stated) in (None, getattr(real, stated))
+
+
+@pytest.mark.parametrize("name", [name for name in ENV_IDS if get_task(name).goal_space])
+def test_goal_tasks_agree_with_the_environment_on_both_sides_of_the_threshold(name):
+    task, env = get_task(name), make_env(name)
+    observation, _ = env.reset(seed=0)
+    achieved = observation["achieved_goal"]
+    np.testing.assert_array_equal(observation["observation"][list(task.achieved_goal)], achieved)
+    goals = achieved + np.geomspace(0.01, 1, 200)[:, None] * np.random.default_rng(0).normal(
+        size=(200, len(achieved))
+    )
+    paid = env.unwrapped.compute_reward(np.broadcast_to(achieved, goals.shape), goals, None)
+    np.testing.assert_array_equal(task.reward(None, None, observation["observation"], goals), paid)
+    np.testing.assert_array_equal(task.success(None, None, observation["observation"], goals), paid == 0)
+    assert {*paid} == {0, -1}
+
+
+def test_an_altered_environment_does_not_get_the_built_in_task():
+    assert task_of(gym.wrappers.RecordEpisodeStatistics(gym.make("Pendulum-v1"))).name == "Pendulum"
+    assert task_of(gym.make("Hopper-v5", forward_reward_weight=2)).reward is None
+    assert task_of(gym.wrappers.TransformReward(gym.make("Pendulum-v1"), abs)).reward is None
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"reward": lambda obs, action, next_obs, goal: obs[..., 0]}, "reward differs.*\n.*row"),
+        ({"terminated": lambda obs, action, next_obs, goal: obs[..., 0] > -3}, "terminated differs"),
+        ({"cost": lambda obs, action, next_obs, goal: obs[:, 0]}, "leading dimensions"),
+        ({"derived": {3: (0, 1)}}, "column 0 minus 1"),
+        ({"achieved_goal": (0, 1)}, "goals have 1"),
+    ],
+)
+def test_checker_names_what_is_wrong(slide, change, message):
+    with pytest.raises(InputError, match=message):
+        check_task(replace(get_task("ObjectSlide"), **change), slide)
