@@ -62,7 +62,7 @@ def test_backward_pass_equals_autograd(activation, sizes, batch):
         random(2, batch, sizes[0], seed=1),
     )
     upstream, gradient = random(2, batch, sizes[-1], seed=2), torch.empty_like(parameters)
-    backprop = Backprop(network, parameters, torch.float64)
+    backprop = Backprop(network, parameters, batch, torch.float64)
     outputs = backprop.forward(inputs)
     backprop.backward(upstream, out=gradient)
     expected = network(network.layers(parameters.requires_grad_()), inputs)
@@ -75,7 +75,7 @@ def test_bf16_gradient_is_near_but_not_equal_to_fp32s():
     parameters = network.initial_parameters(torch.Generator().manual_seed(0))[None]
     gradients = torch.empty(2, *parameters.shape)
     for dtype, out in zip((torch.float32, torch.bfloat16), gradients, strict=True):
-        backprop = Backprop(network, parameters, dtype)
+        backprop = Backprop(network, parameters, 64, dtype)
         backprop.backward(backprop.forward(random(1, 64, 4).float()), out=out)
     assert 0 < (gradients[0] - gradients[1]).norm() / gradients[0].norm() < 0.02
 

@@ -9,64 +9,97 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import silu
 
 from dynuq.distributions import Gaussian
-from dynuq.network import Network
+from dynuq.network import Layer, Network
 
 _aten = torch.ops.aten
 
 
 class _Activation(NamedTuple):
-    forward: Callable[[Tensor], Tensor]  # may overwrite z, if the derivative can be read off the output
-    backward: Callable[[Tensor, Tensor], Tensor]  # (gradient, what is left in z), in place
+    forward: Callable[[Tensor, Tensor], object]  # (z, out)
+    backward: Callable[[Tensor, Tensor], object]  # (gradient, z), in place
+    in_place: bool  # whether `out` may be z, because the derivative can be read off the output
 
 
 _ACTIVATIONS = {
-    "relu": _Activation(torch.relu_, lambda g, z: _aten.threshold_backward.grad_input(g, z, 0, grad_input=g)),
-    "tanh": _Activation(torch.tanh_, lambda g, z: _aten.tanh_backward.grad_input(g, z, grad_input=g)),
-    "silu": _Activation(silu, lambda g, z: _aten.silu_backward.grad_input(g, z, grad_input=g)),
+    "relu": _Activation(
+        lambda z, out: z.relu_(),
+        lambda g, z: _aten.threshold_backward.grad_input(g, z, 0, grad_input=g),
+        True,
+    ),
+    "tanh": _Activation(
+        lambda z, out: z.tanh_(), lambda g, z: _aten.tanh_backward.grad_input(g, z, grad_input=g), True
+    ),
+    "silu": _Activation(
+        lambda z, out: _aten.silu.out(z, out=out),
+        lambda g, z: _aten.silu_backward.grad_input(g, z, grad_input=g),
+        False,
+    ),
 }
 
 
 class Backprop:
-    """Forward and backward passes that read `parameters` [E, P] as they change.
+    """Forward and backward passes over batches of one size, which read `parameters` [E, P] as they change.
 
-    Only the products between hidden layers use `dtype`. The first layer must resolve small
-    differences in the inputs, and the last small differences in the targets.
+    Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
+    Large tensors are allocated once: a fresh one may lie in another core's cache, and is slow to write.
     """
 
-    def __init__(self, network: Network, parameters: Tensor, dtype: torch.dtype) -> None:
-        self._activation = _ACTIVATIONS[network.activation]
+    def __init__(self, network: Network, parameters: Tensor, batch: int, dtype: torch.dtype) -> None:
+        def buffer(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
+            return parameters.new_zeros(len(parameters), *shape, dtype=dtype)
+
+        self._activation, self._parameters = _ACTIVATIONS[network.activation], parameters
         self._layers = network.layers(parameters)
-        self._dtypes = [parameters.dtype, *[dtype] * (len(self._layers) - 2), parameters.dtype]
-        self._padding = parameters.new_zeros(len(parameters), network.padding)
-        self._tape: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._rounds = dtype != parameters.dtype
+        self._cast = (
+            [Layer(*(buffer(*t.shape[1:]) for t in layer)) for layer in self._layers[1:]]
+            if self._rounds
+            else self._layers[1:]
+        )
+        self._z = [buffer(batch, size) for size in network.sizes[1:]]
+        self._x = self._z[:-1] if self._activation.in_place else [*map(torch.zeros_like, self._z[:-1])]
+        self._first = buffer(batch, network.sizes[1], dtype=parameters.dtype) if self._rounds else self._z[0]
+        self._gradients = [*map(torch.zeros_like, self._z[:-1])]
+        self._outer = [buffer(*layer.weight.shape[1:]) for layer in self._layers]
+        self._padding = buffer(network.padding)
+        self._flat = buffer(parameters.shape[1])
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """[E, B, in] -> [E, B, out]."""
-        self._tape, z = [], inputs
-        for index, ((weight, bias), dtype) in enumerate(zip(self._layers, self._dtypes, strict=True)):
-            before = z.to(dtype)
-            x = self._activation.forward(before) if index else before
-            weight = weight.to(dtype)
-            self._tape.append((before, x, weight))
-            z = torch.bmm(x, weight).add_(bias.to(dtype))
-        return z
+        """[E, B, in] -> [E, B, out], which the next call may overwrite."""
+        self._inputs = inputs
+        torch.bmm(inputs, self._layers[0].weight, out=self._first).add_(self._layers[0].bias)
+        if self._rounds:
+            self._z[0].copy_(self._first)
+            for rounded, layer in zip(self._cast, self._layers[1:], strict=True):
+                rounded.weight.copy_(layer.weight)
+                rounded.bias.copy_(layer.bias)
+        for index, (weight, bias) in enumerate(self._cast):
+            self._activation.forward(self._z[index], self._x[index])
+            torch.bmm(self._x[index], weight, out=self._z[index + 1]).add_(bias)
+        return self._z[-1].to(inputs.dtype)
 
     def backward(self, gradient: Tensor, out: Tensor) -> None:
         """From the gradient of `forward`'s result, write that of the parameters to `out` [E, P]."""
-        pieces = [self._padding]
-        while self._tape:
-            before, x, weight = self._tape.pop()
-            gradient = gradient.to(x.dtype)
-            # A product with few columns is slow, and its transpose is not.
-            narrow = weight.shape[2] < 16
-            outer = torch.bmm(gradient.mT.contiguous(), x).mT if narrow else torch.bmm(x.mT, gradient)
+        pieces, dtype = [self._padding], self._z[0].dtype
+        gradient = gradient.to(dtype)
+        for index in reversed(range(len(self._layers))):
+            x = self._x[index - 1] if index else self._inputs.to(dtype)
+            if gradient.shape[2] < 16:  # a product with few columns is slow, and its transpose is not
+                outer = torch.bmm(gradient.mT.contiguous(), x).mT
+            else:
+                outer = torch.bmm(x.mT, gradient, out=self._outer[index])
             pieces = [outer.flatten(1), gradient.sum(1), *pieces]
-            if self._tape:
-                gradient = self._activation.backward(torch.bmm(gradient, weight.mT), before)
-        torch.cat([piece.to(out.dtype) for piece in pieces], dim=1, out=out)
+            if index:
+                gradient = torch.bmm(
+                    gradient, self._cast[index - 1].weight.mT, out=self._gradients[index - 1]
+                )
+                self._activation.backward(gradient, self._z[index - 1])
+        if self._rounds:
+            out.copy_(torch.cat(pieces, dim=1, out=self._flat))
+        else:
+            torch.cat(pieces, dim=1, out=out)
 
 
 def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:

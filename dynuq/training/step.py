@@ -44,15 +44,15 @@ class Stepper:
     def epoch(self, batches: Tensor, rate_factors: Tensor, dtype: torch.dtype) -> None:
         """One step for each of `batches` [steps, E, B] of row numbers, at `rate_factors` [steps]."""
         if dtype not in self._steps:
-            self._steps = {dtype: self._build(dtype)}
+            self._steps = {dtype: self._build(batches.shape[2], dtype)}
         step = self._steps[dtype]
         for index, (rows, rate_factor) in enumerate(zip(batches, rate_factors, strict=True)):
             if index % _FLUSH_EVERY == 0:
                 self._adam.flush()
             step(rows, rate_factor)
 
-    def _build(self, dtype: torch.dtype) -> Callable[[Tensor, Tensor], None]:
-        backprop = Backprop(self._network, self._parameters, dtype)
+    def _build(self, batch: int, dtype: torch.dtype) -> Callable[[Tensor, Tensor], None]:
+        backprop = Backprop(self._network, self._parameters, batch, dtype)
 
         def step(rows: Tensor, rate_factor: Tensor) -> None:
             inputs, targets = self._data.batch(rows)
