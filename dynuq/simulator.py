@@ -1,6 +1,7 @@
 """Batched steps and rollouts through a model, with rewards and terminations."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -9,10 +10,14 @@ from torch import Tensor
 
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
+from dynuq.frozen import FrozenEnsemble
 from dynuq.model import DynamicsModel
 from dynuq.task import Task, TransitionFunction
 
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
+_CACHED_ROWS = 2000  # about as many rows of activations as a CPU's cache holds
+
+Member = Tensor | Literal["mean"] | None
 
 
 class Step(NamedTuple):
@@ -37,11 +42,11 @@ class Simulator:
     """A model and a Task's functions. What the Task leaves out, the model must have learned."""
 
     def __init__(self, model: DynamicsModel, task: Task) -> None:
-        self._features, self._ensemble = model._features, model._ensemble
+        self._features, self._ensemble = model._features, FrozenEnsemble(model._ensemble)
         self._features.check_simulates()
         task.check_sizes(self._features.observation_size, self._features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
-        self.target_std = self._ensemble.targets.std.mean(0)[0].float()
+        self.target_std = model._ensemble.targets.std.mean(0)[0].float()
 
         outcomes = model._outcomes
         learned = (
@@ -73,7 +78,7 @@ class Simulator:
         action: Tensor,
         goal: Tensor | None,
         generator: torch.Generator,
-        member: Tensor | Literal["mean"] | None = None,
+        member: Member = None,
         measure: bool = True,
     ) -> Step:
         """Sample one step of [B, O].
@@ -82,28 +87,9 @@ class Simulator:
             member: Each row's member [B]; None to draw them; "mean" for the ensemble's mean, without noise.
             measure: Whether to give the uncertainty, for which every member must see every row.
         """
-        inputs, spreads = self._features.inputs(obs, action), []
-        if member is None and not measure:
-            change = self._sample_one_member_a_row(inputs, generator)
-        else:
-            prediction = Prediction(self._ensemble(inputs))
-            if member is None:
-                change = prediction.sample(generator=generator)
-            else:
-                change = (
-                    prediction.mean
-                    if isinstance(member, str)
-                    else prediction.member(member).sample(generator)
-                )
-            if measure:
-                epistemic = prediction.epistemic
-                variances = (
-                    torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
-                )
-                spreads = list(variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP))
-
-        sound = (change / self.target_std).abs().amax(-1) < _BLOWN_UP
-        next_obs = self._advance(obs, change.where(sound[:, None], 0.0))
+        change, *spreads = self._draw(self._features.inputs(obs, action), generator, member, measure)
+        sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
+        next_obs = self._advance(obs, change.nan_to_num(0.0).mul_(sound[:, None]))
         reward = self.reward(obs, action, next_obs, goal) * sound
         ended = (
             self.terminated(obs, action, next_obs, goal) & sound
@@ -120,21 +106,49 @@ class Simulator:
         """
         states = [obs.expand(self.members, -1, -1)]
         for action in actions[:, None].expand(-1, self.members, -1, -1):
-            members = self._ensemble(self._features.inputs(states[-1], action))
-            states.append(self._advance(states[-1], members.sample(generator) if generator else members.mean))
+            inputs = self._features.inputs(states[-1], action)
+            change = self._ensemble(inputs).sample(generator) if generator else self._ensemble.means(inputs)
+            states.append(self._advance(states[-1], change))
         return torch.stack(states)
 
     def _advance(self, obs: Tensor, change: Tensor) -> Tensor:
         after = self._features.apply(obs, change)
         return after.clamp(*self._bounds) if self._bounds else after
 
+    def _draw(
+        self, inputs: Tensor, generator: torch.Generator, member: Member, measure: bool
+    ) -> Sequence[Tensor]:
+        """The change [B, D] and, if measured, the disagreement and the uncertainty."""
+        dealt = member is None and not measure
+        chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
+        if inputs.is_cpu and len(inputs) > chunk:
+            parts = inputs.split(chunk)
+            members = member.split(chunk) if isinstance(member, Tensor) else [member] * len(parts)
+            drawn = [
+                self._draw(part, generator, own, measure) for part, own in zip(parts, members, strict=True)
+            ]
+            return [torch.cat(column) for column in zip(*drawn, strict=True)]
+        if dealt:
+            return [self._sample_one_member_a_row(inputs, generator)]
+
+        prediction = Prediction(self._ensemble(inputs))
+        if member is None:
+            change = prediction.sample(generator=generator)
+        else:
+            change = (
+                prediction.mean if isinstance(member, str) else prediction.member(member).sample(generator)
+            )
+        if not measure:
+            return [change]
+        epistemic = prediction.epistemic
+        variances = torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
+        return [change, *variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP)]
+
     def _sample_one_member_a_row(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
         """Rows are dealt out at random in equal shares, which costs one network's work."""
         share = math.ceil(len(inputs) / self.members)
-        seats = torch.randperm(self.members * share, generator=generator, device=generator.device)[
-            : len(inputs)
-        ]
+        seats = torch.randperm(self.members * share, generator=generator, device=generator.device)
         seats = seats.to(self.device)
-        dealt = inputs.new_zeros(self.members * share, inputs.shape[1]).index_copy_(0, seats, inputs)
-        drawn = self._ensemble(dealt.view(self.members, share, -1)).sample(generator)
-        return drawn.flatten(0, 1).index_select(0, seats)
+        dealt = inputs.index_select(0, seats.clamp(max=len(inputs) - 1)).view(self.members, share, -1)
+        drawn = self._ensemble(dealt).sample(generator).flatten(0, 1)
+        return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(inputs)]

@@ -34,6 +34,11 @@ class Distribution(ABC):
         """Read a network's last layer, [..., cls.outputs · D], in whitened units."""
 
     @classmethod
+    def mean_from(cls, outputs: Tensor) -> Tensor:
+        """A head may find its mean with less work than the whole distribution takes."""
+        return cls.from_outputs(outputs).mean
+
+    @classmethod
     @abstractmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
         """The gain and offset of each network output that come nearest to `affine`."""

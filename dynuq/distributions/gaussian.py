@@ -29,12 +29,16 @@ class Gaussian(Distribution):
         return cls(mean, cls.variance_from(raw))
 
     @classmethod
+    def mean_from(cls, outputs: Tensor) -> Tensor:
+        return outputs[..., : outputs.shape[-1] // 2]
+
+    @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
         # Exact for the mean, and for variances well below 1, where softplus is exp.
         return torch.cat([scale, torch.ones_like(scale)], -1), torch.cat([shift, 2 * scale.log()], -1)
 
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
-        return type(self)(self.mean * scale + shift, self.variance * scale.square())
+        return type(self)(torch.addcmul(shift, self.mean, scale), self.variance * scale.square())
 
     def log_prob(self, value: Tensor) -> Tensor:
         squared = (value - self.mean).square() / self.variance
@@ -46,4 +50,4 @@ class Gaussian(Distribution):
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else self.mean.device
         noise = torch.randn(self.mean.shape, generator=generator, device=device)
-        return self.mean + self.variance.sqrt() * noise.to(self.mean)
+        return torch.addcmul(self.mean, self.variance.sqrt(), noise.to(self.mean))
