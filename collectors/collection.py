@@ -58,9 +58,10 @@ def collect(
     if levels and not all(0 <= level < math.inf for level in levels):
         raise InputError(f"noise levels are standard deviations, so at least 0; got {noise}.")
 
-    recipe = Recipe(env, policy, levels, int(seed), longest_episode=transitions)
+    given = None if task is None else get_task(task)
+    recipe = Recipe(env, policy, levels, int(seed), longest_episode=transitions, task=given)
     with global_generators.restored(), closing(Rollouts(recipe)) as rollouts:
-        stored_task = _stored_task(task, rollouts.task)
+        stored_task = _stored_task(given, rollouts.task)
         # A native vector environment is done before another process could start.
         alone = jobs == 1 or rollouts.native
         source = map(rollouts.run, itertools.count()) if alone else _in_processes(rollouts, transitions, jobs)
@@ -84,11 +85,11 @@ def collect(
     return Transitions(**arrays, task=stored_task, meta=meta)
 
 
-def _stored_task(given: str | Task | None, found: Task) -> Task:
+def _stored_task(given: Task | None, found: Task) -> Task:
     if given is None:
         return found
     assert found.observation_space and found.action_space
-    task = get_task(given).with_spaces_of(found)
+    task = given.with_spaces_of(found)
     task.check_sizes(found.observation_space.size, found.action_space.size)
     return task
 

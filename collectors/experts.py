@@ -7,7 +7,7 @@ import numpy as np
 
 from dynuq.envs import slide_physics as slide
 from dynuq.envs.fetch_tasks import FETCH_PICK_AND_PLACE
-from dynuq.envs.slide_task import OBJECT_SLIDE
+from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 
 
 def strike(observation: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -40,4 +40,8 @@ class Expert(NamedTuple):
     noise: tuple[float, ...] = (0.1, 0.2, 0.4, 0.6)
 
 
-EXPERTS = {OBJECT_SLIDE.name: Expert(strike), FETCH_PICK_AND_PLACE.name: Expert(pick_and_place)}
+EXPERTS = {
+    OBJECT_SLIDE.name: Expert(strike),
+    NOISY_OBJECT_SLIDE.name: Expert(strike),
+    FETCH_PICK_AND_PLACE.name: Expert(pick_and_place),
+}

@@ -47,7 +47,7 @@ def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
     if name == "expert":
         if task.name not in EXPERTS:
             raise InputError(
-                f"there is no scripted expert for {task.name}, only for {' and '.join(EXPERTS)}.\n"
+                f"there is no scripted expert for {task.name}, only for {', '.join(EXPERTS)}.\n"
                 "Use --policy random, AGENT.zip or module:function."
             )
         expert = EXPERTS[task.name]

@@ -13,6 +13,7 @@ from dynuq.collectors import global_generators
 from dynuq.collectors.policies import make_policy
 from dynuq.envs.making import make_env, task_of
 from dynuq.errors import InputError
+from dynuq.task import Task
 
 Rows = dict[str, np.ndarray]
 """Transitions under the dataset format's keys."""
@@ -29,6 +30,7 @@ class Recipe:
     noise: Sequence[float] | None
     seed: int
     longest_episode: int
+    task: Task | None = None
 
 
 class Rollouts:
@@ -44,6 +46,7 @@ class Rollouts:
         if not isinstance(self._env, gym.Env):
             raise InputError(f"collect takes one Gymnasium environment; got a {type(self._env).__name__}.")
         self.task = task_of(self._env)
+        self._touching = (recipe.task and recipe.task.touching) or self.task.touching
         self.policy = make_policy(recipe.policy, self._env, self.task)
         self.noise = list(self.policy.noise if recipe.noise is None else recipe.noise)
         assert self.task.action_space is not None
@@ -101,6 +104,8 @@ class Rollouts:
             }
             if "is_contact" in info:
                 row["contacts"] = np.array(info["is_contact"], dtype=bool)
+            elif self._touching and not self.native:
+                row["contacts"] = np.array([self._touching(self._env)])
             for key, value in row.items():
                 steps[key].append(value)
             running = running & ~(terminated | truncated)

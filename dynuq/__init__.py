@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dynuq.evaluation import evaluate
     from dynuq.model import DynamicsModel
     from dynuq.task import Space, Task
+    from dynuq.training.calibrating import calibrate
     from dynuq.training.fitting import fit
     from dynuq.transitions import Transitions
 
@@ -28,6 +29,7 @@ __all__ = [
     "Task",
     "Transitions",
     "__version__",
+    "calibrate",
     "collect",
     "evaluate",
     "fit",
@@ -40,6 +42,7 @@ _HOMES = {
     "Space": "task",
     "Task": "task",
     "Transitions": "transitions",
+    "calibrate": "training.calibrating",
     "collect": "collectors",
     "evaluate": "evaluation",
     "fit": "training.fitting",

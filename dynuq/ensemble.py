@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
+from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.network import Layer, Network
+from dynuq.recalibration import Recalibration
 from dynuq.scaling import Scaling
 
 _CACHED_ROWS = 2048  # about as many rows of activations as a CPU's cache holds
@@ -22,6 +24,7 @@ class Ensemble:
         head: The name of the distribution that the outputs describe.
         parameters: [E, P].
         has_variance: False if only the mean was trained.
+        recalibration: Applied to every prediction. It holds for these members and this whitening only.
     """
 
     network: Network
@@ -30,13 +33,19 @@ class Ensemble:
     inputs: Scaling
     targets: Scaling
     has_variance: bool = True
+    recalibration: Recalibration | None = None
 
     @cached_property
     def layers(self) -> list[Layer]:
         return self.network.layers(self.parameters)
 
+    @cached_property
+    def floor(self) -> Tensor:
+        """[E, 1, D]: the least squared scale, in the targets' units."""
+        return VARIANCE_FLOOR * self.targets.std.square()
+
     def __call__(self, inputs: Tensor) -> Distribution:
-        """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
+        """[B, in] -> a distribution over [E, B, D]."""
         whitened = self.inputs.whiten(inputs)
         chunk = max(_CACHED_ROWS // len(whitened), 256)
         if whitened.is_cpu and whitened.shape[1] > chunk:
@@ -46,7 +55,10 @@ class Ensemble:
         prediction = HEADS[self.head].from_outputs(outputs.to(inputs.dtype))
         if not self.has_variance:
             prediction = Point(prediction.mean)
-        return prediction.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+        prediction = prediction.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+        return (
+            self.recalibration(prediction, self.floor.to(inputs.dtype)) if self.recalibration else prediction
+        )
 
     def rewhitened(self, inputs: Scaling, targets: Scaling) -> Self:
         """The same predictions under other statistics: the first and last layers absorb the change.
@@ -64,7 +76,9 @@ class Ensemble:
             self.targets.std / targets.std, (self.targets.mean - targets.mean) / targets.std
         )
         parameters = self.network.pack([first, *middle, Layer(last_weight * gain, last_bias * gain + offset)])
-        return replace(self, parameters=parameters.float(), inputs=inputs, targets=targets)
+        return replace(
+            self, parameters=parameters.float(), inputs=inputs, targets=targets, recalibration=None
+        )
 
     def select(self, members: list[int]) -> Self:
         return replace(
@@ -80,4 +94,5 @@ class Ensemble:
             parameters=self.parameters.to(device),
             inputs=self.inputs.to(device),
             targets=self.targets.to(device),
+            recalibration=self.recalibration and self.recalibration.to(device),
         )

@@ -23,6 +23,7 @@ class FrozenEnsemble:
         self._activation = ACTIVATIONS[ensemble.network.activation]
         self._head, self._has_variance = HEADS[ensemble.head], ensemble.has_variance
         self._shift, self._scale = (statistic.float() for statistic in ensemble.targets)
+        self._recalibration, self._floor = ensemble.recalibration, ensemble.floor.float()
         self._memory = self._shift.new_empty(0)
         self._buffers: dict[int, list[Tensor]] = {}
 
@@ -30,9 +31,16 @@ class FrozenEnsemble:
         """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
         if not self._has_variance:
             return Point(self.means(inputs))
-        return self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
+        if self._recalibration and inputs.ndim == 3:
+            # Recalibrating one member's prediction takes all the others' for the same row.
+            everyone = self(inputs.flatten(0, 1))
+            return everyone.map(lambda x: x.unflatten(1, inputs.shape[:2]).diagonal().movedim(-1, 0))
+        members = self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
+        return self._recalibration(members, self._floor) if self._recalibration else members
 
     def means(self, inputs: Tensor) -> Tensor:
+        if self._recalibration:
+            return self(inputs).mean
         return torch.addcmul(self._shift, self._head.mean_from(self._outputs(inputs)), self._scale)
 
     def _outputs(self, inputs: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ class DynamicsModel:
     Attributes:
         config: The settings it was trained with.
         data_fingerprint: `Transitions.fingerprint` of its training data.
+        calibration_fingerprint: That of the data it was recalibrated on, or None if it was not.
         history: One record for each member and validated epoch. A model file does not hold it.
     """
 
@@ -39,12 +40,14 @@ class DynamicsModel:
         config: Mapping[str, Any],
         data_fingerprint: str,
         outcomes: Outcomes | None = None,
+        calibration_fingerprint: str | None = None,
     ) -> None:
         self._features = features
         self._ensemble = ensemble
         self._outcomes = outcomes
         self.config = dict(config)
         self.data_fingerprint = data_fingerprint
+        self.calibration_fingerprint = calibration_fingerprint
         self.history: list[dict[str, float]] = []
 
     def __repr__(self) -> str:
@@ -121,7 +124,8 @@ class DynamicsModel:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
         path = model_path(path)
         check_output_file(path, overwrite)
-        write_model(path, self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
+        parts = (self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
+        write_model(path, *parts, self.calibration_fingerprint)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:

@@ -20,10 +20,13 @@ from dynuq.errors import InputError, unknown
 from dynuq.features import Features
 from dynuq.network import ACTIVATIONS, Layer, Network
 from dynuq.outcomes import Outcomes
+from dynuq.recalibration import Recalibration
 from dynuq.scaling import Scaling
 from dynuq.task import Task
 
 FORMAT_VERSION = 1
+
+_Group = Layer | Scaling | Recalibration
 
 _KEY = "dynuq"
 _DAMAGE = (
@@ -45,13 +48,18 @@ def write_model(
     config: Mapping[str, Any],
     fingerprint: str,
     outcomes: Outcomes | None,
+    calibration_fingerprint: str | None,
 ) -> None:
     header = {
         "format_version": FORMAT_VERSION,
         "dynuq_version": __version__,
         "config": config,
         "task": features.task.to_json(),
-        "data": {"fingerprint": fingerprint, "task_name": features.source},
+        "data": {
+            "fingerprint": fingerprint,
+            "task_name": features.source,
+            "calibration_fingerprint": calibration_fingerprint,
+        },
         "features": {
             "observation_size": features.observation_size,
             "action_size": features.action_size,
@@ -69,7 +77,7 @@ def write_model(
         temporary.write_bytes(save(tensors, {_KEY: json.dumps(header)}))
 
 
-def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None]:
+def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None]:
     """What `write_model` was given."""
     with reading(path, "model", _DAMAGE), safe_open(path, framework="pt") as file:
         if _KEY not in (file.metadata() or {}):
@@ -90,7 +98,8 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Out
             learned = _ensemble(stored["network"], file.get_tensor, "outcomes.")
             outcomes = Outcomes(learned, tuple(stored["names"]), stored["uses_goal"])
         ensemble = _ensemble(header["network"], file.get_tensor, "")
-        return features, ensemble, dict(header["config"]), header["data"]["fingerprint"], outcomes
+        config, data = dict(header["config"]), header["data"]
+        return features, ensemble, config, data["fingerprint"], outcomes, data["calibration_fingerprint"]
 
 
 def _shape(ensemble: Ensemble) -> dict[str, Any]:
@@ -100,12 +109,14 @@ def _shape(ensemble: Ensemble) -> dict[str, Any]:
         "head": ensemble.head,
         "has_variance": ensemble.has_variance,
         "variance_floor": VARIANCE_FLOOR,
+        "recalibrated": ensemble.recalibration is not None,
     }
 
 
 def _tensors(ensemble: Ensemble, prefix: str) -> dict[str, Tensor]:
-    groups: dict[str, Layer | Scaling] = {"inputs": ensemble.inputs, "targets": ensemble.targets}
+    groups: dict[str, _Group] = {"inputs": ensemble.inputs, "targets": ensemble.targets}
     groups |= {f"layers.{i}": layer for i, layer in enumerate(ensemble.layers)}
+    groups |= {"recalibration": ensemble.recalibration} if ensemble.recalibration else {}
     return {
         f"{prefix}{name}.{field}": tensor.cpu().clone(memory_format=torch.contiguous_format)
         for name, group in groups.items()
@@ -114,7 +125,7 @@ def _tensors(ensemble: Ensemble, prefix: str) -> dict[str, Tensor]:
 
 
 def _ensemble(shape: Mapping[str, Any], read: Callable[[str], Tensor], prefix: str) -> Ensemble:
-    def tensors(name: str, group: type[Layer | Scaling]) -> list[Tensor]:
+    def tensors(name: str, group: type[_Group]) -> list[Tensor]:
         return [read(f"{prefix}{name}.{field}").clone() for field in group._fields]
 
     for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
@@ -125,4 +136,7 @@ def _ensemble(shape: Mapping[str, Any], read: Callable[[str], Tensor], prefix: s
     if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
         raise ValueError("its weights are not those its header describes")
     inputs, targets = (Scaling(*tensors(name, Scaling)) for name in ("inputs", "targets"))
-    return Ensemble(network, shape["head"], network.pack(layers), inputs, targets, shape["has_variance"])
+    recalibration = Recalibration(*tensors("recalibration", Recalibration)) if shape["recalibrated"] else None
+    return Ensemble(
+        network, shape["head"], network.pack(layers), inputs, targets, shape["has_variance"], recalibration
+    )

@@ -53,6 +53,8 @@ class Task:
         observation_names: One name for each column of the observation.
         action_names: One name for each column of the action.
         object_position: The columns that `target="object"` predicts and `evaluate` scores.
+        moving_above: The object moves if it is displaced by more than this on some axis. A simulated
+            object is seldom exactly still.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
         angles: Columns in radians that wrap around at ±π.
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
@@ -62,6 +64,8 @@ class Task:
         terminated: Whether a transition ends its episode.
         success: Whether a transition reaches the goal.
         cost: What planners minimise in place of the negative reward, where that is too sparse.
+        touching: Takes the running environment, and says whether the agent touches the object. It
+            gives a dataset its `contacts` where the environment's info has no `is_contact`.
         planning: Settings of `Planner` that suit the environment, such as `{"horizon": 30}`.
     """
 
@@ -70,6 +74,7 @@ class Task:
     observation_names: Sequence[str] = ()
     action_names: Sequence[str] = ()
     object_position: Sequence[int] = ()
+    moving_above: float = 1e-4
     achieved_goal: Sequence[int] = ()
     angles: Sequence[int] = ()
     derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
@@ -81,6 +86,7 @@ class Task:
     terminated: TransitionFunction | None = field(default=None, compare=False, repr=False)
     success: TransitionFunction | None = field(default=None, compare=False, repr=False)
     cost: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    touching: Callable[[Any], bool] | None = field(default=None, compare=False, repr=False)
     planning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -90,6 +96,7 @@ class Task:
                 "observation_names": tuple(map(str, self.observation_names)),
                 "action_names": tuple(map(str, self.action_names)),
                 "object_position": tuple(map(column, self.object_position)),
+                "moving_above": float(self.moving_above),
                 "achieved_goal": tuple(map(column, self.achieved_goal)),
                 "angles": tuple(map(column, self.angles)),
                 "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
@@ -97,7 +104,7 @@ class Task:
         except (TypeError, ValueError):
             raise InputError(
                 f"task {self.name!r}: object_position, achieved_goal and angles are lists of columns, "
-                "and derived is {column: (column, column)}."
+                "moving_above is a number, and derived is {column: (column, column)}."
             ) from None
         for name, value in plain.items():
             object.__setattr__(self, name, value)
@@ -123,6 +130,11 @@ class Task:
                     f"task {self.name!r} names column {column}, and the observation's columns "
                     f"are 0 to {observation_size - 1}."
                 )
+
+    def moves(self, obs: Any, next_obs: Any) -> Any:
+        """[...]: whether the object moved, for arrays or tensors [..., O]."""
+        position = list(self.object_position)
+        return (abs(next_obs[..., position] - obs[..., position]) > self.moving_above).any(-1)
 
     def with_spaces_of(self, other: "Task") -> Self:
         """This task, with `other`'s spaces and time limit wherever it states none."""

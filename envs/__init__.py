@@ -1,4 +1,4 @@
-"""Environments and their Tasks. Importing this package registers `dynuq/ObjectSlide-v0`."""
+"""Environments and their Tasks. Importing this registers `dynuq/ObjectSlide-v0` and its noisy twin."""
 
 from importlib.util import find_spec
 
@@ -12,9 +12,11 @@ __all__ = ["check_task", "get_task"]
 if find_spec("gymnasium"):
     import gymnasium
 
-    gymnasium.register(
-        "dynuq/ObjectSlide-v0",
-        entry_point="dynuq.envs.object_slide:ObjectSlideEnv",
-        vector_entry_point="dynuq.envs.object_slide:ObjectSlideVectorEnv",
-        max_episode_steps=EPISODE_STEPS,
-    )
+    for _name, _noise in (("ObjectSlide", 0.0), ("NoisyObjectSlide", 0.02)):
+        gymnasium.register(
+            f"dynuq/{_name}-v0",
+            entry_point="dynuq.envs.object_slide:ObjectSlideEnv",
+            vector_entry_point="dynuq.envs.object_slide:ObjectSlideVectorEnv",
+            max_episode_steps=EPISODE_STEPS,
+            kwargs={"noise": _noise},
+        )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import inf
+from typing import Any
 
 from dynuq.envs.goals import distance, reaching
 from dynuq.task import Space, Task, TransitionFunction
@@ -20,6 +21,14 @@ def _carrying_cost(reach_weight: float) -> TransitionFunction:
     return lambda obs, action, next_obs, goal: (
         distance(next_obs[..., 3:6], goal) + reach_weight * distance(next_obs[..., 0:3], next_obs[..., 3:6])
     )
+
+
+def _touching(env: Any) -> bool:
+    """Whether MuJoCo lists a contact between the object and the robot, at the end of a step."""
+    model, data = env.unwrapped.model, env.unwrapped.data
+    trees = model.body_rootid[model.geom_bodyid[data.contact.geom]].tolist()
+    pair = [model.body("object0").id, model.body("robot0:base_link").id]
+    return pair in trees or pair[::-1] in trees
 
 
 FETCH_REACH = Task(
@@ -50,7 +59,8 @@ FETCH_PICK_AND_PLACE = replace(
     observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
     **reaching(3, 6, _RADIUS),
     cost=_carrying_cost(0.5),
-    planning={"horizon": 10, "penalty": 2.0},
+    touching=_touching,
+    planning={"horizon": 10, "penalty": 7.0},
 )
 
 FETCH_PUSH = replace(FETCH_PICK_AND_PLACE, name="FetchPush")

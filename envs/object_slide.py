@@ -27,11 +27,17 @@ class _Slide:
     state: np.ndarray
     goal: np.ndarray
 
-    def __init__(self, shape: tuple[int, ...], render_mode: str | None) -> None:
+    def __init__(self, shape: tuple[int, ...], render_mode: str | None, noise: float) -> None:
+        if not 0 <= noise < np.inf:
+            raise InputError(f"noise must be at least 0, and finite; got {noise}.")
         if render_mode not in (None, "rgb_array"):
             raise unknown("render mode", render_mode, ["rgb_array"])
-        self._shape = shape
+        self._shape, self._noise = shape, noise
         self.render_mode = render_mode
+
+    def noise_std(self, state: ArrayLike) -> np.ndarray:
+        """[..., 4] -> [...]: of the Gaussian noise on the object's displacement in a step from there."""
+        return self._noise * (0.1 + np.abs(np.asarray(state)[..., 3]))
 
     def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: Any) -> np.ndarray:
         """0 where the object is within 0.5 of the goal, else -1. Goals are [..., 1]."""
@@ -52,8 +58,10 @@ class _Slide:
                 placed[...] = np.reshape(value, (*self._shape, -1) if np.size(value) == placed.size else -1)
         return self._observe()
 
-    def _advance(self, action: ArrayLike) -> tuple[Observation, np.ndarray, Info]:
+    def _advance(self, action: ArrayLike, rng: np.random.Generator) -> tuple[Observation, np.ndarray, Info]:
+        jitter = rng.normal(0, self.noise_std(self.state)) if self._noise else 0.0
         self.state, contact = physics.advance(self.state, np.reshape(action, (*self._shape, 1)))
+        self.state[..., 2] += jitter
         observation = self._observe()
         reward = self.compute_reward(observation["achieved_goal"], observation["desired_goal"], None)
         return observation, reward, {"is_success": reward == 0, "is_contact": contact}
@@ -78,12 +86,13 @@ class ObjectSlideEnv(_Slide, gym.Env[Observation, np.ndarray]):
     """An agent on a line pushes a block that must slide to a goal behind a wall.
 
     `reset(options={"state": s, "goal": g})` places it. `gymnasium.make` adds the time limit.
+    With `noise`, the object's displacement has Gaussian noise whose size `noise_std` gives.
     """
 
     metadata = _METADATA
 
-    def __init__(self, render_mode: str | None = None) -> None:
-        super().__init__((), render_mode)
+    def __init__(self, render_mode: str | None = None, noise: float = 0.0) -> None:
+        super().__init__((), render_mode, noise)
         self.observation_space = _observation_space()
         self.action_space = to_gym(OBJECT_SLIDE.action_space)
 
@@ -92,7 +101,7 @@ class ObjectSlideEnv(_Slide, gym.Env[Observation, np.ndarray]):
         return self._start(self.np_random, options), {}
 
     def step(self, action: np.ndarray) -> tuple[Observation, float, bool, bool, Info]:
-        observation, reward, info = self._advance(action)
+        observation, reward, info = self._advance(action, self.np_random)
         return observation, float(reward), False, False, {key: bool(flag) for key, flag in info.items()}
 
     def render(self) -> Any:
@@ -109,8 +118,9 @@ class ObjectSlideVectorEnv(_Slide, VectorEnv):
         num_envs: int = 1,
         max_episode_steps: int = physics.EPISODE_STEPS,
         render_mode: str | None = None,
+        noise: float = 0.0,
     ) -> None:
-        super().__init__((num_envs,), render_mode)
+        super().__init__((num_envs,), render_mode, noise)
         self.num_envs = num_envs
         self.max_episode_steps = max_episode_steps
         self.single_observation_space = _observation_space()
@@ -128,7 +138,7 @@ class ObjectSlideVectorEnv(_Slide, VectorEnv):
         if self._steps == self.max_episode_steps:
             return self.reset()[0], np.zeros(self.num_envs), never, never.copy(), {}
         self._steps += 1
-        observation, reward, info = self._advance(actions)
+        observation, reward, info = self._advance(actions, self.np_random)
         info |= {f"_{key}": ~never for key in info}  # Gymnasium's masks of who reported a key
         return observation, reward, never, np.full(self.num_envs, self._steps == self.max_episode_steps), info
 

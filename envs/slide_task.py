@@ -1,3 +1,4 @@
+from dataclasses import replace
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -30,3 +31,6 @@ OBJECT_SLIDE = Task(
     # One strike decides the episode, and what counts is where the block ends up.
     planning={"horizon": slide.EPISODE_STEPS, "final_weight": 100.0, "penalty": 1.0},
 )
+
+# At rest the object jitters by 0.002 a step.
+NOISY_OBJECT_SLIDE = replace(OBJECT_SLIDE, name="NoisyObjectSlide", moving_above=0.01)

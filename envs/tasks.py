@@ -4,12 +4,13 @@ from dataclasses import fields, replace
 
 from dynuq._references import load_reference
 from dynuq.envs import control_tasks, fetch_tasks
-from dynuq.envs.slide_task import OBJECT_SLIDE
+from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 from dynuq.errors import InputError, unknown
 from dynuq.task import Task
 
 TASKS = {
     "dynuq/ObjectSlide-v0": OBJECT_SLIDE,
+    "dynuq/NoisyObjectSlide-v0": NOISY_OBJECT_SLIDE,
     "FetchPickAndPlace-v4": fetch_tasks.FETCH_PICK_AND_PLACE,
     "FetchPush-v4": fetch_tasks.FETCH_PUSH,
     "FetchReach-v4": fetch_tasks.FETCH_REACH,
@@ -46,6 +47,6 @@ def complete_task(stored: Task, given: str | Task | None = None) -> Task:
     if stored.name not in ENV_IDS:
         return stored
     known = TASKS[ENV_IDS[stored.name]]
-    return replace(
-        stored, **{f.name: getattr(stored, f.name) or getattr(known, f.name) for f in fields(Task)}
-    )
+    unstored = [each.name for each in fields(Task) if not each.compare]
+    filled = {name: getattr(stored, name) or getattr(known, name) for name in unstored}
+    return replace(stored.with_spaces_of(known), **filled)

@@ -132,7 +132,10 @@ def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch):
     monkeypatch.setattr(demo, "STAGES", [stage._replace(transitions=500, epochs=2) for stage in demo.STAGES])
     result = cli("demo --out shown")
     assert all(word in result.out for word in ("ObjectSlide", "FetchPickAndPlace", "β-NLL", "MM", "MSE", "±"))
-    assert result.out.strip().endswith(str(Path("shown").resolve())) and Path("shown/residuals.png").exists()
+    assert (
+        result.out.strip().endswith(str(Path("shown/report.html").resolve()))
+        and Path("shown/shift.png").exists()
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,6 +168,10 @@ def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch):
         ("evaluate run --data pendulum.npz", "does not match"),
         ("evaluate run --data data.npz --out run", "--overwrite"),
         ("evaluate data.npz", "not a model"),
+        ("evaluate run --data data.npz --other pendulum.npz", "does not match"),
+        ("calibrate run --out new", "--data"),
+        ("calibrate run --out new --data pendulum.npz", "does not match"),
+        ("calibrate run --out new --data data.npz --part test", "--part val"),
         ("compare data.npz --out new --losses nll,beta-nll:2", "between 0 and 1"),
         ("compare data.npz --out new --losses mm,mm", "twice"),
         ("compare data.npz --out new --val data.npz", "--test"),

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from dynuq._version import __version__
+from dynuq.cli.calibrate import calibrate
 from dynuq.cli.collect import collect
 from dynuq.cli.compare import compare
 from dynuq.cli.control import control
@@ -22,7 +23,7 @@ from dynuq.errors import DivergenceError, InputError
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (demo, collect, train, evaluate, compare, control, learn, inspect):
+for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, inspect):
     app.command()(_command)
 
 

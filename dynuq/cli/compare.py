@@ -3,17 +3,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import ConfigFile, Data, Json, Overwrite, TaskName, Test, Val, with_settings
+from dynuq.cli.options import ConfigFile, Data, Json, Other, Overwrite, TaskName, Test, Val, with_settings
 
 
 @with_settings("loss")
 def compare(
     data: Data,
-    out: Annotated[Path, Option(help="The folder for the tables, the figures and the runs.")],
+    out: Annotated[Path, Option(help="The folder for the report and the runs.")],
     losses: Annotated[str, Option("--losses", "--loss", help="With commas between.")] = "nll,beta-nll,mm,mse",
     seeds: Annotated[int, Option(help="Ensembles for each loss, from --seed upward.")] = 5,
     val: Val = None,
     test: Test = None,
+    other: Other = None,
     task: TaskName = None,
     config: ConfigFile = None,
     overwrite: Overwrite = False,
@@ -25,5 +26,5 @@ def compare(
     from dynuq.experiments import training
 
     job = training.Job(data, out, settings, val, test, task, config, overwrite)
-    name, summaries = training.compare(job, losses.split(","), seeds)
+    name, summaries = training.compare(job, losses.split(","), seeds, other)
     present({name: summaries}, [summary.to_json() for summary in summaries], out, json)

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dynuq._files import check_output_folder
-from dynuq.cli.options import Device, Json, Overwrite
+from dynuq.cli.options import Device, Json, Other, Overwrite, Seed
 
 
 def evaluate(
@@ -19,16 +19,18 @@ def evaluate(
     target: Annotated[
         str | None, Option(help="object or state. By default the object, if there is one.")
     ] = None,
-    out: Annotated[Path | None, Option(help="A folder for the tables and figures.")] = None,
+    out: Annotated[Path | None, Option(help="A folder for the report: a page, tables and figures.")] = None,
+    other: Other = None,
+    seed: Seed = 0,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Print RMSE and LL. Runs that differ only in their seed share a row."""
+    """Score runs on held-out data. Runs that differ only in their seed share a row."""
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
 
     if out:
         check_output_folder(out, overwrite)
-    name, scored, summaries = score_runs(runs, data, part, target, device)
+    name, scored, summaries = score_runs(runs, data, part, other, target, device, seed)
     present({name: summaries}, [run.to_json() for run in scored], out, json, with_runs=True)

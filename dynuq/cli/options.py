@@ -21,6 +21,9 @@ Env = Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlac
 Data = Annotated[Path, Argument(metavar="DATA", help="A dataset file.")]
 Val = Annotated[Path | None, Option(help="Validation data. With it, all of DATA trains.")]
 Test = Annotated[Path | None, Option(help="Test data, in place of a part of DATA.")]
+Other = Annotated[
+    Path | None, Option(help="Data from another policy, to see if the members' disagreement detects it.")
+]
 TaskName = Annotated[str | None, Option(help="A built-in Task's name, or module:attribute for your own.")]
 ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
 

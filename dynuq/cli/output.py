@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from textwrap import fill
 from typing import Any
 
+from dynuq.report.details import decomposition_table
+from dynuq.report.findings import findings
 from dynuq.report.markup import to_text
 from dynuq.report.records import to_json
-from dynuq.report.table import Results, score_table
+from dynuq.report.style import Results
+from dynuq.report.table import score_table
 
 
 def present(
@@ -18,10 +22,16 @@ def present(
 ) -> None:
     table = score_table(results, with_runs)
     if out:
-        from dynuq.report.folder import write_report
+        from dynuq.report.folder import PAGE, write_report
 
         write_report(out, results, table, records)
     if json:
         print(to_json(records), end="")
-    else:
-        print(f"\n{to_text(table)}" + (f"\n\nTables and figures: {out.resolve()}" if out else ""))
+        return
+    for dataset, sentences in findings(results).items():
+        print(f"\n{dataset}")
+        for sentence in sentences:
+            print(fill(sentence, 110, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False))
+    print(f"{to_text(decomposition_table(results))}\n\n{to_text(table)}")
+    if out:
+        print(f"\nReport, with its tables and figures beside it: {out.resolve() / PAGE}")

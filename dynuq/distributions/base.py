@@ -1,5 +1,5 @@
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
@@ -56,6 +56,10 @@ class Distribution(ABC):
     @abstractmethod
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """One draw of each element, differentiable in the parameters."""
+
+    @classmethod
+    def join(cls, parts: Sequence[Self], dim: int) -> Self:
+        return cls(*(torch.cat([getattr(part, each.name) for part in parts], dim) for each in fields(cls)))
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Index, reshape or move every parameter alike."""

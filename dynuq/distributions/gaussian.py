@@ -47,6 +47,11 @@ class Gaussian(Distribution):
     def cdf(self, value: Tensor) -> Tensor:
         return torch.special.ndtr((value - self.mean) / self.variance.sqrt())
 
+    def distance(self, value: Tensor) -> Tensor:
+        """E|X - value|."""
+        error, width = value - self.mean, (2 * self.variance).sqrt()
+        return error * (error / width).erf() + width / math.sqrt(math.pi) * (-((error / width) ** 2)).exp()
+
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         device = generator.device if generator else self.mean.device
         noise = torch.randn(self.mean.shape, generator=generator, device=device)

@@ -1,5 +1,21 @@
 """How good a model is, as numbers."""
 
-from dynuq.evaluation.scores import Evaluation, evaluate
+from dynuq.evaluation.decomposition import Decomposition, decompose
+from dynuq.evaluation.evaluating import evaluate
+from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
+from dynuq.evaluation.scores import Evaluation
+from dynuq.evaluation.scoring_rules import crps, energy_score
+from dynuq.evaluation.shift import ShiftDetection, detect_shift
 
-__all__ = ["Evaluation", "evaluate"]
+__all__ = [
+    "Decomposition",
+    "Evaluation",
+    "RolloutScores",
+    "ShiftDetection",
+    "crps",
+    "decompose",
+    "detect_shift",
+    "energy_score",
+    "evaluate",
+    "evaluate_rollouts",
+]

@@ -1,47 +1,71 @@
-"""RMSE, LL and residuals on held-out transitions, in the data's units and in float64."""
+"""What a model did on each held-out transition, and every score that follows from that."""
 
-from dataclasses import dataclass, field
-from typing import Any
+import math
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
 from dynuq.distributions.base import VARIANCE_FLOOR
-from dynuq.errors import InputError, unknown
-from dynuq.features import target_columns
-from dynuq.model import DynamicsModel
-from dynuq.transitions import Transitions
-
-_CHUNK = 2048
+from dynuq.errors import InputError
+from dynuq.evaluation import bootstrap, calibration
+from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
+from dynuq.evaluation.ranking import Sparsification, sparsification
 
 
 @dataclass(frozen=True, eq=False)
+class Rows:
+    """Arrays with one row a transition. Those after `strata` are None for a model without a density."""
+
+    targets: np.ndarray  # [B, D]
+    residuals: np.ndarray  # [B, D]
+    crps: np.ndarray  # [B, D]
+    energy: np.ndarray  # [B]
+    episodes: np.ndarray  # [B]
+    strata: dict[str, np.ndarray]  # masks [B]
+    variances: np.ndarray | None = None  # [B, D]
+    pit: np.ndarray | None = None  # [B, D]
+    marginal_log_probs: np.ndarray | None = None  # [B, D]
+    log_probs: np.ndarray | None = None  # [B]
+
+    def where(self, mask: np.ndarray) -> Self:
+        return replace(self, **{name: array[mask] for name, array in self._arrays().items()}, strata={})
+
+    def column(self, d: int) -> Self:
+        own: dict[str, Any] = {
+            name: array[:, d : d + 1] for name, array in self._arrays().items() if array.ndim == 2
+        }
+        log_probs = None if self.marginal_log_probs is None else self.marginal_log_probs[:, d]
+        return replace(self, **own, energy=self.crps[:, d], log_probs=log_probs)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {f.name: array for f in fields(self) if isinstance(array := getattr(self, f.name), np.ndarray)}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
-    """A model's scores on some transitions.
+    """A model's scores on some transitions, in the data's units. docs/evaluating.md defines them.
+
+    Scores pool rows and dimensions. `strata` and `dimensions` hold the same for each part.
+    An MSE model has None for those that need a density.
 
     Attributes:
-        rmse: Of the predictive mean, over rows and dimensions.
-        ll: The mean over rows of the mixture's joint log-density. None for an MSE model.
-        n: Rows scored.
         target: What was scored: "object", "state" or "columns".
         target_names: The observation columns whose change was scored.
-        target_std: The targets' standard deviation, pooled like `rmse`: the RMSE of the best constant.
-        variance_floor: In whitened units. It bounds `ll`.
-        residuals: [B, D], target minus predictive mean.
-        variances: [B, D] predictive variances, or None for an MSE model.
+        data_fingerprint: `Transitions.fingerprint` of the data.
     """
 
-    rmse: float
-    ll: float | None
-    n: int
     target: str
     target_names: list[str]
-    target_std: float
-    variance_floor: float
-    residuals: np.ndarray = field(repr=False)
-    variances: np.ndarray | None = field(repr=False)
+    data_fingerprint: str
+    _rows: Rows
+    _floors: np.ndarray  # [D], in the data's units
+    variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         ll = "–" if self.ll is None else f"{self.ll:.2f}"
         return f"RMSE {self.rmse:.3g}, LL {ll} on {self.subject}, {self.n:,} transitions"
 
@@ -52,74 +76,158 @@ class Evaluation:
         return words.get(self.target, f"the change of {', '.join(self.target_names)}")
 
     @property
+    def n(self) -> int:
+        return len(self.residuals)
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """[B, D], target minus predictive mean."""
+        return self._rows.residuals
+
+    @property
+    def variances(self) -> np.ndarray | None:
+        """[B, D], predictive."""
+        return self._rows.variances
+
+    @property
     def standardised_residuals(self) -> np.ndarray | None:
         """[B, D], residuals over predicted standard deviations."""
         return None if self.variances is None else self.residuals / np.sqrt(self.variances)
 
+    @property
+    def pit(self) -> np.ndarray | None:
+        """[B, D], the predicted chance of a lower target. An honest model's are uniform."""
+        return self._rows.pit
+
+    @cached_property
+    def rmse(self) -> float:
+        return math.sqrt(np.mean(self.residuals**2))
+
+    @cached_property
+    def target_std(self) -> float:
+        """Pooled like `rmse`: the RMSE of the best constant."""
+        return math.sqrt(self._rows.targets.var(axis=0).mean())
+
+    @cached_property
+    def ll(self) -> float | None:
+        return None if self._rows.log_probs is None else float(self._rows.log_probs.mean())
+
+    @property
+    def crps(self) -> float:
+        return float(self._rows.crps.mean())
+
+    @property
+    def energy_score(self) -> float:
+        return float(self._rows.energy.mean())
+
+    @property
+    def sharpness(self) -> float | None:
+        """The root of the mean predicted variance."""
+        return None if self.variances is None else math.sqrt(self.variances.mean())
+
+    @cached_property
+    def coverage(self) -> dict[float, float] | None:
+        """The share of targets inside the central 50%, 90% and 95% intervals."""
+        return None if self.pit is None else dict(zip(LEVELS, self.reliability(LEVELS).tolist(), strict=True))
+
+    def reliability(self, levels: ArrayLike) -> np.ndarray:
+        """As `coverage`, at any levels."""
+        return calibration.reliability(self._required_pit(), np.asarray(levels))
+
+    def pit_histogram(self, bins: int = 10) -> np.ndarray:
+        return calibration.pit_histogram(self._required_pit(), bins)
+
+    @cached_property
+    def calibration_error(self) -> float | None:
+        return None if self.pit is None else calibration.calibration_error(self.pit)
+
+    @cached_property
+    def sparsification(self) -> Sparsification | None:
+        return None if self.variances is None else sparsification(self._squares(), self.variances.mean(1))
+
+    @cached_property
+    def worst_share(self) -> float:
+        """The share of the squared error that the worst 1% of rows hold."""
+        squares = np.sort(self._squares())
+        return float(squares[-math.ceil(self.n / 100) :].sum() / squares.sum()) if squares[-1] else math.nan
+
+    @cached_property
+    def decomposition(self) -> Decomposition:
+        return decompose_residuals(self.residuals, self.variances, self._rows.targets, self.ll, self._floors)
+
+    @property
+    def at_floor(self) -> bool:
+        """Whether the targets vary by less than the variance floor, so that no interval can be honest."""
+        return bool((self._rows.targets.var(axis=0) < self._floors).all())
+
+    @cached_property
+    def strata(self) -> dict[str, Self]:
+        """Those of "resting", "moving" and "contact" that have rows. A contact is also one of the others."""
+        return {name: replace(self, _rows=self._rows.where(mask)) for name, mask in self._rows.strata.items()}
+
+    @cached_property
+    def dimensions(self) -> dict[str, Self]:
+        return {
+            name: replace(
+                self,
+                target="columns",
+                target_names=[name],
+                _rows=self._rows.column(d),
+                _floors=self._floors[[d]],
+            )
+            for d, name in enumerate(self.target_names)
+        }
+
+    @cached_property
+    def replicates(self) -> dict[str, np.ndarray]:
+        """Scores on resampled episodes. All models get the same resamples of the same data."""
+        rows = {"rmse": self._squares(), "crps": self._rows.crps.mean(1)}
+        if self._rows.log_probs is not None and self.pit is not None:
+            rows["ll"] = self._rows.log_probs
+            rows |= {f"coverage_{level}": (np.abs(2 * self.pit - 1) <= level).mean(1) for level in LEVELS}
+        means = bootstrap.resampled_means(
+            np.stack([*rows.values()]), self._rows.episodes, int(self.data_fingerprint, 16)
+        )
+        return dict(zip(rows, means, strict=True)) | {"rmse": np.sqrt(means[0])}
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """95% intervals of "rmse", "ll", "crps" and "coverage_0.5" and so on, by bootstrap over episodes."""
+        return {name: bootstrap.interval(values) for name, values in self.replicates.items()}
+
     def to_json(self) -> dict[str, Any]:
-        names = ("n", "rmse", "ll", "target", "target_names", "target_std", "variance_floor")
-        return {name: getattr(self, name) for name in names}
+        about = ("target", "target_names", "variance_floor")
+        return {
+            **self._scores(),
+            **{name: getattr(self, name) for name in about},
+            "intervals": self.intervals,
+            "strata": {name: part._scores() for name, part in self.strata.items()},
+            "dimensions": {name: part._scores() for name, part in self.dimensions.items()},
+        }
 
-
-@torch.no_grad()
-def evaluate(model: DynamicsModel, data: Transitions, *, target: str | None = None) -> Evaluation:
-    """Score a model on transitions that neither training nor model selection saw.
-
-    Args:
-        target: "object" or "state". By default the object's displacement, where the Task has an
-            object and the model predicts it, and otherwise all that the model predicts.
-    """
-    features = model._features
-    features.check(data)
-    target, columns = scored_columns(model, target)
-    dimensions = [features.columns.index(column) for column in columns]
-
-    targets, means, variances, log_probs = [], [], [], []
-    for start in range(0, len(data), _CHUNK):
-        obs, action, next_obs = (
-            torch.from_numpy(np.array(array[start : start + _CHUNK], dtype=np.float64)).to(model.device)
-            for array in (data.observations, data.actions, data.next_observations)
+    def _scores(self) -> dict[str, Any]:
+        plain = (
+            "n",
+            "rmse",
+            "ll",
+            "target_std",
+            "crps",
+            "energy_score",
+            "sharpness",
+            "calibration_error",
+            "worst_share",
         )
-        prediction = model.predict(obs, action).marginal(dimensions)
-        targets.append(features.targets(obs, next_obs)[:, dimensions])
-        means.append(prediction.mean)
-        if prediction.members.has_density:
-            variances.append(prediction.variance)
-            log_probs.append(prediction.log_prob(targets[-1]))
+        return {name: getattr(self, name) for name in plain} | {
+            "ause": self.sparsification and self.sparsification.area,
+            "coverage": {str(level): self.coverage and self.coverage[level] for level in LEVELS},
+            "decomposition": self.decomposition.to_json(),
+            "pit_histogram": None if self.pit is None else self.pit_histogram().tolist(),
+        }
 
-    actual = torch.cat(targets).cpu().numpy()
-    residuals = actual - torch.cat(means).cpu().numpy()
-    return Evaluation(
-        rmse=float(np.sqrt(np.mean(residuals**2))),
-        ll=torch.cat(log_probs).mean().item() if log_probs else None,
-        n=len(data),
-        target=target,
-        target_names=[model.target_names[dimension] for dimension in dimensions],
-        target_std=float(np.sqrt(actual.var(axis=0).mean())),
-        variance_floor=VARIANCE_FLOOR,
-        residuals=residuals,
-        variances=torch.cat(variances).cpu().numpy() if variances else None,
-    )
+    def _squares(self) -> np.ndarray:
+        return np.mean(self.residuals**2, axis=1)
 
-
-def scored_columns(model: DynamicsModel, target: str | None) -> tuple[str, tuple[int, ...]]:
-    """What `evaluate`'s `target` comes to for this model: its name, and its observation columns."""
-    features = model._features
-    if target is None:
-        if features.task.object_position and {*features.task.object_position} <= {*features.columns}:
-            target = "object"
-        elif features.covers_state:
-            target = "state"
-        else:
-            return "columns", features.columns
-    if target not in ("object", "state"):
-        raise unknown("target", target, ["object", "state"])
-    if target == "object" and not features.task.object_position:
-        raise InputError("this model's Task names no object.\nLeave --target out, or train with --task.")
-    columns = target_columns(features.task, features.observation_size, target)
-    if not {*columns} <= {*features.columns}:
-        raise InputError(
-            f"this model predicts only {', '.join(model.target_names)}, so it cannot be scored on "
-            f"the {target}.\nLeave --target out, or train with --target {target}."
-        )
-    return target, columns
+    def _required_pit(self) -> np.ndarray:
+        if self.pit is None:
+            raise InputError("a model trained with MSE has no variance, and so no intervals. Use beta-nll.")
+        return self.pit

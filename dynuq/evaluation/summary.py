@@ -1,28 +1,67 @@
-"""Scores of several seeds of one recipe, as a mean and a standard deviation."""
+"""Everything measured of a run, and several seeds of one recipe as a row of a table."""
 
-from collections.abc import Mapping, Sequence
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from dynuq.evaluation import bootstrap
+from dynuq.evaluation.evaluating import evaluate
+from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
 from dynuq.evaluation.scores import Evaluation
+from dynuq.evaluation.shift import ShiftDetection, detect_shift
+from dynuq.model import DynamicsModel
+from dynuq.transitions import Transitions
+
+Score = Callable[[Any], float | None]
 
 
 @dataclass(frozen=True)
 class ScoredRun:
+    """`rollouts` is None for a model that cannot simulate, and `shift` without other data or members."""
+
     name: str
     config: Mapping[str, Any]
     members: int
     history: Sequence[Mapping[str, float]]
     evaluation: Evaluation
+    rollouts: RolloutScores | None = None
+    shift: ShiftDetection | None = None
+
+    @classmethod
+    def measure(
+        cls,
+        name: str,
+        model: DynamicsModel,
+        data: Transitions,
+        other: Transitions | None = None,
+        target: str | None = None,
+        seed: int = 0,
+    ) -> Self:
+        scores = evaluate(model, data, target=target, seed=seed)
+        rollouts = (
+            evaluate_rollouts(model, data, target=target, seed=seed) if model._features.covers_state else None
+        )
+        shift = detect_shift(model, data, other) if other and model.members > 1 else None
+        config = model.config | {"calibrate": model.calibration_fingerprint is not None}
+        return cls(name, config, model.members, model.history, scores, rollouts, shift)
 
     def to_json(self) -> dict[str, Any]:
-        recipe = {"loss": self.config["loss"], "beta": self.config["beta"], "members": self.members}
-        return {"run": self.name, **recipe, "seed": self.config["seed"], **self.evaluation.to_json()}
+        return {
+            "run": self.name,
+            **{name: self.config[name] for name in ("loss", "beta", "seed")},
+            "members": self.members,
+            "recalibrated": self.config["calibrate"],
+            **self.evaluation.to_json(),
+            "auroc": self.shift and self.shift.auroc,
+            "rollouts": self.rollouts and self.rollouts.to_json(),
+        }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summary:
     """One row of a table.
 
@@ -51,7 +90,33 @@ class Summary:
         """Members that diverged and are missing from the runs."""
         return sum(self.members - run.members for run in self.runs)
 
+    @property
+    def recalibrated(self) -> bool:
+        return any(run.config["calibrate"] for run in self.runs)
+
+    @property
+    def has_density(self) -> bool:
+        return self.ll[0] is not None
+
+    def evaluations(self, stratum: str | None = None) -> list[Evaluation]:
+        """Each seed's scores, on all rows or on those of a stratum that it has."""
+        each = [run.evaluation for run in self.runs]
+        return [one.strata[stratum] for one in each if stratum in one.strata] if stratum else each
+
+    def term(self, name: str) -> float:
+        """The seeds' mean of an attribute of `Decomposition`."""
+        return mean_of(self.evaluations(), lambda one: getattr(one.decomposition, name))
+
+    def replicates(self, score: str, stratum: str | None = None) -> np.ndarray:
+        """The mean score with both episodes and seeds resampled. NaN where it is undefined."""
+        each = np.array([own[score] for one in self.evaluations(stratum) if score in (own := one.replicates)])
+        if not len(each):
+            return np.full(bootstrap.REPLICATES, math.nan)
+        rng = np.random.default_rng(zlib.crc32(repr(sorted(self.runs[0].config.items())).encode()))
+        return np.take_along_axis(each, rng.integers(len(each), size=each.shape), axis=0).mean(0)
+
     def to_json(self) -> dict[str, Any]:
+        runs = [run.to_json() for run in self.runs]
         return {
             "loss": self.loss,
             "beta": self.beta,
@@ -59,8 +124,55 @@ class Summary:
             "seeds": len(self.runs),
             "failed_seeds": self.failed_seeds,
             **dict(zip(("rmse", "rmse_std", "ll", "ll_std"), (*self.rmse, *self.ll), strict=True)),
-            "runs": [run.to_json() for run in self.runs],
+            "intervals": {score: bootstrap.interval(self.replicates(score)) for score in ("rmse", "ll")},
+            **{
+                group: {name: mean_of(runs, lambda run: run[group][name]) for name in runs[0][group]}  # noqa: B023
+                for group in ("coverage", "decomposition")
+                if runs
+            },
+            "runs": runs,
         }
+
+
+def mean_of(items: Sequence[Any], score: Score) -> float:
+    """NaN if there are no items, or the score of one is undefined."""
+    return float(np.mean(np.array([score(item) for item in items] or [None], dtype=float)))
+
+
+def mean_coverage(evaluations: Sequence[Evaluation], level: float) -> float:
+    return mean_of(evaluations, lambda one: one.coverage and one.coverage[level])
+
+
+def comparable(summaries: Sequence[Summary]) -> bool:
+    """Whether all were scored on the same transitions and targets."""
+    scored = {
+        frozenset((each.data_fingerprint, *each.target_names) for each in summary.evaluations())
+        for summary in summaries
+    }
+    return len(scored) <= 1
+
+
+def ranked(summaries: Sequence[Summary], score: str) -> list[Summary]:
+    """Best first, by "rmse" or "ll", of those that have the score."""
+    values = {
+        each: value
+        for each in summaries
+        if (value := getattr(each, score)[0]) is not None and not math.isnan(value)
+    }
+    return sorted(values, key=values.__getitem__, reverse=score == "ll")
+
+
+def differ(first: Summary, second: Summary, score: str) -> bool:
+    """Whether the 95% interval of their paired difference leaves out zero."""
+    with np.errstate(invalid="ignore"):
+        low, high = bootstrap.interval(first.replicates(score) - second.replicates(score))
+    return comparable([first, second]) and (low > 0 or high < 0)
+
+
+def winner(summaries: Sequence[Summary], score: str) -> Summary | None:
+    """The best, if it differs from each of the others."""
+    order = ranked(summaries, score)
+    return order[0] if len(order) > 1 and all(differ(order[0], other, score) for other in order[1:]) else None
 
 
 def _mean_and_std(values: Sequence[float]) -> tuple[float | None, float | None]:

@@ -15,32 +15,50 @@ from dynuq.training.hardware import choose_device
 
 
 class Stage(NamedTuple):
+    """`other` is a second policy, whose data the models should find unfamiliar."""
+
     env: str
     policy: str
+    other: str
     transitions: int
     epochs: int
 
 
-STAGES = (Stage("ObjectSlide", "random", 60_000, 50), Stage("FetchPickAndPlace", "expert", 20_000, 30))
+STAGES = (
+    Stage("ObjectSlide", "random", "expert", 60_000, 40),
+    Stage("FetchPickAndPlace", "expert", "random", 20_000, 30),
+)
+OTHER_SHARE = 0.05
 LOSSES = ("nll", "beta-nll:0.5", "mm", "mse")
-SEEDS = 3
-SETTINGS: dict[str, Any] = {"target": "object", "members": 1, "width": 64}
+SEEDS = 2
+SETTINGS: dict[str, Any] = {"members": 2, "width": 64}
 
 
 def run_demo(out: Path, seed: int, device: str, overwrite: bool) -> dict[str, list[Summary]]:
     choose_device(Config(seed=seed, device=device).device)
     check_output_folder(out, overwrite)
     results = {}
-    for env, policy, transitions, epochs in STAGES:
+    for env, policy, other, transitions, epochs in STAGES:
         print(
             f"{env}: {transitions:,} {policy} transitions, {len(LOSSES)} losses × {SEEDS} seeds",
             file=sys.stderr,
         )
-        path = out / f"{env}.npz"
-        jobs = min(cpu_count(), 4)
-        collect(env, transitions, policy=policy, seed=seed, jobs=jobs, progress=True).save(
-            path, overwrite=overwrite
-        )
+        path, other_path = out / f"{env}.npz", out / f"{env}-{other}.npz"
+        for file, actor, rows in (
+            (path, policy, transitions),
+            (other_path, other, OTHER_SHARE * transitions),
+        ):
+            data = collect(
+                env,
+                round(rows),
+                policy=actor,
+                seed=seed + (actor == other),
+                jobs=min(cpu_count(), 4),
+                progress=True,
+            )
+            data.save(file, overwrite=overwrite)
         settings = SETTINGS | {"epochs": epochs, "seed": seed, "device": device}
-        _, results[env] = compare(Job(path, out / env, settings, overwrite=overwrite), LOSSES, SEEDS)
+        _, results[env] = compare(
+            Job(path, out / env, settings, overwrite=overwrite), LOSSES, SEEDS, other_path
+        )
     return results

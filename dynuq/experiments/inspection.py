@@ -8,8 +8,6 @@ import numpy as np
 
 from dynuq.transitions import Transitions
 
-_MOVING = 1e-4  # on some axis; a simulated object is never exactly still
-
 
 def describe_dataset(data: Transitions) -> dict[str, Any]:
     task, ends = data.task, data.episode_ends()
@@ -27,7 +25,7 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         facts["mean_return"] = float(data.rewards.sum(dtype=np.float64)) / len(ends)
     if task and (position := list(task.object_position)):
         displacement = data.next_observations[:, position] - data.observations[:, position].astype(np.float64)
-        facts["moving_share"] = float(np.mean(np.abs(displacement).max(axis=1) > _MOVING))
+        facts["moving_share"] = float(task.moves(data.observations, data.next_observations).mean())
         facts["displacement_std"] = float(np.sqrt(displacement.var(axis=0).mean()))
     if data.contacts is not None:
         facts["contact_share"] = float(data.contacts.mean())
@@ -61,6 +59,7 @@ def describe_run(path: Path) -> dict[str, Any]:
         "loss": model.config["loss"],
         "beta": model.config["beta"],
         "members": model.members,
+        "recalibrated": model.calibration_fingerprint is not None,
         "parameters": model.members * model._ensemble.network.parameter_count,
         "observation_size": model._features.observation_size,
         "action_size": model._features.action_size,

@@ -62,15 +62,19 @@ def load_parts(
     return parts
 
 
+def origins_of(parts: Mapping[str, Part]) -> dict[str, Origin]:
+    return {name: part.origin for name, part in parts.items()}
+
+
 def _whole(path: Path) -> Part:
     data = Transitions.load(path)
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
 
 
-def write_origins(path: Path, parts: Mapping[str, Part]) -> None:
+def write_origins(path: Path, origins: Mapping[str, Origin]) -> None:
     stored = {
         name: asdict(origin) | {"relative_path": os.path.relpath(origin.path, path.resolve().parent)}
-        for name, (_, origin) in parts.items()
+        for name, origin in origins.items()
     }
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n")
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from dynuq._files import reading, write_text
-from dynuq.experiments.parts import Origin, Part, read_origins, write_origins
+from dynuq.experiments.parts import Origin, read_origins, write_origins
 from dynuq.model import DynamicsModel, model_path
 from dynuq.report.records import to_csv
 from dynuq.training.options import to_toml
@@ -15,12 +15,12 @@ _MODEL, _CONFIG, _HISTORY, _SPLIT = "model.safetensors", "config.toml", "history
 _SCORES = ("train_ll", "train_rmse", "val_ll", "val_rmse")
 
 
-def save_run(folder: Path, model: DynamicsModel, parts: Mapping[str, Part]) -> None:
+def save_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin]) -> None:
     """The caller has checked that `folder` may be written."""
     model.save(folder / _MODEL, overwrite=True)
     write_text(folder / _CONFIG, to_toml(model.config))
     write_text(folder / _HISTORY, to_csv(model.history))
-    write_origins(folder / _SPLIT, parts)
+    write_origins(folder / _SPLIT, origins)
 
 
 def load_run(path: Path) -> tuple[DynamicsModel, dict[str, Origin]]:

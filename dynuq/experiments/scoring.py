@@ -7,39 +7,51 @@ from functools import lru_cache
 from pathlib import Path
 
 from dynuq.errors import InputError, unknown
-from dynuq.evaluation import evaluate
-from dynuq.evaluation.scores import scored_columns
+from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.parts import PARTS, Origin
 from dynuq.experiments.runs import load_run
+from dynuq.training.config import Config
 from dynuq.training.hardware import choose_device
 from dynuq.transitions import Transitions
 
 
 def score_runs(
-    paths: Sequence[Path], data: Path | None, part: str | None, target: str | None, device: str
+    paths: Sequence[Path],
+    data: Path | None,
+    part: str | None,
+    other: Path | None,
+    target: str | None,
+    device: str,
+    seed: int,
 ) -> tuple[str, list[ScoredRun], list[Summary]]:
     """The data's name, each run's scores in order, and the table's rows."""
     if part not in (None, *PARTS):
         raise unknown("part", part, PARTS)
-    where, load = choose_device(device), lru_cache(maxsize=1)(Transitions.load)
-    checked = []
+    where, load = (
+        choose_device(Config(seed=seed, device=device).device),
+        lru_cache(maxsize=1)(Transitions.load),
+    )
+    unfamiliar, checked = Transitions.load(other) if other else None, []
     for path in paths:
         model, origins = load_run(path)
         try:
-            source, rows = _rows(origins, data, part, load)
+            source, rows = recorded_rows(origins, data, part, load)
             model._features.check(rows, f"'{source}'")
+            if unfamiliar:
+                model._features.check(unfamiliar, f"'{other}'")
             scored_columns(model, target)
         except InputError as error:
             raise InputError(f"run '{path}': {error}") from None
+        if rows.fingerprint() == model.calibration_fingerprint:
+            warnings.warn(f"'{path}' was recalibrated on these very rows, which flatters it.", stacklevel=2)
         # The whole file's fingerprint, because each seed splits it differently.
         trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
         checked.append((path, model, trained_on, source, rows))
 
     runs, groups, names = [], defaultdict(list), dict[str, None]()
     for path, model, trained_on, source, rows in checked:
-        scores = evaluate(model.to(where), rows, target=target)
-        runs.append(ScoredRun(str(path), model.config, model.members, model.history, scores))
+        runs.append(ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed))
         recipe = repr(sorted((model.config | {"seed": None}).items()))
         groups[recipe, trained_on, source].append(runs[-1])
         names[model.task.name if model.task else source.stem] = None
@@ -50,7 +62,7 @@ def score_runs(
     return ", ".join(names), runs, summaries
 
 
-def _rows(
+def recorded_rows(
     origins: Mapping[str, Origin], data: Path | None, part: str | None, load: Callable[[Path], Transitions]
 ) -> tuple[Path, Transitions]:
     """The file to score, and the transitions from it."""
@@ -64,7 +76,7 @@ def _rows(
         return data, load(data)
     part = part or "test"
     if part not in origins:
-        raise InputError(f"it has no recorded {part} part.\nName the transitions to score with --data FILE.")
+        raise InputError(f"it has no recorded {part} part.\nName the transitions with --data FILE.")
     source = data or Path(origins[part].path)
     if not (data or source.exists()):
         raise InputError(

@@ -11,13 +11,14 @@ from dynuq._files import check_output_file, check_output_folder
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.evaluation import Evaluation, evaluate
 from dynuq.evaluation.summary import ScoredRun, Summary
-from dynuq.experiments.parts import Part, load_parts
+from dynuq.experiments.parts import Part, load_parts, origins_of
 from dynuq.experiments.runs import save_run
 from dynuq.model import DynamicsModel
 from dynuq.training.config import Config
 from dynuq.training.fitting import choose_features, fit_many
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
+from dynuq.transitions import Transitions
 
 
 @dataclass(frozen=True)
@@ -61,11 +62,13 @@ def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
     if model_only:
         model.save(job.out, overwrite=job.overwrite)
     else:
-        save_run(job.out, model, parts)
+        save_run(job.out, model, origins_of(parts))
     return model, evaluate(model, parts["val"].data)
 
 
-def compare(job: Job, losses: Sequence[str], seeds: int) -> tuple[str, list[Summary]]:
+def compare(
+    job: Job, losses: Sequence[str], seeds: int, other: Path | None = None
+) -> tuple[str, list[Summary]]:
     """The data's name, and each loss's test scores. Every seed is an ensemble, and all share one split."""
     recipes = _recipes(job, losses)
     if seeds < 1:
@@ -77,6 +80,10 @@ def compare(job: Job, losses: Sequence[str], seeds: int) -> tuple[str, list[Summ
             "compare scores a test part, and there is none.\nPass --test FILE, or --split 70,15,15."
         )
 
+    unfamiliar = Transitions.load(other) if other else None
+    if unfamiliar:
+        choose_features(parts["train"].data, job.task, recipes[0].target).check(unfamiliar, f"'{other}'")
+
     configs = [replace(recipe, seed=recipe.seed + seed) for recipe in recipes for seed in range(seeds)]
     models = iter(fit_many(parts["train"].data, parts["val"].data, configs, task=job.task, progress=True))
     summaries, name = [], job.data.stem
@@ -87,9 +94,8 @@ def compare(job: Job, losses: Sequence[str], seeds: int) -> tuple[str, list[Summ
                 warnings.warn(str(model), DivergenceWarning, stacklevel=2)
                 continue
             folder = job.out / "runs" / f"{recipe.loss_spelling.replace(':', '-')}-seed{model.config['seed']}"
-            save_run(folder, model, parts)
-            scores = evaluate(model, parts["test"].data)
-            runs.append(ScoredRun(str(folder), model.config, model.members, model.history, scores))
+            save_run(folder, model, origins_of(parts))
+            runs.append(ScoredRun.measure(str(folder), model, parts["test"].data, unfamiliar))
             name = model.task.name if model.task else name
         summaries.append(Summary(recipe.loss, recipe.beta, recipe.members, runs, seeds - len(runs)))
     if not any(summary.runs for summary in summaries):

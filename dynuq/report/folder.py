@@ -5,26 +5,37 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._files import replacing, write_text
-from dynuq.report.figures import learning_figure, residual_figure, standardised_figure
+from dynuq.report.details import detail_tables
+from dynuq.report.figures import draw_all
+from dynuq.report.findings import findings
 from dynuq.report.markup import to_latex, to_markdown
+from dynuq.report.page import to_html
 from dynuq.report.records import to_csv, to_json
-from dynuq.report.table import Results, Table
+from dynuq.report.style import Results
+from dynuq.report.table import Table
+
+PAGE = "report.html"
 
 
 def write_report(folder: Path, results: Results, table: Table, records: Sequence[Mapping[str, Any]]) -> None:
     """`table` is for people to read, and `records` for programs."""
+    details = detail_tables(results)
     texts = {
-        "md": to_markdown(table),
-        "tex": to_latex(table),
-        "csv": to_csv(records),
-        "json": to_json(records),
+        "table.md": to_markdown(table),
+        "table.tex": to_latex(table),
+        "table.csv": to_csv(records),
+        "table.json": to_json(records),
+        "details.md": "\n".join(f"## {each.title}\n\n{to_markdown(each)}" for each in details),
+        "details.tex": "\n".join(map(to_latex, details)),
     }
-    for suffix, text in texts.items():
-        write_text(folder / f"table.{suffix}", text)
+    for name, text in texts.items():
+        write_text(folder / name, text)
 
-    figures = {"residuals": residual_figure, "standardised_residuals": standardised_figure}
-    if any(run.history for summaries in results.values() for summary in summaries for run in summary.runs):
-        figures["learning_curves"] = learning_figure
-    for name, draw in figures.items():
-        with replacing(folder / f"{name}.png") as temporary:
-            draw(results).savefig(temporary, format="png", dpi=130)
+    charts = []
+    for chart, sheet in draw_all(results):
+        png, pdf, tiles = sheet.render()
+        charts.append((chart, tiles))
+        for suffix, content in (("png", png), ("pdf", pdf)):
+            with replacing(folder / f"{chart.name}.{suffix}") as temporary:
+                temporary.write_bytes(content)
+    write_text(folder / PAGE, to_html(table, findings(results), details, charts))

@@ -5,21 +5,30 @@ import io
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 
 def to_csv(records: Sequence[Mapping[str, Any]]) -> str:
-    """The records' scalar fields at full precision. What is undefined is an empty cell."""
+    """The records' scalars at full precision, nested ones as `a.b`. What is undefined is an empty cell."""
 
     def cell(value: Any) -> Any:
         # A spreadsheet would run text that starts like a formula.
         return f"'{value}" if isinstance(value, str) and re.match(r"\s*[-=+@]", value) else _finite(value)
 
-    columns = [name for name, value in records[0].items() if not isinstance(value, list | dict)]
+    rows = [dict(_scalars(record)) for record in records]
+    columns = list(dict.fromkeys(name for row in rows for name in row))
     text = io.StringIO()
-    csv.writer(text).writerows([columns, *([cell(record[name]) for name in columns] for record in records)])
+    csv.writer(text).writerows([columns, *([cell(row.get(name)) for name in columns] for row in rows)])
     return text.getvalue()
+
+
+def _scalars(record: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, Mapping):
+            yield from _scalars(value, f"{prefix}{name}.")
+        elif not isinstance(value, list | tuple):
+            yield prefix + name, value
 
 
 def to_json(value: Any) -> str:

@@ -1,6 +1,13 @@
 """What each loss is called and coloured, in every table and figure."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
 from dynuq.evaluation.summary import Summary
+
+Results = Mapping[str, Sequence[Summary]]
+"""For each dataset's name, the same losses in the same order."""
 
 # Okabe and Ito's palette, which is safe for colour-blind readers.
 PALETTE = _BLUE, _VERMILION, _GREEN, _PURPLE, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
@@ -11,14 +18,33 @@ _LOSSES = {
     "mm": ("MM", _GREEN),
     "mse": ("MSE", _PURPLE),
 }
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (8, 3)), (0, (4, 1, 1, 1, 1, 1)))
+
+
+class Series(NamedTuple):
+    """A table's row as figures draw it. Rows of one loss share a colour, and differ in their dashes."""
+
+    summary: Summary
+    label: str
+    colour: str
+    dashes: Any
+
+    @property
+    def line(self) -> dict[str, Any]:
+        return {"color": self.colour, "linestyle": self.dashes, "label": self.label}
+
+
+def series_of(summaries: Sequence[Summary]) -> list[Series]:
+    uses, series = Counter[str](), []
+    for summary, label in zip(summaries, labels(summaries), strict=True):
+        colour = _LOSSES[summary.loss][1] if summary.loss in _LOSSES else _ORANGE
+        series.append(Series(summary, label, colour, _DASHES[uses[colour] % len(_DASHES)]))
+        uses[colour] += 1
+    return series
 
 
 def loss_name(loss: str) -> str:
     return _LOSSES[loss][0] if loss in _LOSSES else loss
-
-
-def colour(loss: str) -> str:
-    return _LOSSES[loss][1] if loss in _LOSSES else _ORANGE
 
 
 def run_names(summary: Summary) -> str:
@@ -26,9 +52,12 @@ def run_names(summary: Summary) -> str:
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
 
 
-def labels(summaries: list[Summary]) -> list[str]:
+def labels(summaries: Sequence[Summary]) -> list[str]:
     """Each summary's loss, with its runs where the loss alone would not tell two apart."""
-    plain = [loss_name(each.loss) + (f", β = {each.beta:g}" if each.beta else "") for each in summaries]
+    plain = [
+        loss_name(each.loss) + (f" {each.beta:g}" if each.beta else "") + " recalibrated" * each.recalibrated
+        for each in summaries
+    ]
     return [
         label if plain.count(label) == 1 else f"{label} ({run_names(summary)})"
         for label, summary in zip(plain, summaries, strict=True)

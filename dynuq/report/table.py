@@ -1,16 +1,18 @@
 """The RMSE/LL table, in the form of the β-NLL paper's Table 2."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
-from dynuq.evaluation.summary import Summary
-from dynuq.report.style import labels, loss_name, run_names
-
-Results = Mapping[str, list[Summary]]
-"""For each dataset's name, the same losses in the same order."""
+from dynuq.evaluation.summary import Summary, winner
+from dynuq.report.style import Results, labels, loss_name, run_names
 
 DASH = "–"
+
+
+class Best(str):
+    """A cell that wins its column."""
 
 
 @dataclass(frozen=True)
@@ -21,22 +23,38 @@ class Table:
         header: Each column's dataset (empty if it has none) and title.
     """
 
+    title: str
     header: list[tuple[str, str]]
     rows: list[list[str]]
     notes: list[str]
+
+    @property
+    def datasets(self) -> list[tuple[str, int]]:
+        """Each dataset's name, and the number of columns under it."""
+        return [(name, len(list(columns))) for name, columns in groupby(name for name, _ in self.header)]
+
+    def captions(self, mark: str) -> list[str]:
+        """The notes, in a format that shows a `Best` cell by `mark`."""
+        marked = any(isinstance(cell, Best) for row in self.rows for cell in row)
+        return (
+            self.notes + [f"{mark} marks a lead over every other row that is beyond the error bars."] * marked
+        )
 
 
 def score_table(results: Results, with_runs: bool = False) -> Table:
     header = [("", "Run")] * with_runs + [("", "Loss"), ("", "β")]
     header += [(dataset, title) for dataset in results for title in ("RMSE ↓", "LL ↑")]
+    winners = [
+        (winner(summaries, score), score) for summaries in results.values() for score in ("rmse", "ll")
+    ]
     rows = []
     for summaries in zip(*results.values(), strict=True):
         first = summaries[0]
         row = [run_names(first)] * with_runs + [
-            loss_name(first.loss),
+            loss_name(first.loss) + " recalibrated" * first.recalibrated,
             "" if first.beta is None else f"{first.beta:g}",
         ]
-        rows.append(row + [cell for summary in summaries for cell in _score_cells(summary)])
+        rows.append(row + [cell for summary in summaries for cell in _score_cells(summary, winners)])
 
     everything = [summary for summaries in results.values() for summary in summaries]
     sizes = [(summary.members, len(summary.runs) + summary.failed_seeds) for summary in everything]
@@ -49,24 +67,27 @@ def score_table(results: Results, with_runs: bool = False) -> Table:
         notes.append("Mean ± standard deviation over seeds, where there are several.")
     floors = sorted({run.evaluation.variance_floor for summary in everything for run in summary.runs})
     notes += [f"LL in nats; variance floor {floor:g} in whitened units." for floor in floors]
-    return Table(header, rows, notes)
+    return Table("RMSE and LL", header, rows, notes)
 
 
-def _score_cells(summary: Summary) -> list[str]:
+def _score_cells(summary: Summary, winners: list[tuple[Summary | None, str]]) -> list[str]:
     if not summary.runs:
         return ["diverged", "diverged"]
-    return [_cell(*summary.rmse, significant=3), _cell(*summary.ll)]
+    cells = {"rmse": _cell(*summary.rmse, significant=3), "ll": _cell(*summary.ll)}
+    return [Best(cell) if (summary, score) in winners else cell for score, cell in cells.items()]
 
 
 def _cell(mean: float | None, std: float | None, significant: int | None = None) -> str:
+    return "diverged" if mean is not None and not math.isfinite(mean) else number(mean, significant, std)
+
+
+def number(mean: float | None, significant: int | None = None, std: float | None = None) -> str:
     """Two decimals, or as many as show `significant` digits of the mean."""
-    if mean is None:
+    if mean is None or not math.isfinite(mean):
         return DASH
-    if not math.isfinite(mean):
-        return "diverged"
     magnitude = math.floor(math.log10(abs(mean))) if mean else 0
     decimals = max(significant - 1 - magnitude, 0) if significant else 2
-    style = ".2e" if magnitude > 5 or decimals > 7 else f".{decimals}f"
+    style = ".2e" if magnitude > 5 or decimals > 7 else f"z.{decimals}f"
     return f"{mean:{style}}" + ("" if std is None else f" ± {std:{style}}")
 
 
@@ -77,7 +98,7 @@ def _size_note(members: int, seeds: int) -> str:
     )
 
 
-def _dataset_notes(dataset: str, summaries: list[Summary]) -> list[str]:
+def _dataset_notes(dataset: str, summaries: Sequence[Summary]) -> list[str]:
     scored = dict.fromkeys(
         f"{run.evaluation.subject} on {run.evaluation.n:,} transitions"
         for each in summaries

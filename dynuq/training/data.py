@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq.features import Features
 from dynuq.scaling import Scaling
+from dynuq.transitions import Transitions
 
 
 class Table(NamedTuple):
@@ -19,6 +21,13 @@ class Table(NamedTuple):
 
 def as_double(array: np.ndarray) -> Tensor:
     return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+
+
+def as_table(features: Features, data: Transitions) -> Table:
+    observations, actions, next_observations = map(
+        as_double, (data.observations, data.actions, data.next_observations)
+    )
+    return Table(features.inputs(observations, actions), features.targets(observations, next_observations))
 
 
 class Whitening(NamedTuple):

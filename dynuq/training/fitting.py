@@ -23,8 +23,9 @@ from dynuq.losses import (
 )
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
+from dynuq.training.calibrating import calibrate
 from dynuq.training.config import SETTINGS, Config
-from dynuq.training.data import Table, as_double
+from dynuq.training.data import as_table
 from dynuq.training.hardware import choose_device
 from dynuq.training.loop import Outcome, Training
 from dynuq.training.member import Member
@@ -71,7 +72,7 @@ def fit(
     loss = next((name for function, name in _NAMED_LOSSES if loss is function), loss)
     inherited = {}
     if init:
-        inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta")}
+        inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta", "calibrate")}
         inherited["members"] = init.members  # fewer than configured, if some diverged
     chosen = resolve(settings | {"loss": loss, "preset": preset}, config, inherited)
     for name in _FIXED_BY_INIT if inherited else ():
@@ -141,7 +142,7 @@ def fit_many(
             for record in outcome.history
             if record["member"] in own_members
         ]
-        models.append(model)
+        models.append(calibrate(model, val) if config.calibrate and ensemble.has_variance else model)
     return models
 
 
@@ -149,13 +150,6 @@ def choose_features(data: Transitions, task: str | Task | None, target: str) -> 
     if task is None:
         return Features.choose(data, data.task or NO_TASK, target)
     return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
-
-
-def as_table(features: Features, data: Transitions) -> Table:
-    observations, actions, next_observations = map(
-        as_double, (data.observations, data.actions, data.next_observations)
-    )
-    return Table(features.inputs(observations, actions), features.targets(observations, next_observations))
 
 
 def _member_seed(seed: int, index: int) -> int:

@@ -1,0 +1,69 @@
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from dynuq.distributions.base import Distribution
+from dynuq.distributions.gaussian import Gaussian
+
+LEAST_DF, MOST_DF = 2.1, 200.0
+"""Above 2 the variance is finite. At 200 the distribution is as good as Gaussian."""
+
+
+@dataclass(eq=False)
+class StudentT(Distribution):
+    """Student's t, with `df` degrees of freedom. The variance floor bounds its squared scale."""
+
+    mean: Tensor
+    squared_scale: Tensor
+    df: Tensor
+
+    outputs = 3
+
+    @property
+    def variance(self) -> Tensor:  # type: ignore[override]
+        return self.squared_scale * self.df / (self.df - 2)
+
+    @staticmethod
+    def df_from(raw: Tensor) -> Tensor:
+        """1/ν, on which the shape depends evenly, runs between its bounds as a sigmoid."""
+        return 1 / (1 / MOST_DF + (1 / LEAST_DF - 1 / MOST_DF) * raw.sigmoid())
+
+    @classmethod
+    def from_outputs(cls, outputs: Tensor) -> Self:
+        mean, raw_scale, raw_df = outputs.chunk(3, dim=-1)
+        return cls(mean, Gaussian.variance_from(raw_scale), cls.df_from(raw_df))
+
+    @classmethod
+    def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
+        gain, offset = Gaussian.affine_outputs(scale, shift)
+        return pad(gain, (0, scale.shape[-1]), value=1.0), pad(offset, (0, scale.shape[-1]))
+
+    def affine(self, scale: Tensor, shift: Tensor) -> Self:
+        return type(self)(
+            torch.addcmul(shift, self.mean, scale), self.squared_scale * scale.square(), self.df
+        )
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        half, width = self.df / 2, self.df * self.squared_scale
+        peak = (half + 0.5).lgamma() - half.lgamma() - 0.5 * (math.pi * width).log()
+        return peak - (half + 0.5) * ((value - self.mean).square() / width).log1p()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        """By scipy, since torch has no incomplete beta function. It passes no gradient."""
+        from scipy.special import stdtr
+
+        t = (value - self.mean) / self.squared_scale.sqrt()
+        return torch.as_tensor(stdtr(self.df.numpy(force=True), t.numpy(force=True))).to(t)
+
+    def sample(self, generator: torch.Generator | None = None) -> Tensor:
+        """By Bailey's polar method, which needs no rejection."""
+        device = generator.device if generator else self.mean.device
+        turn, tail = torch.rand(2, *self.mean.shape, generator=generator, device=device).to(self.mean)
+        radius = self.df * (-2 / self.df * (-tail).log1p()).expm1()
+        return (
+            self.mean + self.squared_scale.sqrt() * radius.clamp(min=1e-20).sqrt() * (math.tau * turn).cos()
+        )

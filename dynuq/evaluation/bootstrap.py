@@ -1,0 +1,43 @@
+"""Error bars from resampling whole episodes, since the rows of one are far from independent."""
+
+import math
+
+import numpy as np
+
+from dynuq.transitions import Transitions
+
+REPLICATES = 1000
+
+_FEWEST_EPISODES = 10
+_BLOCKS = 20
+
+
+def episode_numbers(data: Transitions) -> np.ndarray:
+    """[B]: each row's episode or, if there are too few, its block of neighbouring rows."""
+    lengths = np.diff(data.episode_ends(), prepend=0)
+    if len(lengths) < _FEWEST_EPISODES:
+        return np.arange(len(data)) * min(_BLOCKS, len(data)) // len(data)
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def resampled_means(values: np.ndarray, episodes: np.ndarray, seed: int) -> np.ndarray:
+    """[K, B] -> [K, replicates]. The same episodes and seed give the same resamples, which pairs them."""
+    _, episodes, sizes = np.unique(episodes, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        return np.full((len(values), REPLICATES), math.nan)
+    sums, rng = (
+        np.stack([sizes, *(np.bincount(episodes, row) for row in values)]),
+        np.random.default_rng(seed),
+    )
+    with np.errstate(invalid="ignore"):
+        totals = np.stack(
+            [sums.take(rng.integers(len(sizes), size=len(sizes)), axis=1).sum(1) for _ in range(REPLICATES)],
+            axis=1,
+        )
+    return totals[1:] / totals[0]
+
+
+def interval(replicates: np.ndarray) -> tuple[float, float]:
+    """The central 95%."""
+    low, high = np.quantile(replicates, (0.025, 0.975), method="nearest")
+    return float(low), float(high)

@@ -1,0 +1,136 @@
+"""The LL as the sum of what smaller errors earn and what knowing their size earns."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from dynuq.errors import InputError
+
+
+@dataclass(frozen=True)
+class Decomposition:
+    """LL = baseline + reduction + resolution - miscalibration + shape, in nats a row.
+
+    G(w) is the mean Gaussian log-density of the residuals r under variances w, and v* is the isotonic
+    regression of r² on the predicted variances v. A term that is undefined is NaN.
+
+    Attributes:
+        baseline: -½ log(2πe Var y): knowing nothing.
+        reduction: log(std y / RMSE): what the mean earns.
+        resolution: G(v*) - G(mean r²): knowing where the errors are. Never negative.
+        miscalibration: G(v*) - G(v): what a monotone repair of v would win back. Never negative.
+        shape: LL - G(v): what a form other than one Gaussian earns.
+    """
+
+    baseline: float
+    reduction: float
+    resolution: float
+    miscalibration: float
+    shape: float
+
+    @property
+    def quantification(self) -> float:
+        """What the uncertainty earns over one global variance."""
+        return self.resolution - self.miscalibration + self.shape
+
+    @property
+    def ll(self) -> float:
+        return self.baseline + self.reduction + self.quantification
+
+    def to_json(self) -> dict[str, float]:
+        return asdict(self)
+
+
+def decompose(
+    mean: ArrayLike,
+    variance: ArrayLike,
+    target: ArrayLike,
+    *,
+    log_prob: ArrayLike | None = None,
+    floor: ArrayLike = 0,
+) -> Decomposition:
+    """Split the LL of anyone's predictions. The terms are summed over dimensions.
+
+    v* is fitted to the same rows, which inflates resolution and miscalibration alike: by about 0.03
+    a dimension at 200 rows, 0.01 at 1,000 and 0.002 at 10,000.
+
+    Args:
+        mean, variance, target: [B] or [B, D], arrays or tensors. A variance may also be one number, or [D].
+        log_prob: [B], each row's joint log-density. By default the predictions are Gaussian.
+        floor: The least variance, one or [D]. It bounds v, v*, mean r² and Var y alike.
+
+    >>> terms = decompose([0, 0, 0, 0], [1, 1, 9, 9], [-1, 1, -3, 3])
+    >>> round(terms.reduction, 3), round(terms.resolution, 3), round(terms.miscalibration, 3)
+    (0.0, 0.255, 0.0)
+    """
+    y, mu, v, least = map(_finite, ("target", "mean", "variance", "floor"), (target, mean, variance, floor))
+    if y.ndim not in (1, 2) or not y.size or mu.shape != y.shape or v.shape not in (y.shape, y.shape[1:], ()):
+        raise InputError(
+            f"mean, variance and target must all be [rows] or [rows, dimensions]; got {mu.shape}, "
+            f"{v.shape} and {y.shape}."
+        )
+    y, mu, v = (np.broadcast_to(values, y.shape).reshape(len(y), -1) for values in (y, mu, v))
+    if least.shape not in ((), y.shape[1:]) or (least < 0).any() or (v < 0).any():
+        raise InputError("variances cannot be negative, and floor is one of them, or one for each dimension.")
+    ll = None
+    if log_prob is not None:
+        if (each := _array(log_prob)).shape != y.shape[:1]:
+            raise InputError(
+                f"log_prob must be joint, one value for each of {len(y)} rows; got {each.shape}."
+            )
+        ll = float(each.mean())
+    return decompose_residuals(y - mu, v, y, ll, np.broadcast_to(least, y.shape[1]))
+
+
+def decompose_residuals(
+    residuals: np.ndarray,
+    variances: np.ndarray | None,
+    targets: np.ndarray,
+    ll: float | None,
+    floors: np.ndarray,
+) -> Decomposition:
+    """[B, D] each, and floors [D]. Without variances, only the first two terms are defined."""
+    blind = overall = best = stated = 0.0
+    for d, floor in enumerate(floors):
+        # About its first value, so that a constant's variance is exactly zero.
+        squares, spread = residuals[:, d] ** 2, np.var(targets[:, d] - targets[0, d])
+        blind += _gaussian_ll(spread, max(spread, floor))
+        overall += _gaussian_ll(squares.mean(), max(squares.mean(), floor))
+        if variances is None:
+            best = stated = math.nan
+            continue
+        variance = np.maximum(variances[:, d], floor)
+        best += _gaussian_ll(squares, np.maximum(_isotonic(variance, squares), floor))
+        stated += _gaussian_ll(squares, variance)
+    shape = (stated if ll is None else ll) - stated
+    # Rounding alone could take the middle terms below zero. `max` keeps a NaN that comes first.
+    return Decomposition(blind, overall - blind, max(best - overall, 0.0), max(best - stated, 0.0), shape)
+
+
+def _gaussian_ll(squares: Any, variances: Any) -> float:
+    if not np.all(variances > 0):
+        return math.nan
+    return -0.5 * float(np.mean(np.log(math.tau * variances) + squares / variances))
+
+
+def _isotonic(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The rising function of x that is nearest to y. Equal x share a value."""
+    from scipy.optimize import isotonic_regression
+
+    _, group, counts = np.unique(x, return_inverse=True, return_counts=True)
+    return isotonic_regression(np.bincount(group, y) / counts, weights=counts).x[group]
+
+
+def _array(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values.detach().double().cpu() if torch.is_tensor(values) else values, dtype=np.float64)
+
+
+def _finite(name: str, values: ArrayLike) -> np.ndarray:
+    if not np.isfinite(array := _array(values)).all():
+        row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
+        raise InputError(f"{name} is not finite in row {row} (counting from 0). Remove or repair such rows.")
+    return array

@@ -1,0 +1,46 @@
+"""Whether uncertainty puts rows in the right order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Sparsification(NamedTuple):
+    """The RMSE of the rows that remain, over that of all rows, as a growing share is removed.
+
+    Attributes:
+        by_uncertainty: With the most uncertain rows removed first.
+        by_error: With the worst rows removed first, which nothing can beat.
+    """
+
+    removed: np.ndarray
+    by_uncertainty: np.ndarray
+    by_error: np.ndarray
+
+    @property
+    def area(self) -> float:
+        """The mean gap between the two curves (AUSE). 0 is a perfect ranking."""
+        return float(np.mean(self.by_uncertainty - self.by_error))
+
+
+def sparsification(squared_errors: np.ndarray, uncertainty: np.ndarray) -> Sparsification:
+    """[B] each."""
+    removed = np.arange(100) / 100
+    kept = len(squared_errors) - (removed * len(squared_errors)).astype(int)
+
+    def curve(in_order: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # no error at all
+            return np.sqrt(np.cumsum(in_order)[kept - 1] / kept / in_order.mean())
+
+    return Sparsification(
+        removed, curve(squared_errors[np.argsort(uncertainty)]), curve(np.sort(squared_errors))
+    )
+
+
+def roc_curve(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The shares of each that are at or above a threshold, as it falls through all their values."""
+    thresholds = np.append(np.inf, np.unique(np.append(negatives, positives))[::-1])
+    false, true = (
+        1 - np.searchsorted(np.sort(each), thresholds) / len(each) for each in (negatives, positives)
+    )
+    return false, true

@@ -1,0 +1,49 @@
+"""Whether the members' disagreement notices data from another policy."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from dynuq.errors import InputError
+from dynuq.evaluation.evaluating import predictions
+from dynuq.evaluation.ranking import roc_curve
+from dynuq.model import DynamicsModel
+from dynuq.transitions import Transitions
+
+
+@dataclass(frozen=True, eq=False)
+class ShiftDetection:
+    """The ROC curve of flagging rows whose epistemic variance is high.
+
+    Attributes:
+        auroc: The chance that a row of the other data has more of it than a familiar row. 0.5 is a guess.
+        false_alarms: Rising shares of the familiar rows that are flagged.
+        detected: The share of the other rows that is flagged at each.
+    """
+
+    auroc: float
+    false_alarms: np.ndarray = field(repr=False)
+    detected: np.ndarray = field(repr=False)
+
+
+@torch.no_grad()
+def detect_shift(model: DynamicsModel, familiar: Transitions, other: Transitions) -> ShiftDetection:
+    """Rank rows by epistemic variance, in units of the training targets' and summed over all targets.
+
+    Args:
+        familiar: Held-out transitions from the policy that gave the training data.
+    """
+    if model.members < 2:
+        raise InputError("one network has no epistemic variance.\nTrain with --members 2 or more.")
+    typical = model._ensemble.targets.std.mean(0).square()
+
+    def disagreement(data: Transitions) -> np.ndarray:
+        model._features.check(data)
+        each = [(prediction.epistemic / typical).sum(-1) for prediction, _ in predictions(model, data)]
+        return torch.cat(each).nan_to_num(torch.finfo(torch.float64).max).cpu().numpy()
+
+    false, true = roc_curve(disagreement(familiar), disagreement(other))
+    auroc = float(np.sum(np.diff(false) * (true[1:] + true[:-1]) / 2))
+    shown = np.linspace(0, len(false) - 1, min(len(false), 500)).astype(int)
+    return ShiftDetection(auroc, false[shown], true[shown])

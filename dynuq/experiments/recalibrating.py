@@ -1,0 +1,40 @@
+"""Recalibrate a stored run into a new one."""
+
+from functools import lru_cache
+from pathlib import Path
+
+from dynuq._files import check_output_file, check_output_folder
+from dynuq.errors import InputError
+from dynuq.evaluation import Evaluation, evaluate
+from dynuq.experiments.runs import load_run, save_run
+from dynuq.experiments.scoring import recorded_rows
+from dynuq.training.calibrating import calibrate
+from dynuq.training.hardware import choose_device
+from dynuq.transitions import Transitions
+
+
+def recalibrate(
+    run: Path, data: Path | None, part: str | None, out: Path, device: str, overwrite: bool
+) -> tuple[Evaluation, Evaluation]:
+    """The scores before and after, on the rows that the recalibration was fitted to."""
+    if part not in (None, "val"):
+        raise InputError("only the validation part may recalibrate a model. Write --part val.")
+    model_only = out.suffix == ".safetensors"
+    (check_output_file if model_only else check_output_folder)(out, overwrite)
+    model, origins = load_run(run)
+    model.to(choose_device(device))
+
+    load = lru_cache(maxsize=1)(Transitions.load)
+    if data and "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
+        if origins["val"].fingerprint != origins["train"].fingerprint:
+            raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
+        part = "val"  # the file that was split, whose other parts must stay out
+    source, rows = recorded_rows(origins, data, part if data else "val", load)
+    model._features.check(rows, f"'{source}'")
+
+    calibrated = calibrate(model, rows)
+    if model_only:
+        calibrated.save(out, overwrite=overwrite)
+    else:
+        save_run(out, calibrated, origins)
+    return evaluate(model, rows), evaluate(calibrated, rows)

@@ -1,0 +1,46 @@
+"""A correction of an ensemble's uncertainty that leaves its mean alone."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+from dynuq.distributions import Distribution, Prediction, StudentT
+
+KNOTS = 12
+
+
+class Recalibration(NamedTuple):
+    """For each target, three piecewise-linear functions of the log of the predicted variance.
+
+    The first is the log of a factor on the members' spread about their mean, the second that of a
+    factor on each member's variance, and the third sets the weight of each member's Student-t tails.
+    Beyond the knots they are constant.
+
+    Attributes:
+        span: [2, D], the first and the last of the evenly spaced knots.
+        values: [3, knots, D].
+    """
+
+    span: Tensor
+    values: Tensor
+
+    def __call__(self, members: Distribution, floor: Tensor) -> StudentT:
+        """[E, B, D] -> [E, B, D], whose squared scales are at least `floor` [E, 1, D]."""
+        prediction = Prediction(members)
+        spread, variance, tails = self._at(prediction.variance.log())
+        return StudentT(
+            prediction.mean.lerp(members.mean, spread.exp()),
+            torch.maximum(members.variance * variance.exp(), floor),
+            StudentT.df_from(tails).expand_as(members.mean),
+        )
+
+    def _at(self, log_variance: Tensor) -> Tensor:
+        """[B, D] -> [3, B, D]."""
+        (first, last), values = self.span.to(log_variance), self.values.to(log_variance)
+        position = ((log_variance - first) / (last - first)).nan_to_num().clamp(0, 1) * (values.shape[1] - 1)
+        below = position.long().clamp(max=values.shape[1] - 2).expand(3, -1, -1)
+        return values.gather(1, below).lerp(values.gather(1, below + 1), position - below)
+
+    def to(self, device: torch.device | str) -> Self:
+        return type(self)(self.span.to(device), self.values.to(device))

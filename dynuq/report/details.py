@@ -1,0 +1,127 @@
+"""The tables behind the headline: error bars, the LL's terms, strata and dimensions. Seeds are averaged."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from dynuq.evaluation import Evaluation, bootstrap
+from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
+from dynuq.report.style import Results, labels
+from dynuq.report.table import DASH, Table, number
+
+_TERMS = ("baseline", "reduction", "resolution", "miscalibration", "shape")
+_COVERAGE = [f"In {level:.0%}" for level in LEVELS]
+_PART_TITLES = ["Rows", "RMSE", "LL", "CRPS", "Sharpness", *_COVERAGE]
+_PART_NOTE = "“In 50%” is the share of outcomes in the central 50% interval. Sharpness is the RMS of σ."
+_FEW_ROWS = 2000
+
+
+def decomposition_table(results: Results) -> Table:
+    def rows(summary: Summary) -> Iterator[list[str]]:
+        yield [number(summary.ll[0]), *(number(summary.term(name)) for name in _TERMS)]
+
+    notes = [
+        "LL = baseline + reduction + resolution - miscalibration + shape. Smaller errors earn reduction."
+    ]
+    sizes = [one.n for summaries in results.values() for each in summaries for one in each.evaluations()]
+    if min(sizes) < _FEW_ROWS:
+        notes.append(
+            "So few rows inflate resolution and miscalibration alike: by about 0.03 a dimension at 200, "
+            "and 0.01 at 1,000."
+        )
+    return _table("The LL's terms", results, ["LL", *map(str.title, _TERMS)], rows, notes)
+
+
+def detail_tables(results: Results) -> list[Table]:
+    tables = [
+        decomposition_table(results),
+        _table(
+            "Error bars",
+            results,
+            ["RMSE", "LL", *_COVERAGE],
+            _intervals,
+            ["95% intervals, from resampling the episodes and the seeds."],
+        ),
+        _table(
+            "Other scores",
+            results,
+            ["CRPS", "Energy score", "Calibration error", "AUSE", "Worst 1%", "AUROC"],
+            _scores,
+            [
+                "Lower is better in the first four. “Worst 1%” is those rows' share of the squared error. "
+                "AUROC needs data from another policy."
+            ],
+        ),
+        _table("Strata", results, ["Stratum", *_PART_TITLES], _strata, [_PART_NOTE]),
+        _table("Dimensions", results, ["Dimension", *_PART_TITLES], _dimensions, [_PART_NOTE]),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _table(
+    title: str,
+    results: Results,
+    titles: list[str],
+    rows: Callable[[Summary], Iterator[list[str]]],
+    notes: list[str],
+) -> Table:
+    several = len(results) > 1
+    body = [
+        [dataset] * several + [label, *row]
+        for dataset, summaries in results.items()
+        for label, summary in zip(labels(summaries), summaries, strict=True)
+        if summary.runs
+        for row in rows(summary)
+    ]
+    return Table(title, [("", name) for name in ["Data"] * several + ["Model", *titles]], body, notes)
+
+
+def _intervals(summary: Summary) -> Iterator[list[str]]:
+    def span(score: str, text: Callable[[float], str]) -> str:
+        low, high = bootstrap.interval(summary.replicates(score))
+        return DASH if math.isnan(low) else f"{text(low)} to {text(high)}"
+
+    coverage = (span(f"coverage_{level}", _percent) for level in LEVELS)
+    yield [span("rmse", _small), span("ll", number), *coverage]
+
+
+def _scores(summary: Summary) -> Iterator[list[str]]:
+    runs = summary.evaluations()
+    yield [
+        _small(mean_of(runs, lambda one: one.crps)),
+        _small(mean_of(runs, lambda one: one.energy_score)),
+        _percent(mean_of(runs, lambda one: one.calibration_error)),
+        _small(mean_of(runs, lambda one: one.sparsification and one.sparsification.area)),
+        _percent(mean_of(runs, lambda one: one.worst_share)),
+        number(mean_of(summary.runs, lambda run: run.shift and run.shift.auroc)),
+    ]
+
+
+def _strata(summary: Summary) -> Iterator[list[str]]:
+    return _parts([{"all": one} | one.strata for one in summary.evaluations()])
+
+
+def _dimensions(summary: Summary) -> Iterator[list[str]]:
+    return _parts([one.dimensions for one in summary.evaluations() if len(one.target_names) > 1])
+
+
+def _parts(seeds: Sequence[Mapping[str, Evaluation]]) -> Iterator[list[str]]:
+    for name in dict.fromkeys(name for parts in seeds for name in parts):
+        runs = [parts[name] for parts in seeds if name in parts]
+        yield [
+            name,
+            f"{mean_of(runs, lambda one: one.n):,.0f}",
+            _small(mean_of(runs, lambda one: one.rmse)),
+            number(mean_of(runs, lambda one: one.ll)),
+            _small(mean_of(runs, lambda one: one.crps)),
+            _small(mean_of(runs, lambda one: one.sharpness)),
+            *(_percent(mean_coverage(runs, level)) for level in LEVELS),
+        ]
+
+
+def _small(value: float) -> str:
+    return number(value, significant=3)
+
+
+def _percent(share: float) -> str:
+    return DASH if math.isnan(share) else f"{share:.1%}"

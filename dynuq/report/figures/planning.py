@@ -1,0 +1,74 @@
+"""What a planner meets: long rollouts, and states that the data's policy never reached."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynuq.evaluation import RolloutScores
+from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
+from dynuq.report.style import Series
+
+
+def rollouts(new: NewPanel, series: list[Series]) -> None:
+    if not (known := [(each, runs) for each in series if (runs := _rollouts(each))]):
+        return
+    errors = new("error", yscale="log", xlabel="steps", ylabel="RMSE of the median")
+    held = new("coverage", ylim=(0, 1.02), xlabel="steps", ylabel="share that the 90% interval holds")
+    held.axhline(0.9, **GUIDE)
+    for each, runs in known:
+        errors.plot(*_by_step([run.rmse for run in runs]), ".", markersize=3, **each.line)
+        held.plot(*_by_step([run.coverage[0.9] for run in runs]), ".", markersize=3, **each.line)
+    errors.plot(*_by_step([run.unchanged_rmse for run in known[0][1]]), label="no change", **GUIDE)
+    legend(errors, "lower right")
+    legend(held, "lower left")
+
+
+def fans(new: NewPanel, series: list[Series]) -> None:
+    for each in series:
+        for run in _rollouts(each)[:1]:
+            travel = np.nanmax(np.abs(run.actual), axis=1)  # [starts, D]
+            order = np.argsort(travel.max(1))
+            travelling = order[travel.max(1)[order] >= 0.05 * travel.max()]
+            for start in dict.fromkeys(travelling[[len(travelling) // 2, -1]]):
+                d = travel[start].argmax()
+                axes = new(each.label, xlabel="steps", ylabel=f"change of {run.target_names[d]}")
+                steps = np.flatnonzero(np.isfinite(run.actual[start, :, d]))
+                lowest, low, median, high, highest = run.quantiles[start, steps, d].T
+                for band in ((lowest, highest), (low, high)):
+                    axes.fill_between(steps + 1, *band, color=each.colour, alpha=0.25, linewidth=0)
+                axes.plot(steps + 1, median, color=each.colour, linewidth=1)
+                axes.plot(
+                    steps + 1, run.actual[start, steps, d], ".-", color="black", linewidth=0.8, markersize=2
+                )
+
+
+def shift(new: NewPanel, series: list[Series]) -> None:
+    known = [
+        (each, runs) for each in series if (runs := [run.shift for run in each.summary.runs if run.shift])
+    ]
+    if not known:
+        return
+    axes = new(
+        "ROC curve",
+        xlim=(-0.02, 1),
+        ylim=(0, 1.02),
+        xlabel="familiar rows flagged",
+        ylabel="other rows flagged",
+    )
+    axes.axline((0, 0), slope=1, **GUIDE)
+    alarms = np.linspace(0, 1, 201)
+    for each, runs in known:
+        detected = np.mean([np.interp(alarms, run.false_alarms, run.detected) for run in runs], axis=0)
+        auroc = np.mean([run.auroc for run in runs])
+        axes.plot(alarms, detected, **each._replace(label=f"{each.label}: AUROC {auroc:.2f}").line)
+    legend(axes, "lower right")
+
+
+def _rollouts(series: Series) -> list[RolloutScores]:
+    return [run.rollouts for run in series.summary.runs if run.rollouts]
+
+
+def _by_step(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The seeds' mean, as far as all of them go."""
+    steps = min(map(len, curves))
+    return np.arange(1, steps + 1), np.mean([curve[:steps] for curve in curves], axis=0)

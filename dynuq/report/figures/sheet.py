@@ -1,0 +1,93 @@
+"""A figure as equal panels that each stand alone, so that a page can flow them to any screen's width."""
+
+from collections.abc import Sequence
+from io import BytesIO
+from itertools import groupby
+from typing import Any, Protocol
+
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+from PIL import Image
+
+from dynuq.report.style import Series
+
+GREY = "#777777"
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 0}
+
+_WIDTH, _HEIGHT, _DPI = 3.6, 3.0, 160  # of a panel, in inches
+_LEFT, _BOTTOM, _RIGHT, _TOP = 0.68, 0.52, 0.16, 0.48
+_MOST_COLUMNS = 4
+_MOST_LETTERS = 42
+
+
+class NewPanel(Protocol):
+    def __call__(self, title: str, **settings: Any) -> Axes: ...
+
+
+class Sheet:
+    """Each dataset's panels start a new row."""
+
+    def __init__(self) -> None:
+        self.figure = Figure(dpi=_DPI)
+        self.panels: list[tuple[str, Axes]] = []
+
+    def panel(self, dataset: str, title: str, **settings: Any) -> Axes:
+        """`settings` are those of `Axes.set`."""
+        axes = self.figure.add_axes((0, 0, 1, 1), **settings)
+        lines = filter(None, [dataset, *title.split("\n")])
+        axes.set_title("\n".join(map(shortened, lines)), fontsize=9, y=1, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.label.set(fontsize=9, parse_math=False, text=shortened(axis.label.get_text()))
+            if axis.get_scale() == "log":  # hundreds of minor ticks would take most of the drawing time
+                axis.set(minor_locator=NullLocator(), major_locator=LogLocator(numticks=6))
+        self.panels.append((dataset, axes))
+        return axes
+
+    def render(self) -> tuple[bytes, bytes, list[tuple[str, bytes]]]:
+        """The figure as PNG and as PDF, and each panel's title and PNG."""
+        cells, png, pdf = self._arrange(), BytesIO(), BytesIO()
+        self.figure.savefig(png, format="png", dpi=_DPI)
+        with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
+            self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+
+        picture, width, height, tiles = Image.open(png), round(_WIDTH * _DPI), round(_HEIGHT * _DPI), []
+        for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
+            part = picture.crop((column * width, row * height, (column + 1) * width, (row + 1) * height))
+            part.quantize().save(tile := BytesIO(), "png")
+            tiles.append((axes.get_title().replace("\n", ", "), tile.getvalue()))
+        return png.getvalue(), pdf.getvalue(), tiles
+
+    def _arrange(self) -> list[tuple[int, int]]:
+        cells: list[tuple[int, int]] = []
+        for _, own in groupby(self.panels, lambda panel: panel[0]):
+            first = cells[-1][0] + 1 if cells else 0
+            cells += [divmod(first * _MOST_COLUMNS + index, _MOST_COLUMNS) for index, _ in enumerate(own)]
+        if len(cells) <= _MOST_COLUMNS // 2:
+            cells = [(0, column) for column in range(len(cells))]
+        width, height = _WIDTH * (max(column for _, column in cells) + 1), _HEIGHT * (cells[-1][0] + 1)
+        self.figure.set_size_inches(width, height)
+        size = ((_WIDTH - _LEFT - _RIGHT) / width, (_HEIGHT - _BOTTOM - _TOP) / height)
+        for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
+            corner = ((column * _WIDTH + _LEFT) / width, 1 - ((row + 1) * _HEIGHT - _BOTTOM) / height)
+            axes.set_position((*corner, *size))
+        return cells
+
+
+def legend(axes: Axes, where: Any, **settings: Any) -> None:
+    handles, names = axes.get_legend_handles_labels()
+    style: dict[str, Any] = {"fontsize": 7, "framealpha": 0.7, "edgecolor": "none", "labelspacing": 0.25}
+    for text in axes.legend(handles, [*map(shortened, names)], loc=where, **style | settings).get_texts():
+        text.set_parse_math(False)
+
+
+def shortened(text: str, most: int = _MOST_LETTERS) -> str:
+    """Paths differ at their ends, so the middle goes."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def with_density(series: Sequence[Series]) -> list[Series]:
+    return [each for each in series if each.summary.has_density]

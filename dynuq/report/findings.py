@@ -1,0 +1,119 @@
+"""A few plain sentences that follow from the numbers."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from dynuq.evaluation import bootstrap
+from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
+from dynuq.report.style import Results, labels
+from dynuq.report.table import number
+
+Names = Mapping[Summary, str]
+
+_TOLERANCE = 0.05  # of coverage; a smaller gap is not worth a remark
+_CONCENTRATED = 0.3  # Gaussian errors put 8% of their squares in the worst 1% of rows
+_DETECTS = 0.8
+
+
+def findings(results: Results) -> dict[str, list[str]]:
+    """For each dataset."""
+    sentences = {}
+    for dataset, summaries in results.items():
+        names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
+        topics = (_accuracy, _lead, _intervals, _floor, _worst_rows, _shift)
+        sentences[dataset] = [sentence for topic in topics for sentence in topic(names)]
+    return sentences
+
+
+def _accuracy(names: Names) -> Iterator[str]:
+    if not comparable(list(names)):
+        yield "These runs were scored on different rows or targets, so none is marked as the best."
+        return
+    for best in (order := ranked(list(names), "rmse"))[:1]:
+        share = mean_of(best.evaluations(), lambda one: one.rmse / one.target_std if one.target_std else None)
+        size = (
+            f"{share:.1%} of the targets' standard deviation"
+            if math.isfinite(share)
+            else number(best.rmse[0], 3)
+        )
+        if len(order) == 1:
+            yield f"The RMSE is {size}."
+        elif winner(order, "rmse"):
+            yield f"{names[best]} is the most accurate, with an RMSE of {size}."
+        else:
+            level = _listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
+            yield f"{names[best]} has the lowest RMSE, {size}, but is within the error bars of {level}."
+
+
+def _lead(names: Names) -> Iterator[str]:
+    if len(order := ranked(list(names), "ll")) < 2 or not comparable(order):
+        return
+    best, second = order[:2]
+    lead, reduction = (best.term(name) - second.term(name) for name in ("ll", "reduction"))
+    if math.isfinite(lead):
+        doubt = "" if differ(best, second, "ll") else ", which is within the error bars"
+        yield (
+            f"{names[best]} leads {names[second]} by {number(lead)} nats of LL{doubt}. Of that, the size of "
+            f"its errors gives {number(reduction)}, and its uncertainty {number(lead - reduction)}."
+        )
+
+
+def _intervals(names: Names) -> Iterator[str]:
+    dense, verdicts = [each for each in names if each.has_density], defaultdict(list)
+    stratum = "moving" if all(each.evaluations("moving") for each in dense) else None
+    for summary in dense:
+        verdicts[_verdict(summary, stratum)].append(summary)
+    for verdict, summaries in verdicts.items():
+        held = [
+            "/".join(f"{100 * mean_coverage(each.evaluations(stratum), level):.0f}" for level in LEVELS)
+            + f"% for {names[each]}"
+            for each in summaries
+        ]
+        where = " on moving transitions" if stratum else ""
+        yield f"Intervals are {verdict}{where}: those of 50/90/95% hold {_listed(held)}."
+
+
+def _verdict(summary: Summary, stratum: str | None) -> str:
+    """A gap counts if it is beyond both the tolerance and the error bars."""
+    wide, narrow, unsure = False, False, False
+    for level in LEVELS:
+        gap = mean_coverage(summary.evaluations(stratum), level) - level
+        low, high = bootstrap.interval(summary.replicates(f"coverage_{level}", stratum))
+        wide |= gap > _TOLERANCE and low > level
+        narrow |= gap < -_TOLERANCE and high < level
+        unsure |= not abs(gap) <= _TOLERANCE
+    if wide or narrow:
+        return "of the wrong shape" if wide and narrow else "too wide" if wide else "too narrow"
+    return "too few to judge" if unsure else "about right"
+
+
+def _floor(names: Names) -> Iterator[str]:
+    resting = [one for each in names if each.has_density for one in each.evaluations("resting")]
+    if resting and all(one.at_floor for one in resting):
+        yield (
+            "Resting transitions vary by less than the variance floor allows σ to be, so even the best "
+            f"model's intervals over-cover there: the 50% ones hold {mean_coverage(resting, 0.5):.0%}."
+        )
+
+
+def _worst_rows(names: Names) -> Iterator[str]:
+    for best in ranked(list(names), "rmse")[:1]:
+        if (share := mean_of(best.evaluations(), lambda one: one.worst_share)) > _CONCENTRATED:
+            yield f"The worst 1% of rows hold {share:.0%} of the squared error of {names[best]}."
+
+
+def _shift(names: Names) -> Iterator[str]:
+    verdicts = defaultdict(list)
+    for summary, name in names.items():
+        if math.isfinite(auroc := mean_of(summary.runs, lambda run: run.shift and run.shift.auroc)):
+            verdicts["detects" if auroc >= _DETECTS else "does not reliably detect"].append(
+                f"{auroc:.2f} for {name}"
+            )
+    for verdict, scores in verdicts.items():
+        yield f"The members' disagreement {verdict} the other policy's data: AUROC {_listed(scores)}."
+
+
+def _listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
