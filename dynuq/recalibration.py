@@ -35,10 +35,14 @@ class Recalibration(NamedTuple):
             StudentT.df_from(tails).expand_as(members.mean),
         )
 
+    def position(self, log_variance: Tensor) -> Tensor:
+        """[B, D], from 0 at the first knot up to the number of the last."""
+        first, last = self.span.to(log_variance)
+        return ((log_variance - first) / (last - first)).nan_to_num().clamp(0, 1) * (self.values.shape[1] - 1)
+
     def _at(self, log_variance: Tensor) -> Tensor:
         """[B, D] -> [3, B, D]."""
-        (first, last), values = self.span.to(log_variance), self.values.to(log_variance)
-        position = ((log_variance - first) / (last - first)).nan_to_num().clamp(0, 1) * (values.shape[1] - 1)
+        position, values = self.position(log_variance), self.values.to(log_variance)
         below = position.long().clamp(max=values.shape[1] - 2).expand(3, -1, -1)
         return values.gather(1, below).lerp(values.gather(1, below + 1), position - below)
 

@@ -163,10 +163,11 @@ def ranked(summaries: Sequence[Summary], score: str) -> list[Summary]:
 
 
 def differ(first: Summary, second: Summary, score: str) -> bool:
-    """Whether the 95% interval of their paired difference leaves out zero."""
+    """Whether the 95% interval of their paired difference leaves out zero, and rounding errors."""
     with np.errstate(invalid="ignore"):
         low, high = bootstrap.interval(first.replicates(score) - second.replicates(score))
-    return comparable([first, second]) and (low > 0 or high < 0)
+    rounding = 1e-9 * abs(getattr(first, score)[0] or 0)
+    return comparable([first, second]) and (low > rounding or high < -rounding)
 
 
 def winner(summaries: Sequence[Summary], score: str) -> Summary | None:

@@ -1,4 +1,4 @@
-"""Fit a `Recalibration` by the validation LL of each target."""
+"""Fit a `Recalibration` to validation data, one target at a time: first by LL, then by coverage."""
 
 import math
 from dataclasses import replace
@@ -19,6 +19,8 @@ _CHUNK = 2048
 _NEUTRAL = (0.0, 0.0, -2.0)  # no rescaling, and tails that are nearly Gaussian but free to move
 # A Gaussian prior on the values and on the steps between them, which holds knots that few rows reach.
 _PRIOR_STD, _PRIOR_STEP_STD = 3.0, 1.0
+_WIDTH_PRIOR_ROWS = 10  # likewise for the widths, as so many rows at each knot that need no change
+_WIDTH_SLOPE = 0.3  # how far the mean level of the outcomes falls as the log of the width rises by 1
 
 
 def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
@@ -49,8 +51,12 @@ def _fit(ensemble: Ensemble, table: Table) -> Recalibration:
     return Recalibration(*(torch.cat(parts, dim=-1) for parts in zip(*each, strict=True)))
 
 
-@torch.enable_grad()
 def _fit_target(members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
+    return _fit_widths(_fit_likelihood(members, target, floor), members, target, floor)
+
+
+@torch.enable_grad()
+def _fit_likelihood(members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
     first, last = Prediction(members).variance.log().quantile(target.new_tensor([0.001, 0.999]), dim=0)
     span = torch.stack([first, last.clamp(min=first + 1)])
     neutral = target.new_tensor(_NEUTRAL).view(3, 1, 1).repeat(1, KNOTS, 1)
@@ -60,10 +66,8 @@ def _fit_target(members: Distribution, target: Tensor, floor: Tensor) -> Recalib
     def loss() -> Tensor:
         optimizer.zero_grad()
         ll = Prediction(Recalibration(span, values)(members, floor)).log_prob(target).sum()
-        prior = ((values - neutral) / _PRIOR_STD).square().sum() + (
-            values.diff(dim=1) / _PRIOR_STEP_STD
-        ).square().sum()
-        value = (prior / 2 - ll) / len(target)
+        deviations = torch.cat([(values - neutral) / _PRIOR_STD, values.diff(dim=1) / _PRIOR_STEP_STD], dim=1)
+        value = (deviations.square().sum() / 2 - ll) / len(target)
         value.backward()
         return value
 
@@ -73,3 +77,24 @@ def _fit_target(members: Distribution, target: Tensor, floor: Tensor) -> Recalib
             "the model's predictions on this data are not finite.\nUse data like its training data."
         )
     return Recalibration(span, values.detach())
+
+
+def _fit_widths(start: Recalibration, members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
+    """Stretch the prediction about its mean at each knot, by Newton's method, until its intervals are honest.
+
+    The LL widens the centre to pay for a few large errors. Here an outcome counts only by its level,
+    that of the central interval that just holds it. Honest levels have a mean of ½.
+    """
+    position = start.position(Prediction(members).variance.log())
+    nearness = (1 - (position - torch.arange(KNOTS).to(position)).abs()).clamp(min=0)  # [B, knots]
+    stretch, prior = (
+        target.new_tensor([1.0, 2.0, 0.0]).view(3, 1, 1),
+        _WIDTH_PRIOR_ROWS * torch.eye(KNOTS).to(target),
+    )
+    log_widths = target.new_zeros(KNOTS, 1)
+    for _ in range(4):
+        now = Recalibration(start.span, start.values + stretch * log_widths)(members, floor)
+        excess = ((2 * Prediction(now).cdf(target) - 1).abs() - 0.5) / _WIDTH_SLOPE
+        free = nearness * (now.squared_scale > floor).any(0)  # a row at the floor cannot narrow
+        log_widths += torch.linalg.solve(free.T @ free + prior, free.T @ excess - prior @ log_widths)
+    return Recalibration(start.span, start.values + stretch * log_widths)

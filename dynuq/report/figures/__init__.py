@@ -93,10 +93,10 @@ CHARTS = (
     ),
     Chart(
         "fans",
-        "Single rollouts",
+        "One rollout",
         planning.fans,
-        "The first seed's 50% and 90% bands should hold the black line, which is what happened. Shown are "
-        "the rollouts that travel a middling and the furthest distance, along their main axis.",
+        "The first seed's 50% and 90% bands should hold the black line, which is what happened. Of the "
+        "rollouts that move, this one goes the median distance.",
     ),
     Chart(
         "shift",
@@ -108,8 +108,8 @@ CHARTS = (
         "learning_curves",
         "Learning curves",
         learning.curves,
-        "The median member, in a band from the lowest to the highest. A curve that is still improving at "
-        "its end calls for more epochs.",
+        "The median member on all that it predicts, in a band from the lowest to the highest. A curve that "
+        "is still improving at its end calls for more epochs.",
     ),
 )
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from dynuq.evaluation import RolloutScores
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
@@ -18,7 +19,8 @@ def rollouts(new: NewPanel, series: list[Series]) -> None:
     for each, runs in known:
         errors.plot(*_by_step([run.rmse for run in runs]), ".", markersize=3, **each.line)
         held.plot(*_by_step([run.coverage[0.9] for run in runs]), ".", markersize=3, **each.line)
-    errors.plot(*_by_step([run.unchanged_rmse for run in known[0][1]]), label="no change", **GUIDE)
+    steps, unchanged = _by_step([run.unchanged_rmse for run in known[0][1]])
+    errors.plot(steps[unchanged > 0], unchanged[unchanged > 0], label="no change", **GUIDE)
     legend(errors, "lower right")
     legend(held, "lower left")
 
@@ -29,17 +31,23 @@ def fans(new: NewPanel, series: list[Series]) -> None:
             travel = np.nanmax(np.abs(run.actual), axis=1)  # [starts, D]
             order = np.argsort(travel.max(1))
             travelling = order[travel.max(1)[order] >= 0.05 * travel.max()]
-            for start in dict.fromkeys(travelling[[len(travelling) // 2, -1]]):
-                d = travel[start].argmax()
-                axes = new(each.label, xlabel="steps", ylabel=f"change of {run.target_names[d]}")
-                steps = np.flatnonzero(np.isfinite(run.actual[start, :, d]))
-                lowest, low, median, high, highest = run.quantiles[start, steps, d].T
-                for band in ((lowest, highest), (low, high)):
-                    axes.fill_between(steps + 1, *band, color=each.colour, alpha=0.25, linewidth=0)
-                axes.plot(steps + 1, median, color=each.colour, linewidth=1)
-                axes.plot(
-                    steps + 1, run.actual[start, steps, d], ".-", color="black", linewidth=0.8, markersize=2
-                )
+            start = travelling[len(travelling) // 2]
+            d = travel[start].argmax()
+            steps = np.isfinite(run.actual[start, :, d])
+            actual, quantiles = run.actual[start, steps, d], run.quantiles[start, steps, d].T
+            axes = new(each.label, xlabel="steps", ylabel=f"change of {run.target_names[d]}")
+            _fan(axes, each.colour, quantiles, actual)
+            axes = new(each.label, xlabel="steps", ylabel="the same, less what happened")
+            _fan(axes, each.colour, quantiles - actual, 0 * actual)
+
+
+def _fan(axes: Axes, colour: str, quantiles: np.ndarray, actual: np.ndarray) -> None:
+    steps, (lowest, low, median, high, highest) = np.arange(1, len(actual) + 1), quantiles
+    for band in ((lowest, highest), (low, high)):
+        axes.fill_between(steps, *band, color=colour, alpha=0.25, linewidth=0)
+    axes.plot(steps, median, color=colour, linewidth=1)
+    axes.plot(steps, actual, ".-", color="black", linewidth=0.8, markersize=2)
+    axes.ticklabel_format(axis="y", scilimits=(-1, 3))
 
 
 def shift(new: NewPanel, series: list[Series]) -> None:

@@ -42,8 +42,6 @@ class Sheet:
         axes.tick_params(labelsize=8)
         for axis in (axes.xaxis, axes.yaxis):
             axis.label.set(fontsize=9, parse_math=False, text=shortened(axis.label.get_text()))
-            if axis.get_scale() == "log":  # hundreds of minor ticks would take most of the drawing time
-                axis.set(minor_locator=NullLocator(), major_locator=LogLocator(numticks=6))
         self.panels.append((dataset, axes))
         return axes
 
@@ -57,7 +55,7 @@ class Sheet:
         picture, width, height, tiles = Image.open(png), round(_WIDTH * _DPI), round(_HEIGHT * _DPI), []
         for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
             part = picture.crop((column * width, row * height, (column + 1) * width, (row + 1) * height))
-            part.quantize().save(tile := BytesIO(), "png")
+            part.convert("RGB").save(tile := BytesIO(), "png")
             tiles.append((axes.get_title().replace("\n", ", "), tile.getvalue()))
         return png.getvalue(), pdf.getvalue(), tiles
 
@@ -74,7 +72,17 @@ class Sheet:
         for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
             corner = ((column * _WIDTH + _LEFT) / width, 1 - ((row + 1) * _HEIGHT - _BOTTOM) / height)
             axes.set_position((*corner, *size))
+            _tick_logs(axes)
         return cells
+
+
+def _tick_logs(axes: Axes) -> None:
+    """Minor ticks would take most of the drawing time, so only a short axis has any between its decades."""
+    for axis, (low, high) in ((axes.xaxis, axes.get_xlim()), (axes.yaxis, axes.get_ylim())):
+        if axis.get_scale() == "log":
+            subs = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
+            axis.set(minor_locator=NullLocator(), major_locator=LogLocator(subs=subs, numticks=6))
+            axis.set_major_formatter(lambda value, _: f"{value:.2g}".replace("e-0", "e-"))
 
 
 def legend(axes: Axes, where: Any, **settings: Any) -> None:

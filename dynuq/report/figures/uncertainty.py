@@ -51,7 +51,7 @@ def _stack(axes: Axes, bars: dict[str, np.ndarray]) -> None:
         axes.barh(rows, widths, 0.45, lefts, color=colour, label=name)
     axes.plot(values.sum(1), rows, "D", color="black", markerfacecolor="white", markersize=5)
     for row, (label, own) in enumerate(bars.items()):
-        text, place = f"{shortened(label, 32)}: {own.sum():+.4g}", axes.get_yaxis_transform()
+        text, place = f"{shortened(label, 32)}: {own.sum():+.2f}", axes.get_yaxis_transform()
         axes.text(0, row - 0.27, text, transform=place, fontsize=7.5, va="bottom", parse_math=False)
     # A model that is wildly overconfident would squeeze everything else into a line.
     right = max(gains.sum(1).max(), 0.01)
