@@ -4,6 +4,7 @@ Equation numbers are those of "On the Pitfalls of Heteroscedastic Uncertainty Es
 Probabilistic Neural Networks" (Seitzer, Tavakoli, Antic & Martius, 2022). Below, r = target - mean.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +13,15 @@ from torch import Tensor
 from dynuq.distributions import Distribution, Gaussian
 from dynuq.errors import InputError
 
-__all__ = ["beta_nll", "gaussian_nll", "moment_matching", "mse"]
+__all__ = [
+    "beta_nll",
+    "faithful",
+    "gaussian_crps",
+    "gaussian_nll",
+    "moment_matching",
+    "mse",
+    "unbiased_moment_matching",
+]
 
 
 def gaussian_nll(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
@@ -48,6 +57,26 @@ def mse(mean: Tensor, target: Tensor) -> Tensor:
     return 0.5 * (target - mean).square()
 
 
+def unbiased_moment_matching(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
+    """`moment_matching` with σ fitted to √(π/2) |r|, whose mean is a Gaussian's standard deviation."""
+    residual = target - mean
+    return residual.square() + (math.sqrt(math.pi / 2) * residual.detach().abs() - variance.sqrt()).square()
+
+
+def faithful(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
+    """MSE for the mean, plus the NLL with the mean held constant (Stirn et al., 2023).
+
+    The variance cannot disturb the mean if, besides, its gradient stays out of all layers that the
+    two share. `dynuq.fit` sees to that. In a network of your own, detach the variance head's input.
+    """
+    return mse(mean, target) + gaussian_nll(mean.detach(), variance, target)
+
+
+def gaussian_crps(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
+    """The continuous ranked probability score, E|X - target| - σ/√π. It grows as |r|, not as r²."""
+    return Gaussian(mean, variance).distance(target) - (variance / math.pi).sqrt()
+
+
 def _weighted_nll(prediction: Distribution, target: Tensor, beta: float | Tensor) -> Tensor:
     return -prediction.log_prob(target) * prediction.variance.detach() ** beta
 
@@ -62,10 +91,14 @@ class Objective(NamedTuple):
     Attributes:
         function: (prediction, target, β) -> one value an element.
         fits_variance: Without it a model has no likelihood, and is selected by its RMSE.
+        any_head: False if it sees only a mean and a variance, which determine no more than a Gaussian.
+        shields_mean: Only the mean's gradient reaches the hidden layers.
     """
 
     function: Callable[[Distribution, Tensor, Tensor], Tensor]
     fits_variance: bool = True
+    any_head: bool = True
+    shields_mean: bool = False
 
 
 def objective_from(loss: LossFunction) -> Objective:
@@ -76,7 +109,7 @@ def objective_from(loss: LossFunction) -> Objective:
             raise InputError("a loss function must return one value an element. Leave out its sum or mean.")
         return values
 
-    return Objective(function)
+    return Objective(function, any_head=False)
 
 
 OBJECTIVES = {
@@ -84,4 +117,18 @@ OBJECTIVES = {
     "beta-nll": Objective(_weighted_nll),
     "mm": objective_from(moment_matching),
     "mse": Objective(lambda prediction, target, beta: mse(prediction.mean, target), fits_variance=False),
+    "mm-unbiased": objective_from(unbiased_moment_matching),
+    "faithful": objective_from(faithful)._replace(shields_mean=True),
+    "crps": objective_from(gaussian_crps),
 }
+
+NAMES: dict[object, str] = {
+    gaussian_nll: "nll",
+    beta_nll: "beta-nll",
+    moment_matching: "mm",
+    mse: "mse",
+    unbiased_moment_matching: "mm-unbiased",
+    faithful: "faithful",
+    gaussian_crps: "crps",
+}
+"""One of these functions, given to `fit`, stands for its entry in `OBJECTIVES`."""

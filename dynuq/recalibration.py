@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from dynuq.distributions import Distribution, Prediction, StudentT
+from dynuq.distributions import Distribution, Prediction
 
 KNOTS = 12
 
@@ -14,7 +14,7 @@ class Recalibration(NamedTuple):
     """For each target, three piecewise-linear functions of the log of the predicted variance.
 
     The first is the log of a factor on the members' spread about their mean, the second that of a
-    factor on each member's variance, and the third sets the weight of each member's Student-t tails.
+    factor on each member's squared scale, and the third sets the weight of each member's Student-t tails.
     Beyond the knots they are constant.
 
     Attributes:
@@ -25,14 +25,12 @@ class Recalibration(NamedTuple):
     span: Tensor
     values: Tensor
 
-    def __call__(self, members: Distribution, floor: Tensor) -> StudentT:
+    def __call__(self, members: Distribution, floor: Tensor) -> Distribution:
         """[E, B, D] -> [E, B, D], whose squared scales are at least `floor` [E, 1, D]."""
         prediction = Prediction(members)
         spread, variance, tails = self._at(prediction.variance.log())
-        return StudentT(
-            prediction.mean.lerp(members.mean, spread.exp()),
-            torch.maximum(members.variance * variance.exp(), floor),
-            StudentT.df_from(tails).expand_as(members.mean),
+        return members.adjusted(
+            (members.mean - prediction.mean) * spread.expm1(), variance.exp(), tails, floor
         )
 
     def position(self, log_variance: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ VARIANCE_FLOOR = 1e-8
 
 VARIANCE_CEILING = 1e3
 
+NEUTRAL_TAILS = -2.0  # nearly Gaussian, yet free to move
+
 
 class Distribution(ABC):
     """Independent scalar distributions, one for each element of `mean`.
@@ -27,6 +29,8 @@ class Distribution(ABC):
 
     mean: Tensor
     variance: Tensor
+    squared_scale: Tensor
+    """What the variance floor bounds. With heavy tails it is less than the variance."""
 
     @classmethod
     @abstractmethod
@@ -46,6 +50,13 @@ class Distribution(ABC):
     @abstractmethod
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         """The distribution of `scale` · X + `shift`, for a positive scale."""
+
+    @abstractmethod
+    def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> "Distribution":
+        """Moved by `shift`, with squared scales times `factor` but at least `floor`, and Student-t tails.
+
+        `tails` is as `StudentT.df_from` takes it: at `NEUTRAL_TAILS` the tails stay much as they are.
+        """
 
     @abstractmethod
     def log_prob(self, value: Tensor) -> Tensor: ...

@@ -19,6 +19,10 @@ class Gaussian(Distribution):
     LOWEST_RAW: ClassVar[float] = -40.0
     """Below this an output makes no difference beside the floor, only subnormal numbers, which are slow."""
 
+    @property
+    def squared_scale(self) -> Tensor:  # type: ignore[override]
+        return self.variance
+
     @classmethod
     def variance_from(cls, raw: Tensor) -> Tensor:
         return softplus(raw.clamp(cls.LOWEST_RAW, VARIANCE_CEILING)) + VARIANCE_FLOOR
@@ -39,6 +43,12 @@ class Gaussian(Distribution):
 
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         return type(self)(torch.addcmul(shift, self.mean, scale), self.variance * scale.square())
+
+    def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> Distribution:
+        from dynuq.distributions.student_t import StudentT  # which builds on this module
+
+        df = StudentT.df_from(tails).expand_as(self.mean)
+        return StudentT(self.mean + shift, torch.maximum(self.variance * factor, floor), df)
 
     def log_prob(self, value: Tensor) -> Tensor:
         squared = (value - self.mean).square() / self.variance

@@ -32,6 +32,9 @@ class Point(Distribution):
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         return type(self)(self.mean * scale + shift)
 
+    def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> Self:
+        return type(self)(self.mean + shift)
+
     def log_prob(self, value: Tensor) -> Tensor:
         raise InputError("a model trained with MSE has no variance, and so no likelihood. Use beta-nll.")
 

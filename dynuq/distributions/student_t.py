@@ -6,11 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dynuq.distributions.base import Distribution
+from dynuq.distributions.base import NEUTRAL_TAILS, Distribution
 from dynuq.distributions.gaussian import Gaussian
 
 LEAST_DF, MOST_DF = 2.1, 200.0
 """Above 2 the variance is finite. At 200 the distribution is as good as Gaussian."""
+
+_SPAN = 1 / LEAST_DF - 1 / MOST_DF
 
 
 @dataclass(eq=False)
@@ -30,12 +32,16 @@ class StudentT(Distribution):
     @staticmethod
     def df_from(raw: Tensor) -> Tensor:
         """1/ν, on which the shape depends evenly, runs between its bounds as a sigmoid."""
-        return 1 / (1 / MOST_DF + (1 / LEAST_DF - 1 / MOST_DF) * raw.sigmoid())
+        return 1 / (1 / MOST_DF + _SPAN * raw.sigmoid())
 
     @classmethod
     def from_outputs(cls, outputs: Tensor) -> Self:
         mean, raw_scale, raw_df = outputs.chunk(3, dim=-1)
         return cls(mean, Gaussian.variance_from(raw_scale), cls.df_from(raw_df))
+
+    @classmethod
+    def mean_from(cls, outputs: Tensor) -> Tensor:
+        return outputs[..., : outputs.shape[-1] // 3]
 
     @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,6 +52,11 @@ class StudentT(Distribution):
         return type(self)(
             torch.addcmul(shift, self.mean, scale), self.squared_scale * scale.square(), self.df
         )
+
+    def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> Self:
+        raw = ((1 / self.df - 1 / MOST_DF) / _SPAN).logit(eps=1e-2)
+        df = self.df_from(raw + tails - NEUTRAL_TAILS)
+        return type(self)(self.mean + shift, torch.maximum(self.squared_scale * factor, floor), df)
 
     def log_prob(self, value: Tensor) -> Tensor:
         half, width = self.df / 2, self.df * self.squared_scale

@@ -11,12 +11,16 @@ Results = Mapping[str, Sequence[Summary]]
 
 # Okabe and Ito's palette, which is safe for colour-blind readers.
 PALETTE = _BLUE, _VERMILION, _GREEN, _PURPLE, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
+_SKY, _YELLOW = "#56B4E9", "#F0E442"
 
 _LOSSES = {
     "nll": ("NLL", _VERMILION),
     "beta-nll": ("β-NLL", _BLUE),
     "mm": ("MM", _GREEN),
     "mse": ("MSE", _PURPLE),
+    "faithful": ("Faithful", _ORANGE),
+    "crps": ("CRPS", _SKY),
+    "mm-unbiased": ("Unbiased MM", "#000000"),
 }
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (8, 3)), (0, (4, 1, 1, 1, 1, 1)))
 
@@ -37,7 +41,7 @@ class Series(NamedTuple):
 def series_of(summaries: Sequence[Summary]) -> list[Series]:
     uses, series = Counter[str](), []
     for summary, label in zip(summaries, labels(summaries), strict=True):
-        colour = _LOSSES[summary.loss][1] if summary.loss in _LOSSES else _ORANGE
+        colour = _LOSSES[summary.loss][1] if summary.loss in _LOSSES else _YELLOW
         series.append(Series(summary, label, colour, _DASHES[uses[colour] % len(_DASHES)]))
         uses[colour] += 1
     return series

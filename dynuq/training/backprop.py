@@ -80,8 +80,12 @@ class Backprop:
             torch.bmm(self._x[index], weight, out=self._z[index + 1]).add_(bias)
         return self._z[-1].to(inputs.dtype)
 
-    def backward(self, gradient: Tensor, out: Tensor) -> None:
-        """From the gradient of `forward`'s result, write that of the parameters to `out` [E, P]."""
+    def backward(self, gradient: Tensor, out: Tensor, passing: Tensor | None = None) -> None:
+        """From the gradient of `forward`'s result, write that of the parameters to `out` [E, P].
+
+        Args:
+            passing: [E, 1, out], true for the outputs whose gradient goes on to the hidden layers.
+        """
         pieces, dtype = [self._padding], self._z[0].dtype
         gradient = gradient.to(dtype)
         for index in reversed(range(len(self._layers))):
@@ -91,6 +95,8 @@ class Backprop:
             else:
                 outer = torch.bmm(x.mT, gradient, out=self._outer[index])
             pieces = [outer.flatten(1), gradient.sum(1), *pieces]
+            if passing is not None and index == len(self._layers) - 1:
+                gradient = gradient * passing
             if index:
                 gradient = torch.bmm(
                     gradient, self._cast[index - 1].weight.mT, out=self._gradients[index - 1]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dynuq.distributions import Distribution, Prediction
+from dynuq.distributions.base import NEUTRAL_TAILS
 from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError
 from dynuq.model import DynamicsModel
@@ -16,7 +17,7 @@ from dynuq.transitions import Transitions
 
 _MOST_ROWS = 60_000  # more would not move 36 numbers
 _CHUNK = 2048
-_NEUTRAL = (0.0, 0.0, -2.0)  # no rescaling, and tails that are nearly Gaussian but free to move
+_NEUTRAL = (0.0, 0.0, NEUTRAL_TAILS)
 # A Gaussian prior on the values and on the steps between them, which holds knots that few rows reach.
 _PRIOR_STD, _PRIOR_STEP_STD = 3.0, 1.0
 _WIDTH_PRIOR_ROWS = 10  # likewise for the widths, as so many rows at each knot that need no change

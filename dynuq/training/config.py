@@ -17,16 +17,17 @@ class Config:
     """The defaults are the `default` preset."""
 
     target: str = _setting("state", "What to predict the change of: state, object, or columns such as 2,3.")
-    loss: str = _setting("beta-nll", "nll, beta-nll, beta-nll:0.25, mm (moment matching) or mse.")
+    loss: str = _setting("beta-nll", "nll, beta-nll, beta-nll:0.25, mm, mse, mm-unbiased, faithful or crps.")
     beta: float | None = _setting(0.5, "β of beta-nll, from 0 to 1.", least=0, most=1)
     members: int = _setting(4, "Networks in the ensemble.", least=1)
-    head: str = _setting("gaussian", "The distribution that each member predicts.")
+    head: str = _setting("gaussian", "What each member predicts: gaussian, student-t or mixture.")
     layers: int = _setting(3, "Hidden layers.", least=1)
     width: int = _setting(128, "Units in each hidden layer.", least=1)
     activation: str = _setting("relu", "relu, silu or tanh.")
     epochs: int | None = _setting(
         None, "Passes over the data. Left out, it follows from the data's size.", least=1
     )
+    effort: float = _setting(1.0, "Multiplies the epochs that follow from the data's size.", above=0)
     batch_size: int = _setting(256, "Rows that each member sees in a step.", least=1)
     learning_rate: float = _setting(1e-2, "Adam's learning rate, at the schedule's peak.", above=0)
     schedule: str = _setting("cosine", "cosine (with a warm-up) or constant.", choices=("cosine", "constant"))

@@ -11,16 +11,7 @@ from dynuq._files import PathLike
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.features import NO_TASK, Features
-from dynuq.losses import (
-    OBJECTIVES,
-    LossFunction,
-    Objective,
-    beta_nll,
-    gaussian_nll,
-    moment_matching,
-    mse,
-    objective_from,
-)
+from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_from
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.calibrating import calibrate
@@ -34,7 +25,6 @@ from dynuq.training.outcome_fitting import fit_outcomes
 from dynuq.training.schedule import with_lengths
 from dynuq.transitions import Transitions
 
-_NAMED_LOSSES = ((gaussian_nll, "nll"), (beta_nll, "beta-nll"), (moment_matching, "mm"), (mse, "mse"))
 _FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
 
 
@@ -54,9 +44,10 @@ def fit(
 
     Args:
         val: Selects the weights. Without it, 15% of `train`'s episodes are held out.
-        loss: "nll", "beta-nll" (the default), "beta-nll:0.25", "mm", "mse", or a function
-            `(mean, variance, target) -> one value an element`, which sees whitened units.
-        preset: "default", "paper" or "paper-fetch".
+        loss: "nll", "beta-nll" (the default), "beta-nll:0.25", "mm", "mse", "mm-unbiased", "faithful",
+            "crps", or a function `(mean, variance, target) -> one value an element`,
+            which sees whitened units.
+        preset: "default", "best", "paper" or "paper-fetch".
         config: A TOML file of settings, such as a run's `config.toml`.
         task: Replaces the Task that came with the data.
         init: A model to train further. It is left as it is. The result has its shape, and starts from
@@ -69,7 +60,7 @@ def fit(
     """
     if not isinstance(train, Transitions) or not isinstance(val, Transitions | None):
         raise InputError("fit takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
-    loss = next((name for function, name in _NAMED_LOSSES if loss is function), loss)
+    loss = next((name for function, name in NAMES.items() if loss is function), loss)
     inherited = {}
     if init:
         inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta", "calibrate")}

@@ -13,16 +13,24 @@ class Adam:
 
     Whole rows are contiguous, which the kernel requires without checking. Calling it directly
     saves `torch.optim`'s overhead on every step, and the second that its import takes.
+
+    Args:
+        apart: [E, P], true for parameters whose gradient is clipped by a norm of its own.
     """
 
     def __init__(
-        self, parameters: Tensor, learning_rates: Sequence[float], clip: float, weight_decay: float
+        self,
+        parameters: Tensor,
+        learning_rates: Sequence[float],
+        clip: float,
+        weight_decay: float,
+        apart: Tensor | None = None,
     ) -> None:
         assert parameters.is_contiguous()
         self.gradient = torch.zeros_like(parameters)
         self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
         self._steps = parameters.new_zeros(())
-        self._clip, self._weight_decay = clip, weight_decay
+        self._clip, self._weight_decay, self._apart = clip, weight_decay, apart
         runs = list(runs_of(learning_rates))
         self._peaks = torch.tensor([rate for rate, _ in runs], device=parameters.device)
         self._groups = [
@@ -32,9 +40,11 @@ class Adam:
 
     def step(self, rate_factor: Tensor) -> None:
         """Apply `gradient`, at each member's learning rate times `rate_factor`, a scalar on the device."""
-        if self._clip:
-            norm = torch.linalg.vector_norm(self.gradient, dim=1, keepdim=True)
-            self.gradient.div_(norm.div_(self._clip).clamp_(min=1.0))
+        if self._clip and self._apart is None:
+            self.gradient.div_(self._excess(self.gradient))
+        elif self._clip and self._apart is not None:
+            own, others = (self._excess(self.gradient * part) for part in (self._apart, ~self._apart))
+            self.gradient.div_(own.where(self._apart, others))
         self._steps.add_(1)
         rates = (self._peaks * rate_factor).unbind()
         for (parameters, gradient, mean, square), rate in zip(self._groups, rates, strict=True):
@@ -53,6 +63,9 @@ class Adam:
                 amsgrad=False,
                 maximize=False,
             )
+
+    def _excess(self, gradient: Tensor) -> Tensor:
+        return torch.linalg.vector_norm(gradient, dim=1, keepdim=True).div_(self._clip).clamp_(min=1.0)
 
     def flush(self) -> None:
         """Zero the moments of dead units before they decay into subnormal numbers, which CPUs are slow at."""

@@ -43,7 +43,16 @@ def resolve(
     for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if getattr(config, name) not in known:
             raise unknown(name, getattr(config, name), known)
+    if config.head != "gaussian" and not _any_head(loss):
+        raise InputError(
+            f"the loss {loss} fits a mean and a variance, which do not determine a {config.head} head.\n"
+            "Use nll or beta-nll, or --head gaussian."
+        )
     return config
+
+
+def _any_head(loss: str) -> bool:
+    return loss in OBJECTIVES and OBJECTIVES[loss].any_head
 
 
 def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> tuple[str, float | None]:

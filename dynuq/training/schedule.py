@@ -18,7 +18,8 @@ def steps_an_epoch(config: Config, rows: int) -> int:
 def with_lengths(config: Config, rows: int, validation_rows: int) -> Config:
     """Fill in `epochs` and `validate_every` where they are left to the data's size."""
     # More data needs more steps and fewer passes: 64 epochs at 60,000 rows, 32 at eight times as many.
-    epochs = config.epochs or min(max(round(64 * math.cbrt(60_000 / rows)), 10), 300)
+    usual = min(max(round(64 * math.cbrt(60_000 / rows)), 10), 300)
+    epochs = config.epochs or math.ceil(config.effort * usual)
     # Validating a row costs about a third of training on it. This holds validation near a tenth
     # of the time, as long as that leaves twenty points for the learning curve.
     every = max(min(round(4 * validation_rows / rows), epochs // 20), 1)

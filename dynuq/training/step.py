@@ -31,9 +31,9 @@ class Stepper:
     ) -> None:
         self._network, self._parameters, self._data = network, parameters, data
         self._graphed = config.cuda_graph and parameters.is_cuda
-        self._adam = Adam(
-            parameters, [each.learning_rate for each in members], config.clip, config.weight_decay
-        )
+        self._passing, apart = _shields(network, parameters, members)
+        rates = [each.learning_rate for each in members]
+        self._adam = Adam(parameters, rates, config.clip, config.weight_decay, apart)
         betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
         self._losses = [
             (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
@@ -56,7 +56,8 @@ class Stepper:
 
         def step(rows: Tensor, rate_factor: Tensor) -> None:
             inputs, targets = self._data.batch(rows)
-            backprop.backward(self._loss_gradient(backprop.forward(inputs), targets), out=self._adam.gradient)
+            gradient = self._loss_gradient(backprop.forward(inputs), targets)
+            backprop.backward(gradient, self._adam.gradient, self._passing)
             self._adam.step(rate_factor)
 
         return Replay(step) if self._graphed else step
@@ -67,6 +68,20 @@ class Stepper:
             gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses
         ]
         return torch.cat(parts).div_(targets.shape[1] * targets.shape[2])
+
+
+def _shields(
+    network: Network, parameters: Tensor, members: Sequence[Member]
+) -> tuple[Tensor | None, Tensor | None]:
+    """The outputs that train the hidden layers, and the weights of shielded variances. None if no member asks."""
+    shielded = [index for index, member in enumerate(members) if member.objective.shields_mean]
+    if not shielded:
+        return None, None
+    apart = torch.zeros(parameters.shape, dtype=torch.bool)
+    last = network.layers(apart)[-1]
+    for tensor in last:
+        tensor[shielded, :, network.sizes[-1] // 2 :] = True
+    return (~last.bias).to(parameters.device), apart.to(parameters.device)
 
 
 def _gradient_of(
