@@ -47,7 +47,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "fit": "training.fitting",
 }
-_MODULES = ("agents", "envs", "evaluation", "losses")
+_MODULES = ("agents", "envs", "evaluation", "formats", "losses")
 
 
 def __getattr__(name: str) -> Any:

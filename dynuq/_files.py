@@ -1,6 +1,8 @@
 """The rules every stored file follows: versioned, written whole, never replaced unasked."""
 
+import glob
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from dynuq.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_OVERWRITE = "Choose another path, or pass --overwrite (overwrite=True in Python)."
+OVERWRITE = "Choose another path, or pass --overwrite (overwrite=True in Python)."
 
 
 def check_output_file(path: Path, overwrite: bool) -> None:
@@ -18,18 +20,11 @@ def check_output_file(path: Path, overwrite: bool) -> None:
     if path.is_dir():
         raise InputError(f"'{path}' is a folder. Name a file to write.")
     if path.exists() and not overwrite:
-        raise InputError(f"'{path}' already exists.\n{_OVERWRITE}")
-    _check_writable(path.parent)
+        raise InputError(f"'{path}' already exists.\n{OVERWRITE}")
+    check_writable(path.parent)
 
 
-def check_output_folder(path: Path, overwrite: bool) -> None:
-    """As `check_output_file`, for a folder. An empty folder counts as new."""
-    if path.is_dir() and any(path.iterdir()) and not overwrite:
-        raise InputError(f"'{path}' already exists and is not empty.\n{_OVERWRITE}")
-    _check_writable(path)
-
-
-def _check_writable(folder: Path) -> None:
+def check_writable(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not existing.is_dir():
         raise InputError(f"'{existing}' is a file, where a folder is needed. Choose another path.")
@@ -39,14 +34,25 @@ def _check_writable(folder: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path` only if the block finishes."""
+    """Yield a temporary path that becomes `path` only if the block finishes.
+
+    What a killed process left of an earlier attempt at the same file is removed.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in filter(is_temporary, path.parent.glob(f".{glob.escape(path.name)}.????????.tmp")):
+        leftover.unlink(missing_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
         yield temporary
+        with temporary.open("r+b") as file:
+            os.fsync(file.fileno())  # or a power cut could leave the new name on an empty file
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def is_temporary(path: Path) -> bool:
+    return bool(re.fullmatch(r"\..+\.[0-9a-f]{8}\.tmp", path.name))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -79,6 +85,7 @@ def reading(path: Path, kind: str, damage: tuple[type[Exception], ...]) -> Itera
     except InputError as error:
         raise InputError(f"'{path}': {error}") from None
     except damage as error:
+        cause = " ".join(str(error).split())
         raise InputError(
-            f"'{path}' is cut off, damaged or not a {kind} file ({error}).\nCopy or create it again."
+            f"'{path}' is cut off, damaged or not a {kind} file ({cause}).\nCopy or create it again."
         ) from None

@@ -80,6 +80,17 @@ class Ensemble:
             self, parameters=parameters.float(), inputs=inputs, targets=targets, recalibration=None
         )
 
+    def holding_still(self, constant: Tensor) -> Self:
+        """With the `constant` targets [D] predicted exactly. No error is small on their scale."""
+        if not constant.any():
+            return self
+        *hidden, last = self.layers
+        varies = (~constant).to(self.parameters)
+        gain, _ = HEADS[self.head].affine_outputs(varies, 0 * varies)
+        return replace(
+            self, parameters=self.network.pack([*hidden, Layer(last.weight * gain, last.bias * gain)])
+        )
+
     def select(self, members: list[int]) -> Self:
         return replace(
             self,

@@ -99,6 +99,13 @@ class Features:
         self.check_origin(
             role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
         )
+        ours, theirs = (
+            [*task.observation_names, *task.action_names] for task in (self.task, data.task or NO_TASK)
+        )
+        if ours != theirs and sorted(ours) == sorted(theirs):
+            raise InputError(
+                f"{role} has the model's columns in another order.\nConvert it with: {', '.join(ours)}."
+            )
 
     def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
         ours = (self.task.name, self.observation_size, self.action_size)

@@ -40,7 +40,7 @@ def beta_nll(mean: Tensor, variance: Tensor, target: Tensor, beta: float | Tenso
     """
     if not isinstance(beta, Tensor) and not 0 <= beta <= 1:
         raise InputError(f"beta (β) must be between 0 and 1; got {beta}.")
-    return _weighted_nll(Gaussian(mean, variance), target, beta)
+    return Gaussian(mean, variance).weighted_nll(target, beta)
 
 
 def moment_matching(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def gaussian_crps(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
 
 
 def _weighted_nll(prediction: Distribution, target: Tensor, beta: float | Tensor) -> Tensor:
-    return -prediction.log_prob(target) * prediction.variance.detach() ** beta
+    return prediction.weighted_nll(target, beta)
 
 
 LossFunction = Callable[[Tensor, Tensor, Tensor], Tensor]

@@ -9,12 +9,12 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dynuq._files import PathLike, check_output_file
+from dynuq._files import PathLike, check_output_file, replacing
 from dynuq.distributions import Prediction
 from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError
 from dynuq.features import NO_TASK, Features
-from dynuq.model_file import read_model, write_model
+from dynuq.model_file import model_bytes, read_model
 from dynuq.outcomes import Outcomes
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -124,8 +124,12 @@ class DynamicsModel:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
         path = model_path(path)
         check_output_file(path, overwrite)
+        with replacing(path) as temporary:
+            temporary.write_bytes(self._bytes())
+
+    def _bytes(self) -> bytes:
         parts = (self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
-        write_model(path, *parts, self.calibration_fingerprint)
+        return model_bytes(*parts, self.calibration_fingerprint)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:

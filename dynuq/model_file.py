@@ -11,7 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from dynuq._files import check_version, reading, replacing
+from dynuq._files import check_version, reading
+from dynuq._memory import check_data_fits
 from dynuq._version import __version__
 from dynuq.distributions import HEADS
 from dynuq.distributions.base import VARIANCE_FLOOR
@@ -41,15 +42,14 @@ _DAMAGE = (
 )
 
 
-def write_model(
-    path: Path,
+def model_bytes(
     features: Features,
     ensemble: Ensemble,
     config: Mapping[str, Any],
     fingerprint: str,
     outcomes: Outcomes | None,
     calibration_fingerprint: str | None,
-) -> None:
+) -> bytes:
     header = {
         "format_version": FORMAT_VERSION,
         "dynuq_version": __version__,
@@ -72,14 +72,15 @@ def write_model(
         shape = _shape(outcomes.ensemble)
         header["outcomes"] = {"names": outcomes.names, "uses_goal": outcomes.uses_goal, "network": shape}
         tensors |= _tensors(outcomes.ensemble, "outcomes.")
-    # Through bytes, because safetensors' own writer makes a file that only its owner can read.
-    with replacing(path) as temporary:
-        temporary.write_bytes(save(tensors, {_KEY: json.dumps(header)}))
+    return save(
+        tensors, {_KEY: json.dumps(header)}
+    )  # its own writer makes files that only the owner can read
 
 
 def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None]:
-    """What `write_model` was given."""
+    """What `model_bytes` was given."""
     with reading(path, "model", _DAMAGE), safe_open(path, framework="pt") as file:
+        check_data_fits(path.stat().st_size)
         if _KEY not in (file.metadata() or {}):
             raise InputError("this safetensors file is not a dynuq model. Name one that `dynuq train` wrote.")
         header = json.loads(file.metadata()[_KEY])

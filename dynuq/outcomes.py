@@ -26,7 +26,7 @@ class Outcomes:
 
     @staticmethod
     def inputs(
-        features: Features, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None
+        features: Features, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None = None
     ) -> Tensor:
         pieces = [features.inputs(obs, action), features.targets(obs, next_obs), next_obs]
         return torch.cat(pieces if goal is None else [*pieces, goal], dim=-1)

@@ -27,11 +27,9 @@ class Recalibration(NamedTuple):
 
     def __call__(self, members: Distribution, floor: Tensor) -> Distribution:
         """[E, B, D] -> [E, B, D], whose squared scales are at least `floor` [E, 1, D]."""
-        prediction = Prediction(members)
-        spread, variance, tails = self._at(prediction.variance.log())
-        return members.adjusted(
-            (members.mean - prediction.mean) * spread.expm1(), variance.exp(), tails, floor
-        )
+        spread, variance, tails = self._at(Prediction(members).variance.log())
+        centres = members.centre
+        return members.adjusted((centres - centres.mean(0)) * spread.expm1(), variance.exp(), tails, floor)
 
     def position(self, log_variance: Tensor) -> Tensor:
         """[B, D], from 0 at the first knot up to the number of the last."""

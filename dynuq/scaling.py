@@ -1,6 +1,6 @@
 """Whitening, with each member's own statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -14,9 +14,19 @@ class Scaling(NamedTuple):
     std: Tensor
 
     @classmethod
-    def fit(cls, values: Tensor) -> Self:
-        """For one member, from [B, columns]."""
-        std, mean = torch.std_mean(values.double(), dim=0, correction=0)
+    def fit(cls, chunks: Iterable[Tensor]) -> Self:
+        """For one member, from rows that come as pieces [B, columns]."""
+        moments = [(len(part), *torch.var_mean(part.double(), dim=0, correction=0)) for part in chunks]
+        counts, variances, means = zip(*moments, strict=True)
+        shares, offsets = (
+            torch.tensor(counts, dtype=torch.float64) / sum(counts),
+            torch.stack(means) - means[0],
+        )
+        offset = shares @ offsets
+        mean, std = (
+            means[0] + offset,
+            (shares @ (torch.stack(variances) + (offsets - offset).square())).sqrt(),
+        )
         # What varies by rounding alone is constant, and is only centred.
         constant = std <= 4 * torch.finfo(torch.float64).eps * mean.abs()
         return cls(mean[None, None], std.masked_fill(constant, 1.0)[None, None])

@@ -137,10 +137,9 @@ class Task:
         return (abs(next_obs[..., position] - obs[..., position]) > self.moving_above).any(-1)
 
     def with_spaces_of(self, other: "Task") -> Self:
-        """This task, with `other`'s spaces and time limit wherever it states none."""
-        return replace(
-            self, **{name: getattr(self, name) or getattr(other, name) for name in (*_SPACES, "time_limit")}
-        )
+        """This task, with `other`'s spaces, columns' names and time limit wherever it states none."""
+        names = (*_SPACES, "observation_names", "action_names", "time_limit")
+        return replace(self, **{name: getattr(self, name) or getattr(other, name) for name in names})
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in _plain_fields()}

@@ -2,18 +2,15 @@
 
 import hashlib
 import json
-import tokenize
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.lib.npyio import NpzFile
 from numpy.typing import ArrayLike
 
-from dynuq._files import PathLike, check_output_file, check_version, reading, replacing
+from dynuq._files import PathLike, check_output_file, check_version, replacing
+from dynuq._npz import open_npz, read_arrays
 from dynuq.errors import InputError
 from dynuq.task import Task
 
@@ -21,10 +18,6 @@ FORMAT_VERSION = 1
 
 _REQUIRED = ("observations", "actions", "next_observations")
 _OPTIONAL = ("rewards", "terminals", "timeouts", "desired_goals", "contacts")
-_DAMAGE = (
-    *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, SyntaxError, EOFError, OSError, RuntimeError),
-    *(ValueError, KeyError, TypeError, AttributeError),
-)
 
 
 class Transitions:
@@ -57,15 +50,15 @@ class Transitions:
         task: Task | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
-        self.observations = _matrix("observations", observations)
-        self.actions = _matrix("actions", actions)
-        self.next_observations = _matrix("next_observations", next_observations)
+        self.observations = as_matrix("observations", observations)
+        self.actions = as_matrix("actions", actions)
+        self.next_observations = as_matrix("next_observations", next_observations)
         never = np.zeros(len(self.observations), dtype=bool)
         self.rewards = None if rewards is None else _vector("rewards", rewards)
-        self.terminals = never if terminals is None else _flags("terminals", terminals)
-        self.timeouts = never.copy() if timeouts is None else _flags("timeouts", timeouts)
-        self.desired_goals = None if desired_goals is None else _matrix("desired_goals", desired_goals)
-        self.contacts = None if contacts is None else _flags("contacts", contacts)
+        self.terminals = never if terminals is None else as_flags("terminals", terminals)
+        self.timeouts = never.copy() if timeouts is None else as_flags("timeouts", timeouts)
+        self.desired_goals = None if desired_goals is None else as_matrix("desired_goals", desired_goals)
+        self.contacts = None if contacts is None else as_flags("contacts", contacts)
         self.task = task
         self.meta = dict(meta or {})
         self._check_agreement()
@@ -155,29 +148,20 @@ class Transitions:
     def load(cls, path: PathLike) -> Self:
         """Read an npz file. Keys that the format does not know are ignored."""
         path = Path(path)
-        with reading(path, "dataset", _DAMAGE), path.open("rb") as file, NpzFile(file) as archive:
-            meta = json.loads(_read(archive, "meta").item()) if "meta" in archive else {}
+        with open_npz(path) as archive:
+            meta = json.loads(read_arrays(archive, ["meta"])["meta"].item()) if "meta" in archive else {}
             check_version(meta.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
             if missing := [name for name in _REQUIRED if name not in archive]:
                 raise InputError(
                     f"it lacks {', '.join(missing)}; its keys are: {', '.join(archive) or 'none'}.\n"
-                    "Save it with np.savez(path, observations=..., actions=..., next_observations=...)."
+                    "Save it with those keys, or read it with dynuq.formats.read."
                 )
             task = meta.pop("task", None)
-            arrays = {name: _read(archive, name) for name in (*_REQUIRED, *_OPTIONAL) if name in archive}
+            arrays = read_arrays(archive, (name for name in (*_REQUIRED, *_OPTIONAL) if name in archive))
             return cls(**arrays, task=Task.from_json(task) if task else None, meta=meta)
 
 
-def _read(archive: NpzFile, name: str) -> np.ndarray:
-    try:
-        return archive[name]
-    except ValueError as error:
-        raise InputError(
-            f"cannot read {name} ({error}).\nSave it as a plain array: dynuq never loads pickles."
-        ) from None
-
-
-def _matrix(name: str, values: ArrayLike) -> np.ndarray:
+def as_matrix(name: str, values: ArrayLike) -> np.ndarray:
     """[B, columns] of finite numbers. A flat array is one column."""
     try:
         array = np.asarray(values)
@@ -202,13 +186,13 @@ def _matrix(name: str, values: ArrayLike) -> np.ndarray:
 
 
 def _vector(name: str, values: ArrayLike) -> np.ndarray:
-    array = _matrix(name, values)
+    array = as_matrix(name, values)
     if array.shape[1] != 1:
         raise InputError(f"{name} has {array.shape[1]} columns, and must have one value a transition.")
     return array[:, 0]
 
 
-def _flags(name: str, values: ArrayLike) -> np.ndarray:
+def as_flags(name: str, values: ArrayLike) -> np.ndarray:
     array = _vector(name, values)
     flags = array.astype(bool, copy=False)
     if len(other := np.flatnonzero(flags != array)):

@@ -58,7 +58,7 @@ FETCH_PICK_AND_PLACE = replace(
     derived={6: (3, 0), 7: (4, 1), 8: (5, 2)},
     observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
     **reaching(3, 6, _RADIUS),
-    cost=_carrying_cost(0.5),
+    cost=_carrying_cost(2.0),
     touching=_touching,
     planning={"horizon": 10, "penalty": 7.0},
 )

@@ -3,8 +3,11 @@
 import contextlib
 import io
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
+from types import SimpleNamespace
+from typing import Any
 
 import gymnasium as gym
 
@@ -20,9 +23,7 @@ def make_env(name: str, render: bool = False) -> gym.Env:
     module, _, env_id = ENV_IDS.get(name, name).rpartition(":")
     if module:
         load_module(module)
-    if env_id not in gym.registry and "gymnasium_robotics" not in sys.modules:
-        with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other environments
-            import_module("gymnasium_robotics")
+    _register_robotics(env_id)
     try:
         return gym.make(env_id, render_mode="rgb_array") if render else gym.make(env_id)
     except (gym.error.DependencyNotInstalled, ImportError) as error:
@@ -42,6 +43,36 @@ def task_of(env: gym.Env) -> Task:
     return found
 
 
+def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space) -> Task:
+    """As `task_of`, from an `EnvSpec` as stored in a file, whose environment is never made."""
+    name = spec.get("id", "")
+    try:
+        found = describe(
+            SimpleNamespace(observation_space=observation_space, action_space=action_space, spec=None), name
+        )
+    except InputError:  # the data is flattened, so the spaces no longer describe it
+        return Task(name, time_limit=spec.get("max_episode_steps"))
+    if (
+        name in TASKS
+        and not spec.get("additional_wrappers")
+        and _has_stock_arguments(name, spec.get("kwargs") or {})
+    ):
+        found = TASKS[name].with_spaces_of(found)
+    return replace(found, time_limit=spec.get("max_episode_steps"))
+
+
+def _register_robotics(env_id: str) -> None:
+    if env_id not in gym.registry and "gymnasium_robotics" not in sys.modules:
+        with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other environments
+            import_module("gymnasium_robotics")
+
+
+def _has_stock_arguments(env_id: str, arguments: dict[str, Any]) -> bool:
+    _register_robotics(env_id)
+    shown = {"render_mode": None}
+    return arguments | shown == gym.spec(env_id).kwargs | shown
+
+
 def _is_stock(env: gym.Env, env_id: str) -> bool:
     """Other arguments, or a wrapper, may change what the columns mean or what is rewarded."""
     while isinstance(env, gym.Wrapper):
@@ -52,5 +83,4 @@ def _is_stock(env: gym.Env, env_id: str) -> bool:
         if altered or isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper):
             return False
         env = env.env
-    shown = {"render_mode": None}
-    return env.spec is not None and env.spec.kwargs | shown == gym.spec(env_id).kwargs | shown
+    return env.spec is not None and _has_stock_arguments(env_id, env.spec.kwargs)

@@ -12,7 +12,7 @@ from dynuq.task import Space, Task
 _GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 
 
-def describe(env: gym.Env, name: str) -> Task:
+def describe(env: Any, name: str) -> Task:
     """A Task that holds the environment's spaces and time limit."""
     observation, goal = env.observation_space, None
     if isinstance(observation, spaces.Dict) and set(observation.keys()) == _GOAL_KEYS:

@@ -8,7 +8,7 @@ import dynuq
 from dynuq.agents import SB3ModelEnv
 
 
-def main(transitions: int = 10_000, steps: int = 40_000, episodes: int = 50, seed: int = 0) -> float:
+def main(transitions: int = 10_000, steps: int = 80_000, episodes: int = 50, seed: int = 0) -> float:
     data = dynuq.collect("FetchReach-v4", transitions, seed=seed)
     model = dynuq.fit(data, seed=seed)
     env = SB3ModelEnv(model, data, num_envs=8)
@@ -19,6 +19,8 @@ def main(transitions: int = 10_000, steps: int = 40_000, episodes: int = 50, see
         replay_buffer_class=HerReplayBuffer,
         learning_starts=8 * 50,  # HER needs a finished episode from every environment
         learning_rate=1e-3,
+        gradient_steps=2,
+        ent_coef="auto_0.1",
         gamma=0.95,
         policy_kwargs={"net_arch": [64, 64]},
         seed=seed,

@@ -115,7 +115,7 @@ def test_own_policy_and_task_from_the_working_folder(cli):
     np.testing.assert_allclose(data.actions, -data.observations[:, 2:] / 4)
     assert cli(f"train own.npz --out run --task my_lab:task --target object {SMALL}").status == 0
     Path("my_lab.py").unlink()
-    assert cli("evaluate run --json").json[0]["target_names"] == ["obs_2"]
+    assert cli("evaluate run --json").json[0]["target_names"] == ["angular_velocity"]
 
 
 def test_inspect_describes_a_dataset(cli, slide):

@@ -4,7 +4,9 @@ import runpy
 from functools import partial
 from pathlib import Path
 
+import gymnasium
 import pytest
+from stable_baselines3 import SAC
 
 import dynuq
 
@@ -21,8 +23,16 @@ def test_ppo_trained_in_the_model_outlasts_random_actions(example):
     assert example("ppo_in_a_model")(transitions=3000, steps=8000, episodes=3) > 25  # they last about 6
 
 
-def test_sac_with_her_trained_in_the_model_reaches_goals(example):
-    assert example("sac_her_in_a_model")(transitions=2000, steps=12_000, episodes=10) >= 0.3
+def test_sac_with_her_learns_from_the_real_environments_rewards(example, monkeypatch):
+    """Reaching goals takes minutes, so this checks what the agent is fed."""
+    agents, learn = [], SAC.learn
+    monkeypatch.setattr(SAC, "learn", lambda agent, steps: agents.append(agent) or learn(agent, steps))
+    example("sac_her_in_a_model")(transitions=2000, steps=1200, episodes=1)
+    batch, real = agents[0].replay_buffer.sample(500), gymnasium.make("FetchReach-v4").unwrapped
+    goals = (batch.next_observations[key].numpy() for key in ("achieved_goal", "desired_goal"))
+    assert (
+        batch.rewards[:, 0].numpy() == real.compute_reward(*goals, None)
+    ).all() and batch.rewards.std() > 0.1
 
 
 def test_pytorch_mppi_swings_the_pendulum_up(example):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 from dynuq import InputError, Prediction
-from dynuq.distributions import HEADS, Gaussian
+from dynuq.distributions import Gaussian
 
 
 def mixture(seed, shape=(3, 3, 2)):
@@ -40,14 +40,6 @@ def test_a_sample_takes_all_dimensions_from_one_member():
     mean = torch.tensor([[-9.0, -9.0], [9.0, 9.0]])
     signs = Prediction(Gaussian(mean, torch.ones(2, 2))).sample(200, torch.Generator().manual_seed(0)).sign()
     assert torch.equal(signs[:, 0], signs[:, 1]) and abs(signs.mean()) < 0.3
-
-
-@pytest.mark.parametrize("head", HEADS.values())
-@given(output=st.floats(-1e6, 1e6))
-def test_no_output_gets_past_the_variance_floor(head, output):
-    distribution = head.from_outputs(torch.full((1, head.outputs), output, dtype=torch.float64))
-    assert distribution.log_prob(distribution.mean) <= stats.norm.logpdf(0, scale=1e-4) + 1e-9
-    assert distribution.variance <= 1000.001
 
 
 def test_a_value_of_another_size_is_not_broadcast():

@@ -1,6 +1,7 @@
 """The `dynuq` command. Each subcommand imports its work only when it runs, so `--help` is quick."""
 
 import io
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from dynuq.cli.calibrate import calibrate
 from dynuq.cli.collect import collect
 from dynuq.cli.compare import compare
 from dynuq.cli.control import control
+from dynuq.cli.convert import convert
 from dynuq.cli.demo import demo
 from dynuq.cli.evaluate import evaluate
 from dynuq.cli.inspect import inspect
@@ -23,7 +25,7 @@ from dynuq.errors import DivergenceError, InputError
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, inspect):
+for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, convert, inspect):
     app.command()(_command)
 
 
@@ -39,10 +41,12 @@ def _root(
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    """Exit with 2 for a user's mistake, 1 for a run that failed, and 130 if interrupted."""
+    """Exit with 2 for a user's mistake, 1 for a run that failed, 130 after Ctrl-C and 143 after SIGTERM."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console can show β
     status: Any = 2
+    # As an exception, so that temporary files and worker processes are cleaned up on the way out.
+    before = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *details, **more: _say("warning", message)
         try:
@@ -54,6 +58,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         except (DivergenceError, OSError) as error:
             _say("error", error)
             status = 1
+        finally:
+            signal.signal(signal.SIGTERM, before)
     sys.exit(status or 0)
 
 

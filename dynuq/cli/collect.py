@@ -5,8 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from dynuq._files import check_output_file
-from dynuq.cli.options import Env, Json, Overwrite, Seed, TaskName
+from dynuq.cli.options import Env, Json, Overwrite, Resume, Seed, TaskName
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
@@ -25,22 +24,21 @@ def collect(
     jobs: Annotated[int, Option(help="Processes. The data does not depend on it.")] = 1,
     task: TaskName = None,
     seed: Seed = 0,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Run a policy in an environment and store the transitions."""
-    from dynuq import collectors
+    from dynuq.experiments.collecting import collect_into
 
     try:
         levels = None if noise is None else [float(level) for level in noise.split(",")]
     except ValueError:
         raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
-    check_output_file(out, overwrite)
     with redirect_stdout(sys.stderr):  # environments and policies may print
-        data = collectors.collect(
-            env, transitions, policy=policy, noise=levels, task=task, seed=seed, jobs=jobs, progress=True
+        data = collect_into(
+            out, env, transitions, policy, levels, task, seed, jobs, overwrite=overwrite, resume=resume
         )
-    data.save(out, overwrite=overwrite)
     episodes = len(data.episode_ends())
     if json:
         print(to_json({"out": str(out), "transitions": len(data), "episodes": episodes}), end="")

@@ -3,7 +3,18 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import ConfigFile, Data, Json, Other, Overwrite, TaskName, Test, Val, with_settings
+from dynuq.cli.options import (
+    ConfigFile,
+    Data,
+    Json,
+    Other,
+    Overwrite,
+    Resume,
+    TaskName,
+    Test,
+    Val,
+    with_settings,
+)
 
 
 @with_settings("loss")
@@ -17,14 +28,16 @@ def compare(
     other: Other = None,
     task: TaskName = None,
     config: ConfigFile = None,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
 ) -> None:
     """Train losses × seeds side by side, and score them."""
     from dynuq.cli.output import present
-    from dynuq.experiments import training
+    from dynuq.experiments.job import Job
+    from dynuq.experiments.training import comparing
 
-    job = training.Job(data, out, settings, val, test, task, config, overwrite)
-    name, summaries = training.compare(job, losses.split(","), seeds, other)
-    present({name: summaries}, [summary.to_json() for summary in summaries], out, json)
+    job = Job(data, out, settings, val, test, task, config, overwrite, resume)
+    with comparing(job, losses.split(","), seeds, other) as (name, summaries):
+        present({name: summaries}, [summary.to_json() for summary in summaries], out, json)

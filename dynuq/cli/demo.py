@@ -7,18 +7,18 @@ from dynuq.cli.options import Device, Json, Overwrite, Seed
 
 
 def demo(
-    out: Annotated[Path, Option(help="The folder for the data, runs, tables and figures.")] = Path("demo"),
+    out: Annotated[Path, Option(help="The folder for the data, the runs and the report.")] = Path("demo"),
     seed: Seed = 0,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Compare the losses on both simulators, in a few minutes."""
+    from dynuq._claims import claim_folder
     from dynuq.cli.output import present
     from dynuq.experiments.demo import run_demo
 
-    results = run_demo(out, seed, device, overwrite)
-    records = [
-        {"env": env} | summary.to_json() for env, summaries in results.items() for summary in summaries
-    ]
-    present(results, records, out, json)
+    with claim_folder(out, overwrite):
+        results = run_demo(out, seed, device)
+        records = [{"env": env} | each.to_json() for env, summaries in results.items() for each in summaries]
+        present(results, records, out, json)

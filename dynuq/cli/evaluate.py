@@ -1,9 +1,9 @@
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq._files import check_output_folder
 from dynuq.cli.options import Device, Json, Other, Overwrite, Seed
 
 
@@ -27,10 +27,10 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score runs on held-out data. Runs that differ only in their seed share a row."""
+    from dynuq._claims import claim_folder
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
 
-    if out:
-        check_output_folder(out, overwrite)
-    name, scored, summaries = score_runs(runs, data, part, other, target, device, seed)
-    present({name: summaries}, [run.to_json() for run in scored], out, json, with_runs=True)
+    with claim_folder(out, overwrite) if out else nullcontext():
+        name, scored, summaries = score_runs(runs, data, part, other, target, device, seed)
+        present({name: summaries}, [run.to_json() for run in scored], out, json, with_runs=True)

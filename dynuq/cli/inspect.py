@@ -13,11 +13,11 @@ def inspect(
     json: Json = False,
 ) -> None:
     """Show what a dataset or a model holds."""
+    from dynuq import formats
     from dynuq.experiments.inspection import describe_dataset, describe_run
-    from dynuq.transitions import Transitions
 
-    is_model = path.is_dir() or path.suffix == ".safetensors"
-    facts = describe_run(path) if is_model else describe_dataset(Transitions.load(path))
+    is_model = any(path.glob("*.safetensors")) or path.suffix == ".safetensors"
+    facts = describe_run(path) if is_model else describe_dataset(formats.read(path))
     if json:
         print(to_json(facts), end="")
         return

@@ -14,11 +14,14 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 Json = Annotated[bool, Option("--json", help="Print one JSON value in place of text.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the same command, if it was interrupted.")]
 Seed = Annotated[int, Option(help="Decides every random number.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
 Env = Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A dataset file.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="An npz or HDF5 file, or a Minari dataset's id or folder.")
+]
 Val = Annotated[Path | None, Option(help="Validation data. With it, all of DATA trains.")]
 Test = Annotated[Path | None, Option(help="Test data, in place of a part of DATA.")]
 Other = Annotated[
@@ -38,7 +41,9 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
         annotation = Annotated[kind | None, Option(help=help, show_default=False)]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
-    added = [option("preset", str, "default, paper or paper-fetch. The defaults shown here are the first's.")]
+    added = [
+        option("preset", str, "default, best, paper or paper-fetch. The defaults shown here are the first's.")
+    ]
     for setting in fields(Config):
         kind, default = setting.type, setting.default
         if isinstance(default, tuple):

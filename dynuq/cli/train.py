@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import ConfigFile, Data, Json, Overwrite, TaskName, Test, Val, with_settings
+from dynuq.cli.options import ConfigFile, Data, Json, Overwrite, Resume, TaskName, Test, Val, with_settings
 from dynuq.report.records import to_json
 
 
@@ -15,14 +15,16 @@ def train(
     test: Test = None,
     task: TaskName = None,
     config: ConfigFile = None,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
 ) -> None:
     """Train an ensemble on a dataset."""
     from dynuq.experiments import training
+    from dynuq.experiments.job import Job
 
-    model, scores = training.train(training.Job(data, out, settings, val, test, task, config, overwrite))
+    model, scores = training.train(Job(data, out, settings, val, test, task, config, overwrite, resume))
     if json:
         print(to_json({"run": str(out), "members": model.members, "validation": scores.to_json()}), end="")
     else:

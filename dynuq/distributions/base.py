@@ -32,6 +32,11 @@ class Distribution(ABC):
     squared_scale: Tensor
     """What the variance floor bounds. With heavy tails it is less than the variance."""
 
+    @property
+    def centre(self) -> Tensor:
+        """Where most of the mass lies. Only a skewed distribution's differs from its mean."""
+        return self.mean
+
     @classmethod
     @abstractmethod
     def from_outputs(cls, outputs: Tensor) -> Self:
@@ -60,6 +65,10 @@ class Distribution(ABC):
 
     @abstractmethod
     def log_prob(self, value: Tensor) -> Tensor: ...
+
+    def weighted_nll(self, value: Tensor, beta: float | Tensor) -> Tensor:
+        """β-NLL: the NLL times variance^β, a weight that passes no gradient."""
+        return -self.log_prob(value) * self.variance.detach() ** beta
 
     @abstractmethod
     def cdf(self, value: Tensor) -> Tensor: ...

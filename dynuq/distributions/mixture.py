@@ -35,8 +35,11 @@ class Mixture(Distribution):
 
     @property
     def squared_scale(self) -> Tensor:  # type: ignore[override]
-        """The likeliest component's."""
-        return self.components.squared_scale.gather(-1, self.log_weights.argmax(-1, keepdim=True))[..., 0]
+        return self._likeliest(self.components.squared_scale)
+
+    @property
+    def centre(self) -> Tensor:
+        return self._likeliest(self.components.mean)
 
     @classmethod
     def from_outputs(cls, outputs: Tensor) -> Self:
@@ -65,6 +68,20 @@ class Mixture(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         return (self.log_weights + self.components.log_prob(value[..., None])).logsumexp(-1)
 
+    def weighted_nll(self, value: Tensor, beta: float | Tensor) -> Tensor:
+        """Each component gets β-NLL by its own variance, on its share of the row.
+
+        At β = 0 the gradient is the NLL's. Under one weight for all, a wide component would take the
+        hard rows and learn nothing from them.
+        """
+        own, beta = self.components.log_prob(value[..., None]), torch.as_tensor(beta)
+        with torch.no_grad():
+            joint = self.log_weights + own
+            shares = (joint - joint.logsumexp(-1, keepdim=True)).clamp(min=Gaussian.LOWEST_RAW).exp()
+            weights = (self.components.variance.log() * beta[..., None]).exp()
+            overall = self._average(weights)[..., None]
+        return -(shares * (weights * own + overall * self.log_weights)).sum(-1)
+
     def cdf(self, value: Tensor) -> Tensor:
         return self._average(self.components.cdf(value[..., None]))
 
@@ -83,6 +100,9 @@ class Mixture(Distribution):
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         return type(self)(function(self.log_weights), self.components.map(function))
+
+    def _likeliest(self, values: Tensor) -> Tensor:
+        return values.gather(-1, self.log_weights.argmax(-1, keepdim=True))[..., 0]
 
     def _average(self, values: Tensor) -> Tensor:
         return (self.log_weights.exp() * values).sum(-1)

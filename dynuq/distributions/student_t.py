@@ -1,5 +1,5 @@
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -63,6 +63,16 @@ class StudentT(Distribution):
         peak = (half + 0.5).lgamma() - half.lgamma() - 0.5 * (math.pi * width).log()
         return peak - (half + 0.5) * ((value - self.mean).square() / width).log1p()
 
+    def weighted_nll(self, value: Tensor, beta: float | Tensor) -> Tensor:
+        """The mean's gradient is β-NLL's under the variance that the row itself suggests.
+
+        Under one weight for all, the tails would take the hard rows, and the mean would never learn them.
+        """
+        squared = (value - self.mean).square()
+        suggested = ((self.df * self.squared_scale + squared) / (self.df + 1)).detach()
+        shape = replace(self, mean=self.mean.detach()).log_prob(value)
+        return 0.5 * squared * _power(suggested, beta - 1) - shape * _power(self.squared_scale.detach(), beta)
+
     def cdf(self, value: Tensor) -> Tensor:
         """By scipy, since torch has no incomplete beta function. It passes no gradient."""
         from scipy.special import stdtr
@@ -78,3 +88,7 @@ class StudentT(Distribution):
         return (
             self.mean + self.squared_scale.sqrt() * radius.clamp(min=1e-20).sqrt() * (math.tau * turn).cos()
         )
+
+
+def _power(base: Tensor, exponent: float | Tensor) -> Tensor:
+    return (base.log() * exponent).exp()  # faster than `pow`

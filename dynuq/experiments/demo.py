@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from joblib import cpu_count
 
-from dynuq._files import check_output_folder
 from dynuq.collectors import collect
 from dynuq.evaluation.summary import Summary
-from dynuq.experiments.training import Job, compare
+from dynuq.experiments.job import Job
+from dynuq.experiments.training import comparing
 from dynuq.training.config import Config
 from dynuq.training.hardware import choose_device
 
@@ -34,9 +34,9 @@ SEEDS = 2
 SETTINGS: dict[str, Any] = {"members": 2, "width": 64}
 
 
-def run_demo(out: Path, seed: int, device: str, overwrite: bool) -> dict[str, list[Summary]]:
+def run_demo(out: Path, seed: int, device: str) -> dict[str, list[Summary]]:
+    """The caller has claimed `out`."""
     choose_device(Config(seed=seed, device=device).device)
-    check_output_folder(out, overwrite)
     results = {}
     for env, policy, other, transitions, epochs in STAGES:
         print(
@@ -56,9 +56,11 @@ def run_demo(out: Path, seed: int, device: str, overwrite: bool) -> dict[str, li
                 jobs=min(cpu_count(), 4),
                 progress=True,
             )
-            data.save(file, overwrite=overwrite)
+            data.save(file, overwrite=True)
         settings = SETTINGS | {"epochs": epochs, "seed": seed, "device": device}
-        _, results[env] = compare(
-            Job(path, out / env, settings, overwrite=overwrite), LOSSES, SEEDS, other_path
-        )
+        with comparing(Job(path, out / env, settings, overwrite=True), LOSSES, SEEDS, other_path) as (
+            _,
+            summaries,
+        ):
+            results[env] = summaries
     return results

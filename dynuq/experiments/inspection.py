@@ -1,5 +1,6 @@
 """What a dataset or a model holds, as JSON values. A dataset needs no torch."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,22 @@ import numpy as np
 
 from dynuq.transitions import Transitions
 
+_MOST_ROWS = 20_000
+
 
 def describe_dataset(data: Transitions) -> dict[str, Any]:
     task, ends = data.task, data.episode_ends()
+    lengths = np.diff(ends, prepend=0)
     facts: dict[str, Any] = {
         "kind": "dataset",
-        "task": task and task.name,
+        "task": (task and task.name) or None,
         "transitions": len(data),
         "episodes": len(ends),
+        "episode_lengths": {
+            "min": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "max": int(lengths.max()),
+        },
         "observation_size": data.observations.shape[1],
         "action_size": data.actions.shape[1],
         "arrays": list(data.arrays()),
@@ -27,13 +36,57 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         displacement = data.next_observations[:, position] - data.observations[:, position].astype(np.float64)
         facts["moving_share"] = float(task.moves(data.observations, data.next_observations).mean())
         facts["displacement_std"] = float(np.sqrt(displacement.var(axis=0).mean()))
+    else:
+        facts["moving_share"] = float((data.next_observations != data.observations).any(1).mean())
     if data.contacts is not None:
         facts["contact_share"] = float(data.contacts.mean())
     columns = [
         *_columns(data.observations, task.observation_names if task else (), "obs"),
         *_columns(data.actions, task.action_names if task else (), "action"),
     ]
-    return facts | {"meta": data.meta, "columns": columns}
+    constant = [column["name"] for column in columns if column["min"] == column["max"]]
+    return facts | {
+        "constant_columns": constant,
+        **_action_effect(data),
+        "meta": data.meta,
+        "columns": columns,
+    }
+
+
+def _action_effect(data: Transitions) -> dict[str, Any]:
+    """The largest share of a column's change that the action and its square explain, beyond the observation.
+
+    Both fits are linear, so an effect that shows only in rare states may be missed.
+    """
+    from scipy.stats import f
+
+    rows = data[:: math.ceil(len(data) / _MOST_ROWS)]
+    obs, action = (_standardised(values) for values in (rows.observations, rows.actions))
+    change = _standardised(rows.next_observations.astype(np.float64) - rows.observations)
+    (before, few), (after, many) = (
+        _unexplained(x, change) for x in ([obs], [obs, action, _standardised(action**2)])
+    )
+    follows_from_observation = action.any() and _unexplained([obs, action], change)[1] == few
+    if follows_from_observation or many == few or len(rows) < 2 * many + 10:
+        return {"action_effect": None, "actions_have_effect": None}
+    share = float(np.max((before - after) / np.maximum(before, 1e-10)))
+    chance = f.sf(
+        share / max(1 - share, 1e-10) * (len(rows) - many - 1) / (many - few),
+        many - few,
+        len(rows) - many - 1,
+    )
+    return {"action_effect": share, "actions_have_effect": bool(chance * change.shape[1] < 1e-3)}
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    centred = values.astype(np.float64) - values[0]
+    return (centred - centred.mean(0)) / np.where(centred.any(0), centred.std(0), 1)
+
+
+def _unexplained(inputs: list[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each target's mean squared residual, and the inputs' rank."""
+    weights, _, rank, _ = np.linalg.lstsq(matrix := np.hstack(inputs), targets, rcond=1e-6)
+    return np.mean((targets - matrix @ weights) ** 2, axis=0), int(rank)
 
 
 def _columns(values: np.ndarray, names: Sequence[str], prefix: str) -> list[dict[str, Any]]:

@@ -7,7 +7,9 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from dynuq._files import check_output_folder, reading, replacing, write_text
+from dynuq import formats
+from dynuq._claims import claim_folder
+from dynuq._files import reading, replacing, write_text
 from dynuq._progress import Report, progress_bar
 from dynuq.agents import MBPO, PETS
 from dynuq.envs.making import make_env, task_of
@@ -16,7 +18,6 @@ from dynuq.experiments.control import check_measurable, measure_policy
 from dynuq.report.records import to_csv, to_json
 from dynuq.report.returns import return_figure
 from dynuq.training.hardware import choose_device
-from dynuq.transitions import Transitions
 
 _AGENTS: dict[str, Any] = {"pets": PETS, "mbpo": MBPO}
 _CHECKPOINT = "agent.zip"
@@ -67,11 +68,14 @@ def learn(
     if kind not in _AGENTS:
         raise unknown("agent", kind, _AGENTS)
     resuming = resume and (out / _CHECKPOINT).exists()
-    check_output_folder(out, overwrite or resuming)
-    start = Transitions.load(data) if data else None
+    start = formats.read(data) if data else None
     where = choose_device(device)
 
-    with closing(make_env(env_name)) as env, closing(make_env(env_name)) as test_env:
+    with (
+        claim_folder(out, overwrite or resuming, _CHECKPOINT),
+        closing(make_env(env_name)) as env,
+        closing(make_env(env_name)) as test_env,
+    ):
         check_measurable(env, episodes, seed)
         real = task_of(env)
         recipe = {"env": real.name, "agent": kind, "seed": seed, "task": task}
@@ -98,11 +102,11 @@ def learn(
             "real_steps": agent.real_steps
         }
 
-    write_text(out / "result.json", to_json(measured))
-    if agent.dynamics:
-        agent.dynamics.save(out / "model.safetensors", overwrite=True)
-    with replacing(out / "learning_curve.png") as temporary:
-        return_figure(real.name, {kind.upper(): [agent.curve]}).savefig(temporary, format="png", dpi=130)
+        write_text(out / "result.json", to_json(measured))
+        if agent.dynamics:
+            agent.dynamics.save(out / "model.safetensors", overwrite=True)
+        with replacing(out / "learning_curve.png") as temporary:
+            return_figure(real.name, {kind.upper(): [agent.curve]}).savefig(temporary, format="png", dpi=130)
     return measured
 
 

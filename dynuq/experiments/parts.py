@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynuq._files import check_version, reading, write_text
+from dynuq import formats
+from dynuq._files import check_version, reading
 from dynuq.errors import InputError
+from dynuq.formats.sources import locate
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
@@ -67,16 +69,16 @@ def origins_of(parts: Mapping[str, Part]) -> dict[str, Origin]:
 
 
 def _whole(path: Path) -> Part:
-    data = Transitions.load(path)
+    data = formats.read(path := locate(path))
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
 
 
-def write_origins(path: Path, origins: Mapping[str, Origin]) -> None:
+def origins_text(folder: Path, origins: Mapping[str, Origin]) -> str:
     stored = {
-        name: asdict(origin) | {"relative_path": os.path.relpath(origin.path, path.resolve().parent)}
+        name: asdict(origin) | {"relative_path": os.path.relpath(origin.path, folder.resolve())}
         for name, origin in origins.items()
     }
-    write_text(path, json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n")
+    return json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n"
 
 
 def read_origins(path: Path) -> dict[str, Origin]:
@@ -87,6 +89,6 @@ def read_origins(path: Path) -> dict[str, Origin]:
         origins = {}
         for name, part in stored["parts"].items():
             nearby = path.parent / part["relative_path"]
-            found = str(nearby.resolve()) if nearby.is_file() else part["path"]
+            found = str(nearby.resolve()) if nearby.exists() else part["path"]
             origins[name] = Origin(found, part["fingerprint"], part["rows"])
         return origins

@@ -1,16 +1,18 @@
 """Recalibrate a stored run into a new one."""
 
+from contextlib import nullcontext
 from functools import lru_cache
 from pathlib import Path
 
-from dynuq._files import check_output_file, check_output_folder
+from dynuq import formats
+from dynuq._claims import claim_folder
+from dynuq._files import check_output_file
 from dynuq.errors import InputError
 from dynuq.evaluation import Evaluation, evaluate
 from dynuq.experiments.runs import load_run, save_run
 from dynuq.experiments.scoring import recorded_rows
 from dynuq.training.calibrating import calibrate
 from dynuq.training.hardware import choose_device
-from dynuq.transitions import Transitions
 
 
 def recalibrate(
@@ -20,11 +22,12 @@ def recalibrate(
     if part not in (None, "val"):
         raise InputError("only the validation part may recalibrate a model. Write --part val.")
     model_only = out.suffix == ".safetensors"
-    (check_output_file if model_only else check_output_folder)(out, overwrite)
+    if model_only:
+        check_output_file(out, overwrite)
     model, origins = load_run(run)
     model.to(choose_device(device))
 
-    load = lru_cache(maxsize=1)(Transitions.load)
+    load = lru_cache(maxsize=1)(formats.read)
     if data and "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
         if origins["val"].fingerprint != origins["train"].fingerprint:
             raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
@@ -32,9 +35,10 @@ def recalibrate(
     source, rows = recorded_rows(origins, data, part if data else "val", load)
     model._features.check(rows, f"'{source}'")
 
-    calibrated = calibrate(model, rows)
-    if model_only:
-        calibrated.save(out, overwrite=overwrite)
-    else:
-        save_run(out, calibrated, origins)
+    with nullcontext() if model_only else claim_folder(out, overwrite):
+        calibrated = calibrate(model, rows)
+        if model_only:
+            calibrated.save(out, overwrite=overwrite)
+        else:
+            save_run(out, calibrated, origins)
     return evaluate(model, rows), evaluate(calibrated, rows)

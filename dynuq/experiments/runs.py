@@ -3,12 +3,15 @@
 import csv
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
-from dynuq._files import reading, write_text
-from dynuq.experiments.parts import Origin, read_origins, write_origins
+from dynuq._files import reading, replacing
+from dynuq.errors import InputError
+from dynuq.experiments.parts import Origin, origins_text, read_origins
 from dynuq.model import DynamicsModel, model_path
 from dynuq.report.records import to_csv
+from dynuq.training.checkpoint import CHECKPOINT
 from dynuq.training.options import to_toml
 
 _MODEL, _CONFIG, _HISTORY, _SPLIT = "model.safetensors", "config.toml", "history.csv", "split.json"
@@ -16,16 +19,24 @@ _SCORES = ("train_ll", "train_rmse", "val_ll", "val_rmse")
 
 
 def save_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin]) -> None:
-    """The caller has checked that `folder` may be written."""
-    model.save(folder / _MODEL, overwrite=True)
-    write_text(folder / _CONFIG, to_toml(model.config))
-    write_text(folder / _HISTORY, to_csv(model.history))
-    write_origins(folder / _SPLIT, origins)
+    """The caller has claimed `folder`. Whenever it holds a model, the other files belong to that model."""
+    texts = {
+        _CONFIG: to_toml(model.config),
+        _HISTORY: to_csv(model.history),
+        _SPLIT: origins_text(folder, origins),
+    }
+    with ExitStack() as files:  # all are written before any is renamed, and the model is renamed last
+        files.enter_context(replacing(folder / _MODEL)).write_bytes(model._bytes())
+        for name, text in texts.items():
+            files.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="")
+        (folder / _MODEL).unlink(missing_ok=True)
 
 
 def load_run(path: Path) -> tuple[DynamicsModel, dict[str, Origin]]:
     """The model and the origins of its parts. A model file outside a run has neither origins nor history."""
     file = model_path(path)
+    if not file.exists() and file.with_name(CHECKPOINT).exists():
+        raise InputError(f"the training in '{path}' has not finished.\nRepeat its command with --resume.")
     model, origins = DynamicsModel.load(file), {}
     if file.name == _MODEL:
         if (history := file.with_name(_HISTORY)).exists():

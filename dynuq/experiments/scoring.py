@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+from dynuq import formats
 from dynuq.errors import InputError, unknown
 from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
@@ -30,9 +31,9 @@ def score_runs(
         raise unknown("part", part, PARTS)
     where, load = (
         choose_device(Config(seed=seed, device=device).device),
-        lru_cache(maxsize=1)(Transitions.load),
+        lru_cache(maxsize=1)(formats.read),
     )
-    unfamiliar, checked = Transitions.load(other) if other else None, []
+    unfamiliar, checked = formats.read(other) if other else None, []
     for path in paths:
         model, origins = load_run(path)
         try:
@@ -54,7 +55,7 @@ def score_runs(
         runs.append(ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed))
         recipe = repr(sorted((model.config | {"seed": None}).items()))
         groups[recipe, trained_on, source].append(runs[-1])
-        names[model.task.name if model.task else source.stem] = None
+        names[model._features.task.name or source.stem] = None
     summaries = [
         Summary(group[0].config["loss"], group[0].config["beta"], group[0].config["members"], group)
         for group in groups.values()

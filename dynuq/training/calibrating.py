@@ -21,6 +21,7 @@ _NEUTRAL = (0.0, 0.0, NEUTRAL_TAILS)
 # A Gaussian prior on the values and on the steps between them, which holds knots that few rows reach.
 _PRIOR_STD, _PRIOR_STEP_STD = 3.0, 1.0
 _WIDTH_PRIOR_ROWS = 10  # likewise for the widths, as so many rows at each knot that need no change
+_WIDTHS_MAY_COST = 0.1  # nats
 _WIDTH_SLOPE = 0.3  # how far the mean level of the outcomes falls as the log of the width rises by 1
 
 
@@ -41,7 +42,7 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
 
 
 def _fit(ensemble: Ensemble, table: Table) -> Recalibration:
-    inputs, targets = (values.to(ensemble.parameters.device) for values in table)
+    inputs, targets = (values[:].to(ensemble.parameters.device) for values in table)
     with torch.no_grad():
         chunks = [ensemble(part) for part in inputs.split(_CHUNK)]
     members = type(chunks[0]).join(chunks, dim=1)
@@ -98,4 +99,6 @@ def _fit_widths(start: Recalibration, members: Distribution, target: Tensor, flo
         excess = ((2 * Prediction(now).cdf(target) - 1).abs() - 0.5) / _WIDTH_SLOPE
         free = nearness * (now.squared_scale > floor).any(0)  # a row at the floor cannot narrow
         log_widths += torch.linalg.solve(free.T @ free + prior, free.T @ excess - prior @ log_widths)
-    return Recalibration(start.span, start.values + stretch * log_widths)
+    stretched = Recalibration(start.span, start.values + stretch * log_widths)
+    before, after = (Prediction(each(members, floor)).log_prob(target).mean() for each in (start, stretched))
+    return stretched if after > before - _WIDTHS_MAY_COST else start

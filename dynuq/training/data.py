@@ -1,6 +1,6 @@
 """Training data, resident on the device and whitened for each member as it is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,23 +11,42 @@ from dynuq.features import Features
 from dynuq.scaling import Scaling
 from dynuq.transitions import Transitions
 
+_CHUNK = 2**15
+
+
+class Computed:
+    """Columns [B, k] that are worked out from some arrays when rows are asked for, and so take no memory."""
+
+    def __init__(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> None:
+        self._function, self._arrays = function, arrays
+        self.shape = (len(arrays[0]), self[:1].shape[1])
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Tensor) -> Tensor:
+        index = rows if isinstance(rows, slice) else rows.numpy()
+        return self._function(
+            *(torch.from_numpy(np.array(each[index], np.float64, order="C")) for each in self._arrays)
+        )
+
 
 class Table(NamedTuple):
     """A regression problem in its own units, on the CPU."""
 
-    inputs: Tensor  # [B, in]
-    targets: Tensor  # [B, D]
-
-
-def as_double(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+    inputs: Tensor | Computed  # [B, in]
+    targets: Tensor | Computed  # [B, D]
 
 
 def as_table(features: Features, data: Transitions) -> Table:
-    observations, actions, next_observations = map(
-        as_double, (data.observations, data.actions, data.next_observations)
+    return Table(
+        Computed(features.inputs, data.observations, data.actions),
+        Computed(features.targets, data.observations, data.next_observations),
     )
-    return Table(features.inputs(observations, actions), features.targets(observations, next_observations))
+
+
+def _chunks(values: Tensor | Computed) -> Iterator[Tensor]:
+    return (values[start : start + _CHUNK] for start in range(0, len(values), _CHUNK))
 
 
 class Whitening(NamedTuple):
@@ -38,9 +57,11 @@ class Whitening(NamedTuple):
     def fit(cls, table: Table, rows: Sequence[Tensor | None]) -> "Whitening":
         """Each member's statistics, of its own rows."""
 
-        def scaling(values: Tensor) -> Scaling:
-            shared = Scaling.fit(values)
-            return Scaling.join([shared if own is None else Scaling.fit(values[own]) for own in rows])
+        def scaling(values: Tensor | Computed) -> Scaling:
+            shared = Scaling.fit(_chunks(values))
+            return Scaling.join(
+                [shared if own is None else Scaling.fit(_chunks(values[own])) for own in rows]
+            )
 
         return cls(scaling(table.inputs), scaling(table.targets))
 
@@ -53,9 +74,16 @@ class ResidentTable:
     """
 
     def __init__(self, table: Table, reference: Whitening, members: Whitening, device: torch.device) -> None:
-        parts = [scaling.whiten(values)[0] for scaling, values in zip(reference, table, strict=True)]
-        self._values = torch.cat(parts, dim=1).to(device)
-        self._sizes = [part.shape[1] for part in parts]
+        self._sizes = [values.shape[1] for values in table]
+        whitened = torch.empty(len(table.inputs), sum(self._sizes))
+        for scaling, values, columns in zip(
+            reference, table, whitened.split(self._sizes, dim=1), strict=True
+        ):
+            for part, place in zip(_chunks(values), columns.split(_CHUNK), strict=True):
+                place.copy_(scaling.whiten(part)[0])
+        # Whatever varies reaches ±1 somewhere.
+        self.constant_targets = torch.maximum(whitened.amax(0), -whitened.amin(0))[self._sizes[0] :] < 0.5
+        self._values = whitened.to(device)
         pairs = list(zip(reference, members, strict=True))
         self._scale = torch.cat([old.std / new.std for old, new in pairs], dim=2).to(device, torch.float32)
         self._shift = torch.cat([(old.mean - new.mean) / new.std for old, new in pairs], dim=2).to(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dynuq._files import PathLike
+from dynuq.distributions import HEADS
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.features import NO_TASK, Features
@@ -15,9 +16,10 @@ from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_f
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.calibrating import calibrate
+from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import SETTINGS, Config
 from dynuq.training.data import as_table
-from dynuq.training.hardware import choose_device
+from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.loop import Outcome, Training
 from dynuq.training.member import Member
 from dynuq.training.options import resolve
@@ -88,6 +90,7 @@ def fit_many(
     init: DynamicsModel | None = None,
     objective: Objective | None = None,
     progress: bool = False,
+    checkpoint: Checkpoint | None = None,
 ) -> list[DynamicsModel | DivergenceError]:
     """One ensemble for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
     own = {"loss", "beta", "learning_rate", "seed"}
@@ -100,6 +103,12 @@ def fit_many(
     features.check(train, "the training data")
     features.check(val, "the validation data")
 
+    sizes = (
+        features.observation_size + features.action_size,
+        HEADS[configs[0].head].outputs * len(features.columns),
+    )
+    check_training_fits(configs[0], len(configs) * configs[0].members, len(train), *sizes)
+
     objectives = [objective or OBJECTIVES[config.loss] for config in configs]
     members = [
         Member(_member_seed(config.seed, index), own_objective, config.beta or 0.0, config.learning_rate)
@@ -110,7 +119,7 @@ def fit_many(
     training = Training(
         members, as_table(features, train), as_table(features, val), configs[0], device, start
     )
-    outcome = training.run(progress)
+    outcome = training.run(progress, checkpoint=checkpoint)
 
     outcomes = None
     if features.covers_state:

@@ -4,6 +4,7 @@ import re
 
 import torch
 
+from dynuq._memory import check_fits
 from dynuq.errors import InputError, unknown
 from dynuq.training.config import Config
 
@@ -23,6 +24,21 @@ def choose_device(name: str) -> torch.device:
             "Use --device cpu, or a CUDA build of torch on a machine with a GPU."
         )
     return device
+
+
+def check_training_fits(config: Config, members: int, rows: int, inputs: int, outputs: int) -> None:
+    """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
+    weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
+    activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
+    # Weights, their gradient, Adam's two moments, the best so far and passing copies; then the rows' order.
+    needed = members * (4 * (8 * weights + 3 * activations) + 4 * rows)
+    device = choose_device(config.device)
+    check_fits(
+        needed,
+        f"training {members:,} networks of {config.layers:,} × {config.width:,} units",
+        "Lower --width, --layers, --members or --batch-size.",
+        torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None,
+    )
 
 
 def cpu_has_bf16() -> bool:

@@ -1,7 +1,7 @@
 """The training loop: any number of members, side by side, on a regression problem."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -11,6 +11,7 @@ from dynuq._progress import progress_bar
 from dynuq.distributions import HEADS
 from dynuq.ensemble import Ensemble
 from dynuq.network import Network
+from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable, Table, Whitening
 from dynuq.training.hardware import bf16_share
@@ -20,6 +21,14 @@ from dynuq.training.selection import Selection, score
 from dynuq.training.step import Stepper
 
 _PROBE_ROWS = 1024  # training rows that are scored, for the learning curve and to notice divergence
+_HISTORY = {
+    "epoch": int,
+    "member": int,
+    "train_ll": float,
+    "train_rmse": float,
+    "val_ll": float,
+    "val_rmse": float,
+}
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,8 @@ class Training:
         self.config, self.device = config, device
         self._continued = init is not None
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
-        whitening, reference = (
-            Whitening.fit(train, [each.rows for each in members]),
-            Whitening.fit(train, [None]),
-        )
+        reference = Whitening.fit(train, [None])
+        whitening = Whitening.fit(train, [each.rows for each in members])
         start = init.to("cpu").rewhitened(*whitening) if init else self._new_ensemble(train, whitening)
         self._ensemble = replace(start, parameters=start.parameters.to(device))
 
@@ -58,7 +65,9 @@ class Training:
         self._validation = ResidentTable(validation, reference, whitening, device)
         self._rows = _row_numbers([member.rows for member in members], train)
         if config.bootstrap:
-            self._rows = self._rows.gather(1, self._draw(replacement=True))
+            count = self._rows.shape[1]
+            draws = [torch.randint(count, (count,), generator=own) for own in self._generators]
+            self._rows = self._rows.gather(1, torch.stack(draws))
         self._probe = self._rows[:, :: math.ceil(self._rows.shape[1] / _PROBE_ROWS)].to(device)
         self._validation_rows = _row_numbers([each.validation_rows for each in members], validation).to(
             device
@@ -69,19 +78,33 @@ class Training:
         self._selection = Selection(parameters, members, config.patience)
         self._history: list[dict[str, float]] = []
 
-    def run(self, progress: bool = False, label: str = "epoch") -> Outcome:
+    def run(
+        self, progress: bool = False, label: str = "epoch", checkpoint: Checkpoint | None = None
+    ) -> Outcome:
         epochs, every, selection = self.config.epochs, self.config.validate_every, self._selection
         assert epochs and every
-        note = self._validate(0) if self._continued else ""
+        epoch, note = 0, ""
+        if stored := checkpoint and checkpoint.read():
+            epoch = stored[0]
+            self._restore(stored[1])
+        elif self._continued:
+            note = self._validate(0)
         with progress_bar(label, epochs, progress) as report:
-            for epoch in range(1, epochs + 1):
-                self.train_epoch(epoch)
+            while True:
+                finished = epoch == epochs or not selection.active.any()
+                if checkpoint and (finished or epoch == 0 or checkpoint.timer.due):
+                    checkpoint.write(epoch, self._state())
+                if finished:
+                    break
+                self.train_epoch(epoch := epoch + 1)
                 if epoch % every == 0 or epoch == epochs:
                     note = self._validate(epoch)
                 report(epoch, note)
-                if not selection.active.any():
-                    break
-        best = replace(self._ensemble, parameters=selection.best).to(self.device)
+        best = (
+            replace(self._ensemble, parameters=selection.best)
+            .to(self.device)
+            .holding_still(self._train.constant_targets)
+        )
         return Outcome(best, selection.best_epoch.tolist(), selection.diverged_at.tolist(), self._history)
 
     def train_epoch(self, epoch: int) -> None:
@@ -89,15 +112,42 @@ class Training:
         assert self.config.epochs
         members, count = self._rows.shape
         steps, batch = steps_an_epoch(self.config, count), min(self.config.batch_size, count)
-        order = self._rows.gather(1, self._draw(replacement=False))
-        order = torch.cat([order, order[:, : steps * batch - count]], dim=1)
-        batches = order.view(members, steps, batch).transpose(0, 1).contiguous()
+        # Drawn on the CPU, so that every device sees the same batches.
+        batches = torch.empty(steps, members, batch, dtype=torch.int32)
+        for member, generator in enumerate(self._generators):
+            order = self._rows[member][torch.randperm(count, generator=generator)]
+            batches[:, member] = torch.cat([order, order[: steps * batch - count]]).view(steps, batch)
         in_bf16 = epoch <= bf16_share(self.config, self.device) * self.config.epochs
         self._stepper.epoch(
             batches.to(self.device),
             rate_factors(self.config, epoch, steps).to(self.device),
             torch.bfloat16 if in_bf16 else torch.float32,
         )
+
+    def _live(self) -> dict[str, Tensor]:
+        """The tensors that training changes in place."""
+        return {
+            "parameters": self._ensemble.parameters,
+            **self._stepper.adam.state(),
+            **self._selection.state(),
+        }
+
+    def _state(self) -> dict[str, Tensor]:
+        history = [[record[name] for name in _HISTORY] for record in self._history]
+        return self._live() | {
+            "generators": torch.stack([generator.get_state() for generator in self._generators]),
+            "history": torch.tensor(history, dtype=torch.float64),
+        }
+
+    def _restore(self, state: Mapping[str, Tensor]) -> None:
+        for name, tensor in self._live().items():
+            tensor.copy_(state[name])
+        for generator, stored in zip(self._generators, state["generators"], strict=True):
+            generator.set_state(stored.clone())
+        self._history = [
+            {name: kind(value) for (name, kind), value in zip(_HISTORY.items(), row, strict=True)}
+            for row in state["history"].tolist()
+        ]
 
     def _new_ensemble(self, train: Table, whitening: Whitening) -> Ensemble:
         config = self.config
@@ -107,18 +157,6 @@ class Training:
         )
         parameters = torch.stack([network.initial_parameters(generator) for generator in self._generators])
         return Ensemble(network, config.head, parameters, *whitening)
-
-    def _draw(self, replacement: bool) -> Tensor:
-        """[E, rows] positions. They are drawn on the CPU, so that every device sees the same batches."""
-        count = self._rows.shape[1]
-        return torch.stack(
-            [
-                torch.randint(count, (count,), generator=own)
-                if replacement
-                else torch.randperm(count, generator=own)
-                for own in self._generators
-            ]
-        )
 
     def _validate(self, epoch: int) -> str:
         """Score, record and select. Returns the progress bar's note."""
@@ -142,7 +180,7 @@ class Training:
 
 def _row_numbers(rows: Sequence[Tensor | None], table: Table) -> Tensor:
     """[E, rows], which takes no memory for each member if none has rows of its own."""
-    everything = torch.arange(len(table.inputs))
+    everything = torch.arange(len(table.inputs), dtype=torch.int32)
     if all(own is None for own in rows):
         return everything.expand(len(rows), -1)
     return torch.stack([everything if own is None else own for own in rows])

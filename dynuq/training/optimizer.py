@@ -64,6 +64,9 @@ class Adam:
                 maximize=False,
             )
 
+    def state(self) -> dict[str, Tensor]:
+        return {"adam.mean": self._mean, "adam.square": self._square, "adam.steps": self._steps}
+
     def _excess(self, gradient: Tensor) -> Tensor:
         return torch.linalg.vector_norm(gradient, dim=1, keepdim=True).div_(self._clip).clamp_(min=1.0)
 

@@ -1,9 +1,9 @@
 """Learn the reward and the termination that a Task leaves out."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
 from dynuq.features import Features
@@ -11,7 +11,7 @@ from dynuq.losses import OBJECTIVES
 from dynuq.outcomes import Outcomes
 from dynuq.task import Task
 from dynuq.training.config import Config
-from dynuq.training.data import Table, as_double
+from dynuq.training.data import Computed, Table
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
 from dynuq.transitions import Transitions
@@ -35,15 +35,18 @@ def fit_outcomes(
         return None
 
     def table(data: Transitions) -> Table:
-        obs, action, next_obs = map(as_double, (data.observations, data.actions, data.next_observations))
-        goal = (
-            None
-            if train.desired_goals is None or data.desired_goals is None
-            else as_double(data.desired_goals)
+        goals = [] if train.desired_goals is None or data.desired_goals is None else [data.desired_goals]
+        inputs = Computed(
+            partial(Outcomes.inputs, features),
+            data.observations,
+            data.actions,
+            data.next_observations,
+            *goals,
         )
         columns: dict[str, Any] = {"reward": data.rewards, "terminated": data.terminals}
-        targets = as_double(np.column_stack([columns[name] for name in names]))
-        return Table(Outcomes.inputs(features, obs, action, next_obs, goal), targets)
+        return Table(
+            inputs, Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names))
+        )
 
     selector = val if val.arrays().keys() >= train.arrays().keys() - {"contacts"} else train
     small = Config(

@@ -60,6 +60,12 @@ class Selection:
         self.diverged_at = torch.zeros(len(members), dtype=torch.long)
         self.active = torch.ones(len(members), dtype=torch.bool)
 
+    def state(self) -> dict[str, Tensor]:
+        return {
+            name.strip("_"): getattr(self, name)
+            for name in ("best", "best_epoch", "_best_score", "diverged_at", "active")
+        }
+
     def update(self, epoch: int, training: Scores, validation: Scores) -> None:
         sound = (training.whitened_rmse < _BLOWN_UP) & self._parameters.isfinite().all(1).cpu()
         if epoch > 0:  # epoch 0 scores weights that were handed in, perhaps from other data

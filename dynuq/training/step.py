@@ -33,7 +33,7 @@ class Stepper:
         self._graphed = config.cuda_graph and parameters.is_cuda
         self._passing, apart = _shields(network, parameters, members)
         rates = [each.learning_rate for each in members]
-        self._adam = Adam(parameters, rates, config.clip, config.weight_decay, apart)
+        self.adam = Adam(parameters, rates, config.clip, config.weight_decay, apart)
         betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
         self._losses = [
             (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
@@ -48,7 +48,7 @@ class Stepper:
         step = self._steps[dtype]
         for index, (rows, rate_factor) in enumerate(zip(batches, rate_factors, strict=True)):
             if index % _FLUSH_EVERY == 0:
-                self._adam.flush()
+                self.adam.flush()
             step(rows, rate_factor)
 
     def _build(self, batch: int, dtype: torch.dtype) -> Callable[[Tensor, Tensor], None]:
@@ -57,8 +57,8 @@ class Stepper:
         def step(rows: Tensor, rate_factor: Tensor) -> None:
             inputs, targets = self._data.batch(rows)
             gradient = self._loss_gradient(backprop.forward(inputs), targets)
-            backprop.backward(gradient, self._adam.gradient, self._passing)
-            self._adam.step(rate_factor)
+            backprop.backward(gradient, self.adam.gradient, self._passing)
+            self.adam.step(rate_factor)
 
         return Replay(step) if self._graphed else step
 
@@ -73,7 +73,7 @@ class Stepper:
 def _shields(
     network: Network, parameters: Tensor, members: Sequence[Member]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The outputs that train the hidden layers, and the weights of shielded variances. None if no member asks."""
+    """The outputs that train the hidden layers, and shielded variances' weights. None if no member asks."""
     shielded = [index for index, member in enumerate(members) if member.objective.shields_mean]
     if not shielded:
         return None, None

@@ -1,0 +1,75 @@
+"""The blocks that a long collection has finished, kept on disk so that it can go on."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dynuq._claims import SaveTimer, check_same
+from dynuq._files import check_version, reading, replacing, write_text
+from dynuq._npz import open_npz, read_arrays
+from dynuq.collectors.rollouts import Rows
+
+FORMAT_VERSION = 1
+
+RECIPE = "recipe.json"
+
+
+class Journal:
+    """A folder of npz files that each hold the rows of some consecutive blocks, and their sizes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._saved, self._timer = folder, 0, SaveTimer()
+
+    def open(self, recipe: Mapping[str, Any]) -> list[Rows]:
+        """The blocks so far. `recipe` is all that decides them, as JSON values."""
+        self._recipe = recipe
+        if not (path := self._folder / RECIPE).exists():
+            self.clear()
+            return []
+        with reading(path, "collection's recipe", (ValueError, KeyError, TypeError)):
+            stored = json.loads(path.read_text("utf-8"))
+            check_version(stored["format_version"], FORMAT_VERSION)
+            check_same(stored["recipe"], recipe)
+        blocks: list[Rows] = []
+        while self._file(len(blocks)).exists():
+            blocks += _read(self._file(len(blocks)))
+        self._saved = len(blocks)
+        return blocks
+
+    def keep_up(self, blocks: list[Rows]) -> None:
+        """Now and then, write those that are new."""
+        if not self._timer.due:
+            return
+        new = blocks[self._saved :]
+        arrays: dict[str, Any] = {key: np.concatenate([rows[key] for rows in new]) for key in new[0]}
+        with self._timer.saving():
+            write_text(
+                self._folder / RECIPE, json.dumps({"format_version": FORMAT_VERSION, "recipe": self._recipe})
+            )
+            with replacing(self._file(self._saved)) as temporary, temporary.open("wb") as file:
+                np.savez(file, **arrays, sizes=[len(rows["actions"]) for rows in new])
+        self._saved = len(blocks)
+
+    def clear(self) -> None:
+        for path in (
+            self._folder / RECIPE,
+            *self._folder.glob("*blocks-from-*"),
+            *self._folder.glob(f".{RECIPE}.*"),
+        ):
+            path.unlink(missing_ok=True)
+
+    def _file(self, first_block: int) -> Path:
+        return self._folder / f"blocks-from-{first_block}.npz"
+
+
+def _read(path: Path) -> Iterator[Rows]:
+    with open_npz(path) as archive:
+        arrays = read_arrays(archive, archive.files)
+        cuts = arrays.pop("sizes").cumsum()[:-1]
+    return (
+        dict(zip(arrays, block, strict=True))
+        for block in zip(*(np.split(a, cuts) for a in arrays.values()), strict=True)
+    )

@@ -1,0 +1,110 @@
+"""What `train` and `compare` share: their inputs, their claim on the output, and going on after a stop."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from dynuq._claims import check_same, claim_file, claim_folder
+from dynuq.errors import DivergenceError, InputError
+from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
+from dynuq.experiments.runs import load_run
+from dynuq.model import DynamicsModel, model_path
+from dynuq.task import Task
+from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
+from dynuq.training.config import SETTINGS, Config
+from dynuq.training.fitting import choose_features, fit_many
+from dynuq.training.hardware import choose_device
+from dynuq.training.schedule import with_lengths
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settings` are `Config`'s, and the preset. An `out` that ends in .safetensors is a model alone."""
+
+    data: Path
+    out: Path
+    settings: Mapping[str, Any]
+    val: Path | None = None
+    test: Path | None = None
+    task: str | None = None
+    config: Path | None = None
+    overwrite: bool = False
+    resume: bool = False
+
+    @property
+    def model_only(self) -> bool:
+        return self.out.suffix == ".safetensors"
+
+    @contextmanager
+    def claim(self) -> Iterator[Path]:
+        """The checkpoint's folder. The checkpoint outlives the block only if there is work to go on with."""
+        claim = claim_file if self.model_only else claim_folder
+        with claim(self.out, self.overwrite or self.resume, CHECKPOINT) as folder:
+            try:
+                yield folder
+            except DivergenceError:
+                (folder / CHECKPOINT).unlink(missing_ok=True)
+                raise
+            (folder / CHECKPOINT).unlink(missing_ok=True)
+
+    def load(self, config: Config) -> dict[str, Part]:
+        """The parts, with everything checked that could otherwise fail after the training."""
+        choose_device(config.device)
+        if self.val and self.settings.get("split"):
+            raise InputError(
+                "with --val all of DATA trains, so --split has no effect. Leave one of them out."
+            )
+        parts = load_parts(self.data, self.val, self.test, config.split, config.seed)
+        features = choose_features(parts["train"].data, self.task, config.target)
+        for name, path in (("val", self.val), ("test", self.test)):
+            if path:
+                features.check(parts[name].data, f"'{path}'")
+        return parts
+
+    def fit(
+        self, folder: Path, parts: Mapping[str, Part], runs: Mapping[Path, Config]
+    ) -> list[DynamicsModel | DivergenceError]:
+        """A model for each run's path. If the job resumes and they are all there, they are only read."""
+        train, val = parts["train"].data, parts["val"].data
+        configs = [with_lengths(config, len(train), len(val)) for config in runs.values()]
+        task = choose_features(train, self.task, configs[0].target).task
+
+        def recipe(configs: Sequence[Config]) -> dict[str, Any]:
+            return _recipe([*map(asdict, configs)], task, train.fingerprint(), origins_of(parts))
+
+        checkpoint = Checkpoint(folder, recipe(configs))
+        if not self.resume:
+            checkpoint.path.unlink(missing_ok=True)
+        elif not checkpoint.path.exists() and all(model_path(path).exists() for path in runs):
+            return [_finished(path, recipe([config])) for path, config in zip(runs, configs, strict=True)]
+        elif not checkpoint.path.exists() and not self.overwrite and any(folder.glob("[!.]*")):
+            raise InputError(
+                f"'{self.out}' holds neither a checkpoint nor these runs, so there is nothing to resume.\n"
+                "Repeat its data and options, or choose another --out."
+            )
+        return fit_many(train, val, configs, task=self.task, progress=True, checkpoint=checkpoint)
+
+
+def _finished(path: Path, recipe: Mapping[str, Any]) -> DynamicsModel:
+    model, origins = load_run(path)
+    check_same(
+        _recipe([asdict(Config()) | model.config], model._features.task, model.data_fingerprint, origins),
+        recipe,
+    )
+    return model
+
+
+def _recipe(
+    configs: Sequence[Mapping[str, Any]], task: Task, fingerprint: str, origins: Mapping[str, Origin]
+) -> dict[str, Any]:
+    """A run may go on elsewhere, so the device is not part of it."""
+    settings = {
+        f"values of {name}": ", ".join(dict.fromkeys(str(config[name]).strip("()[]") for config in configs))
+        for name in SETTINGS
+        if name not in ("device", "cuda_graph")
+    }
+    held_out = {f"{name} data": origins[name].fingerprint for name in ("val", "test") if name in origins}
+    data = {"training data": fingerprint} | held_out
+    return {"numbers of runs": len(configs), **settings, **data, "Task fields": task.to_json()}

@@ -1,0 +1,149 @@
+"""A CSV log as a table. Rows are numbered as a spreadsheet shows them."""
+
+import csv
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dynuq._files import reading
+from dynuq._memory import check_fits
+from dynuq.errors import InputError
+from dynuq.formats.layout import Layout, matching, patterns
+
+_HEADER_WITHIN = 100  # lines
+_BYTES_A_BYTE = 12  # each cell is a Python string for a while
+_FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
+
+
+class CsvTable:
+    def __init__(self, names: list[str], cells: pd.DataFrame, decimal: str) -> None:
+        self.names, self._cells, self._decimal = names, cells, decimal
+
+    def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
+        text = self._text(name)
+        return self._parse(name, text if used is None else text.where(used, "0"))[:, None]
+
+    def flags(self, name: str) -> np.ndarray:
+        text = self._text(name)
+        values = self._parse(name, text.str.lower().replace(_FLAGS))
+        self._check(name, text, np.isin(values, (0, 1)), "is neither true nor false")
+        return values == 1
+
+    def labels(self, name: str) -> np.ndarray:
+        text = self._text(name)
+        self._check(name, text, (text != "").to_numpy(), "is empty")
+        values = pd.to_numeric(text.str.replace(self._decimal, "."), errors="coerce")
+        self._check(name, text, ~np.isinf(values.to_numpy(float)), "is not a finite number")
+        return text.to_numpy() if values.isna().any() else values.to_numpy()
+
+    def _text(self, name: str) -> pd.Series:
+        return self._cells[self.names.index(name)].str.strip()
+
+    def _parse(self, name: str, text: pd.Series) -> np.ndarray:
+        # With a decimal comma, a point groups thousands or is a mistake. Swapping the two refuses it.
+        plain = text.str.translate(str.maketrans(f"{self._decimal}.−", f".{self._decimal}-"))
+        finite = np.isfinite(pd.to_numeric(plain, errors="coerce").to_numpy(float))
+        self._check(name, text, finite, "is not a finite number")
+        return plain.to_numpy(object).astype(np.float64)  # unlike to_numeric, exact to the last bit
+
+    def _check(self, name: str, text: pd.Series, sound: np.ndarray, problem: str) -> None:
+        if not sound.all():
+            row, cell = next(iter(text[~sound].items()))
+            fix = f"Repair such cells ({(~sound).sum()} in this column), or split the log there."
+            if ("," if self._decimal == "." else ".") in cell:
+                fix = "Write numbers without thousands separators, and name the decimal mark with --decimal."
+            what = f"{cell[:40]!r} {problem}" if cell else "the cell is empty"
+            raise InputError(f"row {row}, column {name!r}: {what}.\n{fix}")
+
+
+@contextmanager
+def open_csv_table(path: Path, layout: Layout) -> Iterator[CsvTable]:
+    with reading(path, "CSV", (csv.Error, pd.errors.EmptyDataError)):
+        if not (patterns(layout.obs) and patterns(layout.actions)):
+            raise InputError(
+                "a CSV log does not say what its columns are.\n"
+                "Make a dataset of it: dynuq convert LOG.csv --obs COLS --actions COLS --out data.npz."
+            )
+        check_fits(_BYTES_A_BYTE * path.stat().st_size, "reading it", "Split it into several files.")
+        encoding = "utf-8-sig" if layout.encoding.lower() in ("utf-8", "utf8") else layout.encoding
+        try:
+            table = _read(path, layout, encoding)
+        except UnicodeError:
+            raise InputError(
+                f"it is not {layout.encoding} text.\nName its encoding, such as --encoding cp1252 or utf-16."
+            ) from None
+        yield table
+
+
+def _read(path: Path, layout: Layout, encoding: str) -> CsvTable:
+    with path.open(encoding=encoding) as file:
+        above, sep = _find_header(list(islice(file, _HEADER_WITHIN)), layout)
+        file.seek(0)
+        for _ in range(above):
+            file.readline()
+        # This engine tells a missing cell from an empty one, and does not cut a cell short at a NUL.
+        options = {"engine": "python", "dtype": object, "keep_default_na": False, "skip_blank_lines": False}
+        try:
+            cells = pd.read_csv(file, sep=sep, header=None, skipinitialspace=True, **options)
+        except pd.errors.ParserError as error:
+            raise InputError(
+                f"its rows do not fit its header, which is line 1 here: {error}.\nRepair it, or check --sep."
+            ) from None
+    cells.index += above + 1
+    # NumPy's savetxt starts a header with "# ".
+    names = [" ".join(name.split()) for name in cells.iloc[0].fillna("")]
+    names[0] = names[0].removeprefix("# ")
+    cells = cells.iloc[1:]
+    blank = cells.index
+    for column in cells:
+        blank = blank[cells.loc[blank, column].fillna("").str.strip() == ""]
+    if (cells := cells.drop(blank)).empty:
+        raise InputError("it has a header and no rows. Export the log again.")
+    last = max(index for index, name in enumerate(names) if name)
+    for row in cells.index[cells[last].isna()][:1]:
+        raise InputError(
+            f"row {row} ends before column {names[last]!r}.\nThe file may be cut off. Remove that row."
+        )
+    cells = cells.fillna("")
+    chosen = [
+        names.index(name)
+        for each in patterns(layout.obs) + patterns(layout.actions)
+        for name in matching(each, names)
+    ]
+    return CsvTable(names, cells, layout.decimal or _decimal_mark(cells[chosen]))
+
+
+def _find_header(lines: list[str], layout: Layout) -> tuple[int, str]:
+    """The line and the separator under which most of the chosen columns are found."""
+    wanted = patterns(layout.obs) + patterns(layout.actions)
+
+    def merit(choice: tuple[int, str]) -> tuple[int, int]:
+        names = next(
+            csv.reader([lines[choice[0]].removeprefix("# ")], delimiter=choice[1], skipinitialspace=True), []
+        )
+        found = sum(bool(matching(pattern, names)) for pattern in wanted) * (len(names) > 1)
+        return found, len(names) * (choice[0] == 0 or found > 0)
+
+    choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
+    best = max(choices, key=merit, default=(0, ","))
+    if merit(best)[1] < 2:
+        raise InputError(
+            f"no header in its first {_HEADER_WITHIN} lines names the columns of --obs and --actions.\n"
+            "Check those, --sep and --encoding."
+        )
+    return best
+
+
+def _decimal_mark(cells: pd.DataFrame) -> str:
+    """A comma only if some number leaves no doubt, as 1,5 does and 1,500 does not."""
+    for _, column in cells.items():
+        with_comma = column[column.str.contains(",", regex=False)].str.strip()
+        if not with_comma.str.fullmatch(_MAYBE_THOUSANDS).all():
+            points = any(other.str.contains(".", regex=False).any() for _, other in cells.items())
+            return "." if points else ","
+    return "."

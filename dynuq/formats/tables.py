@@ -1,0 +1,136 @@
+"""From named columns, with one row a step, to transitions."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+from typing import Any, Protocol
+
+import numpy as np
+
+from dynuq.errors import InputError
+from dynuq.formats.ends import Marks, find_ends
+from dynuq.formats.layout import Columns, Layout, matching, patterns, plain
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+# What a column is taken for if no option names one.
+_USUAL = {
+    "reward": ("rewards", "reward"),
+    "terminal": ("terminals", "terminal", "terminated", "terminations"),
+    "timeout": ("timeouts", "timeout", "truncated", "truncations"),
+    "done": ("dones", "done"),
+    "episode": ("episode", "episodes", "episode_id", "episode_index", "trajectory", "trajectory_id"),
+    "start": ("episode_starts", "is_first"),
+    "clock": ("step", "timestep", "time", "t"),
+}
+
+
+class Table(Protocol):
+    """Each method refuses what it cannot read, by row and column."""
+
+    names: list[str]
+
+    def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
+        """[B, k]. Rows outside the mask `used` may hold anything."""
+
+    def flags(self, name: str) -> np.ndarray: ...
+
+    def labels(self, name: str) -> np.ndarray:
+        """[B], of which only equality and order matter."""
+
+
+def to_transitions(table: Table, layout: Layout) -> Transitions:
+    obs = _chosen(table, layout, layout.obs or "observations", "--obs")
+    actions = _chosen(table, layout, layout.actions or "actions", "--actions")
+    next_obs = _next_columns(table, layout, obs)
+    for name in {*obs} & {*actions, *next_obs}:
+        raise InputError(f"column {name!r} is chosen by --obs and by another option.\nNarrow the patterns.")
+    roles = {role: found for role in _USUAL if (found := _role(table, layout, role, [*obs, *actions]))}
+
+    states = [table.numbers(name) for name in obs]
+    ends = find_ends(_marks(table, roles), len(states[0]), layout, needed=not next_obs)
+    kept = np.ones_like(ends.last) if next_obs else ~ends.last
+    if not kept.any():
+        raise InputError(
+            f"by {ends.basis}, no episode has two rows, so there is no transition.\n"
+            "--episode names a column that stays the same within an episode, whose rows must be adjacent."
+        )
+    moves = [table.numbers(name, kept) for name in actions]
+    columns = {"observations": _beside(states), "actions": _beside(moves)}
+    if "reward" in roles:
+        columns["rewards"] = table.numbers(roles["reward"], kept)
+    columns |= {
+        name: table.numbers(name, kept) for name in ("desired_goals", "contacts") if name in table.names
+    }
+    arrays: dict[str, Any] = {name: values if next_obs else values[kept] for name, values in columns.items()}
+    if next_obs:
+        arrays["next_observations"] = _beside([table.numbers(name) for name in next_obs])
+        arrays |= {"terminals": ends.terminal, "timeouts": ends.last & ~ends.terminal}
+    else:
+        # An episode's last row has no successor, so it serves only as the next observation of the one before.
+        successors = np.flatnonzero(kept) + 1
+        arrays |= {
+            "next_observations": columns["observations"][successors],
+            "timeouts": ends.last[successors],
+        }
+    names: dict[str, Any] = {"observation_names": _names(obs, states), "action_names": _names(actions, moves)}
+    task = Task("", **names) if any(names.values()) else None
+    return Transitions(**arrays, task=task, meta={"episode_ends": ends.basis})
+
+
+def _chosen(table: Table, layout: Layout, columns: Columns, option: str) -> list[str]:
+    """In the order of the patterns, and for one pattern in that of the file."""
+    chosen, rank = [], {name: index for index, name in enumerate(layout.order)}
+    for pattern in patterns(columns) or [""]:
+        if not (found := matching(pattern, table.names)):
+            nearest = get_close_matches(pattern, map(plain, table.names), n=1)
+            listed = ", ".join(table.names[:40]) + ", …" * (len(table.names) > 40)
+            raise InputError(
+                f"it has no {pattern!r}.{f' Did you mean {nearest[0]!r}?' if nearest else ''}\n"
+                f"Choose {option} from: {listed}."
+            )
+        if len({*map(plain, found)}) < len(found):
+            raise InputError(f"two columns that match {pattern!r} have the same name. Rename one.")
+        chosen += sorted(found, key=lambda name: rank.get(plain(name), 0))
+    return list(dict.fromkeys(chosen))
+
+
+def _next_columns(table: Table, layout: Layout, obs: list[str]) -> list[str]:
+    named = {plain(name): name for name in table.names}
+    usual = [named.get(f"next_{plain(name)}", "") for name in obs]
+    if not layout.next_obs:
+        return usual if all(usual) else []
+    chosen = _chosen(table, layout, layout.next_obs, "--next-obs")
+    if len(chosen) != len(obs):
+        raise InputError(f"--obs chooses {len(obs)} columns and --next-obs {len(chosen)}. They go in pairs.")
+    return usual if {*usual} == {*chosen} else chosen
+
+
+def _role(table: Table, layout: Layout, role: str, taken: Sequence[str]) -> str | None:
+    if given := getattr(layout, role, ""):
+        first, *others = _chosen(table, layout, [given], f"--{role}")
+        if others:
+            raise InputError(f"--{role} takes one column, and {given!r} matches {first!r} and {others[0]!r}.")
+        return first
+    named = {plain(name): name for name in table.names if name not in taken}
+    return next((named[name] for name in _USUAL[role] if name in named), None)
+
+
+def _marks(table: Table, roles: dict[str, str]) -> Marks:
+    readers = dict.fromkeys(("terminal", "timeout", "done", "start"), table.flags)
+    readers |= dict.fromkeys(("episode", "clock"), table.labels)
+    return {role: (name, readers[role](name)) for role, name in roles.items() if role in readers}
+
+
+def _beside(blocks: Sequence[np.ndarray]) -> np.ndarray:
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
+
+
+def _names(names: Sequence[str], blocks: Sequence[np.ndarray]) -> list[str]:
+    if names in (["observations"], ["actions"]):
+        return []
+    widths = (block.shape[1] for block in blocks)
+    return [
+        f"{name}_{k}" if width > 1 else name
+        for name, width in zip(names, widths, strict=True)
+        for k in range(width)
+    ]

@@ -1,0 +1,53 @@
+"""Files of each released format version open and mean the same. The samples are never written again.
+
+They hold 24 random rows, and networks of two hidden units.
+"""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import dynuq
+from dynuq.simulator import Simulator
+
+V1 = Path(__file__).parent / "samples/v1"
+
+
+def test_a_version_1_dataset():
+    data = dynuq.Transitions.load(V1 / "data.npz")
+    sums = {"observations": 3.3, "actions": -3.4, "next_observations": 2.62, "rewards": -20.4986}
+    sums |= {"terminals": 1, "timeouts": 5, "desired_goals": -3.62, "contacts": 5}
+    assert {name: array.sum() for name, array in data.arrays().items()} == pytest.approx(sums)
+    assert (data.fingerprint(), data.meta) == ("5d8c745e7513dfd8", {"seed": 0})
+    assert (data.task.angles, data.task.action_space, data.task.time_limit) == (
+        (1,),
+        dynuq.Space((-1,), (1,)),
+        4,
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "scores"),
+    [
+        ("run", (0.0565537, 1.592158)),
+        ("student-t.safetensors", (0.0660679, 1.281178)),
+        ("mixture.safetensors", (0.0635352, 1.121262)),
+    ],
+)
+def test_a_version_1_model(name, scores):
+    found = dynuq.evaluate(dynuq.DynamicsModel.load(V1 / name), dynuq.Transitions.load(V1 / "data.npz"))
+    assert (found.rmse, found.ll) == pytest.approx(scores, rel=1e-5)
+
+
+def test_a_version_1_run_and_checkpoint(cli):
+    shutil.copytree(V1, ".", dirs_exist_ok=True)
+    (scores,) = cli("evaluate run --device cpu --json").json
+    assert (scores["n"], scores["recalibrated"], scores["ll"]) == (8, True, pytest.approx(1.425534, rel=1e-5))
+    model = dynuq.DynamicsModel.load("run")
+    learned_reward = Simulator(model, model.task).reward(*(torch.ones(1, size) for size in (2, 1, 2, 1)))
+    assert learned_reward.item() == pytest.approx(-0.34668, abs=1e-4)
+
+    settings = "--config run/config.toml --members 1 --no-calibrate"
+    assert cli(f"train data.npz --out unfinished --resume {settings} --json").json["members"] == 1
