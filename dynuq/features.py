@@ -45,6 +45,12 @@ class Features:
         return [names[column] for column in self.columns]
 
     @property
+    def input_size(self) -> int:
+        choices = self.discrete_actions
+        actions = int(choices.high[0] - choices.low[0]) + 1 if choices else self.action_size
+        return self.observation_size + len(self.task.angles) + actions
+
+    @property
     def covers_state(self) -> bool:
         return len({*self.columns, *self.task.derived}) == self.observation_size
 

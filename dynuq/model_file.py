@@ -1,23 +1,19 @@
 """A model's safetensors file. docs/files.md specifies it."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
-from dynuq._files import check_version, reading
-from dynuq._memory import check_data_fits
+from dynuq._safetensors import opened, to_bytes
 from dynuq._version import __version__
 from dynuq.distributions import HEADS
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.ensemble import Ensemble
-from dynuq.errors import InputError, unknown
+from dynuq.errors import unknown
 from dynuq.features import Features
 from dynuq.network import ACTIVATIONS, Layer, Network
 from dynuq.outcomes import Outcomes
@@ -28,18 +24,6 @@ from dynuq.task import Task
 FORMAT_VERSION = 1
 
 _Group = Layer | Scaling | Recalibration
-
-_KEY = "dynuq"
-_DAMAGE = (
-    SafetensorError,
-    OSError,
-    ValueError,
-    KeyError,
-    TypeError,
-    AttributeError,
-    IndexError,
-    RuntimeError,
-)
 
 
 def model_bytes(
@@ -72,20 +56,12 @@ def model_bytes(
         shape = _shape(outcomes.ensemble)
         header["outcomes"] = {"names": outcomes.names, "uses_goal": outcomes.uses_goal, "network": shape}
         tensors |= _tensors(outcomes.ensemble, "outcomes.")
-    return save(
-        tensors, {_KEY: json.dumps(header)}
-    )  # its own writer makes files that only the owner can read
+    return to_bytes(header, tensors)
 
 
 def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None]:
     """What `model_bytes` was given."""
-    with reading(path, "model", _DAMAGE), safe_open(path, framework="pt") as file:
-        check_data_fits(path.stat().st_size)
-        if _KEY not in (file.metadata() or {}):
-            raise InputError("this safetensors file is not a dynuq model. Name one that `dynuq train` wrote.")
-        header = json.loads(file.metadata()[_KEY])
-        check_version(header["format_version"], FORMAT_VERSION)
-
+    with opened(path, "model", FORMAT_VERSION) as (header, tensors):
         stored = header["features"]
         features = Features(
             Task.from_json(header["task"]),
@@ -96,9 +72,15 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Out
         )
         outcomes = None
         if stored := header.get("outcomes"):
-            learned = _ensemble(stored["network"], file.get_tensor, "outcomes.")
+            learned = _ensemble(stored["network"], tensors, "outcomes.")
             outcomes = Outcomes(learned, tuple(stored["names"]), stored["uses_goal"])
-        ensemble = _ensemble(header["network"], file.get_tensor, "")
+        ensemble = _ensemble(header["network"], tensors, "")
+        if (features.input_size, len(features.columns)) != (
+            ensemble.network.sizes[0],
+            ensemble.targets.std.shape[2],
+        ):
+            raise ValueError("its columns are not those of its network")
+        features.task.check_sizes(features.observation_size, features.action_size)
         config, data = dict(header["config"]), header["data"]
         return features, ensemble, config, data["fingerprint"], outcomes, data["calibration_fingerprint"]
 
@@ -125,9 +107,9 @@ def _tensors(ensemble: Ensemble, prefix: str) -> dict[str, Tensor]:
     }
 
 
-def _ensemble(shape: Mapping[str, Any], read: Callable[[str], Tensor], prefix: str) -> Ensemble:
+def _ensemble(shape: Mapping[str, Any], stored: Mapping[str, Tensor], prefix: str) -> Ensemble:
     def tensors(name: str, group: type[_Group]) -> list[Tensor]:
-        return [read(f"{prefix}{name}.{field}").clone() for field in group._fields]
+        return [stored[f"{prefix}{name}.{field}"] for field in group._fields]
 
     for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if shape[kind] not in known:

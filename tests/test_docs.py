@@ -1,29 +1,80 @@
+"""Every example in the README and the docs runs, at a small size."""
+
 import re
+import shlex
+import subprocess
+import sys
+from ctypes.util import find_library
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
+import gymnasium as gym
+import numpy as np
 import pytest
+from test_formats import write_minari
 
-from dynuq.training import fitting
+from dynuq.training import fitting, schedule
 from dynuq.training.config import SETTINGS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+README = ROOT / "README.md"
+PAGES = [
+    README,
+    *(
+        ROOT / link
+        for link in re.findall(r"^\| \[.*?\]\((docs/.*?)\)", README.read_text("utf-8"), re.MULTILINE)
+    ),
+]
+SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
-    with_lengths = fitting.with_lengths
-    monkeypatch.setattr(fitting, "with_lengths", lambda *given: replace(with_lengths(*given), epochs=1))
+@pytest.fixture(autouse=True)
+def _one_epoch(monkeypatch):
+    def one_epoch(*given):
+        return replace(schedule.with_lengths(*given), epochs=1)
+
+    monkeypatch.setattr(fitting, "with_lengths", one_epoch)
+    monkeypatch.setattr("dynuq.experiments.job.with_lengths", one_epoch)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name
+)
+def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for example in examples(page):
+    for example in examples(page, "python"):
         exec(compile(example, page.name, "exec"), names)
     assert "dynuq" in names
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    write_minari(gym.make("CartPole-v1"), "D4RL/door/human-v2")
+    header, rng = "time,pos_meas1,vel_meas1,tau_con1", np.random.default_rng(0)
+    np.savetxt("trajectory_00.csv", np.sort(rng.normal(size=(200, 4)), axis=0), delimiter=",", header=header)
+
+    blocks = (block for page in PAGES for block in examples(page, "sh"))
+    lines = [line for block in blocks for line in block.splitlines() if line.startswith("dynuq ")]
+    for line in dict.fromkeys(lines):
+        words = shlex.split(line, comments=True)
+        words = [SMALLER.get(before, word) for before, word in pairwise(words)]
+        words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
+        if "--data" in words and words[0] == "learn":
+            words += ["--steps", "5"]
+        if "--video" not in words:
+            result = cli("", *words)
+            assert result.status == 0, f"{line}\n{result.err}"
+        elif find_library("OSMesa"):  # MuJoCo chooses its renderer when it is imported
+            subprocess.run([sys.executable, "-m", "dynuq", *words], check=True)
+    assert len(lines) > 15
 
 
 def test_every_setting_is_documented():
@@ -31,10 +82,11 @@ def test_every_setting_is_documented():
     assert [name for name in SETTINGS if f"`{name}`" not in text] == []
 
 
-def test_links_lead_somewhere():
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
     links = [
         page.parent / link
         for page in PAGES
-        for link in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8"))
+        for link in re.findall(r"\]\(([-\w./]+)[#)]", page.read_text("utf-8"))
     ]
     assert links and [link for link in links if not link.exists()] == []
+    assert {*PAGES[1:]} == {*ROOT.glob("docs/*.md")}

@@ -176,11 +176,11 @@ def test_a_minari_dataset_cannot_run_code(minari_root, monkeypatch):
         formats.read("old-v0")
 
 
-def save(path, **arrays):
+def save(path, libver=None, **arrays):
     if path.suffix == ".npz":
         np.savez(path, **arrays)
         return path
-    with h5py.File(path, "w") as file:
+    with h5py.File(path, "w", libver=libver) as file:
         for name, values in arrays.items():
             file.create_dataset(name, data=values, fletcher32=True)
     return path
@@ -238,7 +238,8 @@ def test_files_that_declare_too_much_are_refused_before_reading(tmp_path):
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
 @given(place=st.floats(0, 1, exclude_max=True), byte=st.none() | st.integers(0, 255))
 def test_a_damaged_file_gives_the_right_data_or_a_clear_error(cart, tmp_path, name, place, byte):
-    path = save(tmp_path / name, **without(cart[:40], *["next_observations"] * (name != "own.npz")))
+    """Only HDF5's newer layout has checksums on its own structure."""
+    path = save(tmp_path / name, "latest", **without(cart[:40], *["next_observations"] * (name != "own.npz")))
     expected, content = formats.read(path).fingerprint(), path.read_bytes()
     at = int(place * len(content))
     path.write_bytes(content[:at] + (b"" if byte is None else bytes([byte]) + content[at + 1 :]))

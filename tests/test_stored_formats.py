@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import dynuq
 from dynuq.simulator import Simulator
@@ -51,3 +53,24 @@ def test_a_version_1_run_and_checkpoint(cli):
 
     settings = "--config run/config.toml --members 1 --no-calibrate"
     assert cli(f"train data.npz --out unfinished --resume {settings} --json").json["members"] == 1
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+@given(st.floats(0, 1, exclude_max=True), st.none() | st.integers(0, 255))
+def test_a_damaged_model_predicts_the_same_or_gives_a_clear_error(tmp_path, place, byte):
+    content, path, row = (
+        (V1 / "mixture.safetensors").read_bytes(),
+        tmp_path / "damaged.safetensors",
+        ([1.0, 2.0], [0.5]),
+    )
+    at = int(place * len(content))
+    path.write_bytes(content[:at] + (b"" if byte is None else bytes([byte]) + content[at + 1 :]))
+    try:
+        found = dynuq.DynamicsModel.load(path)
+    except dynuq.InputError as error:
+        assert "damaged.safetensors" in str(error)
+    else:
+        assert (
+            found.predict(*row).mean
+            == dynuq.DynamicsModel.load(V1 / "mixture.safetensors").predict(*row).mean
+        )

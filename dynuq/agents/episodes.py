@@ -115,6 +115,7 @@ class Episodes:
         observation = observations.pack(self.task, state, goal)
         return observation | {"achieved_goal": observation["achieved_goal"].astype(goal.dtype)}
 
+    @torch.inference_mode()
     def step(self, actions: Any) -> Result:
         actions = np.asarray(actions, self._dtype)
         if not self._started:

@@ -104,7 +104,9 @@ def control(
             "the environment", real.name, real.observation_space.size, real.action_space.size
         )
         # A model of plain data has no Task, but the environment may.
-        known = complete_task(model.task or real, task).with_spaces_of(real)
+        known = complete_task(model.task if model.task and model.task.name else real, task).with_spaces_of(
+            real
+        )
         policy = Planner(
             model, optimizer, task=replace(known, time_limit=real.time_limit), seed=seed, **planning
         )

@@ -79,7 +79,7 @@ def recorded_rows(
     if part not in origins:
         raise InputError(f"it has no recorded {part} part.\nName the transitions with --data FILE.")
     source = data or Path(origins[part].path)
-    if not (data or source.exists()):
+    if not (data or source.exists() or "*" in str(source)):
         raise InputError(
             f"its dataset '{source}' is gone.\nSay where it is now with --data FILE --part {part}."
         )

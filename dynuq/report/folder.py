@@ -6,7 +6,7 @@ from typing import Any
 
 from dynuq._files import replacing, write_text
 from dynuq.report.details import detail_tables
-from dynuq.report.figures import draw_all
+from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings
 from dynuq.report.markup import to_latex, to_markdown
 from dynuq.report.page import to_html
@@ -31,6 +31,9 @@ def write_report(folder: Path, results: Results, table: Table, records: Sequence
     for name, text in texts.items():
         write_text(folder / name, text)
 
+    for chart in CHARTS:  # an earlier report's may have no successor
+        for suffix in ("png", "pdf"):
+            (folder / f"{chart.name}.{suffix}").unlink(missing_ok=True)
     charts = []
     for chart, sheet in draw_all(results):
         png, pdf, tiles = sheet.render()

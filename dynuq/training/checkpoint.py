@@ -1,23 +1,18 @@
 """A training's whole state between two epochs, as one safetensors file."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from dynuq._claims import SaveTimer, check_same
-from dynuq._files import check_version, reading, replacing
+from dynuq._files import replacing
+from dynuq._safetensors import opened, to_bytes
 
 FORMAT_VERSION = 1
 
 CHECKPOINT = "checkpoint.safetensors"
-
-_KEY = "dynuq"
-_DAMAGE = (SafetensorError, OSError, ValueError, KeyError, TypeError)
 
 
 class Checkpoint:
@@ -30,15 +25,11 @@ class Checkpoint:
         """The epochs done and the state after them, if there is a file."""
         if not self.path.exists():
             return None
-        with reading(self.path, "checkpoint", _DAMAGE), safe_open(self.path, framework="pt") as file:
-            header = json.loads(file.metadata()[_KEY])
-            check_version(header["format_version"], FORMAT_VERSION)
+        with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, state):
             check_same(header["recipe"], self._recipe)
-            return header["epoch"], {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return header["epoch"], state
 
     def write(self, epoch: int, state: Mapping[str, Tensor]) -> None:
         header = {"format_version": FORMAT_VERSION, "recipe": self._recipe, "epoch": epoch}
         with self.timer.saving(), replacing(self.path) as temporary:
-            temporary.write_bytes(
-                save({name: x.cpu() for name, x in state.items()}, {_KEY: json.dumps(header)})
-            )
+            temporary.write_bytes(to_bytes(header, state))

@@ -104,7 +104,7 @@ def fit_many(
     features.check(val, "the validation data")
 
     sizes = (
-        features.observation_size + features.action_size,
+        features.input_size,
         HEADS[configs[0].head].outputs * len(features.columns),
     )
     check_training_fits(configs[0], len(configs) * configs[0].members, len(train), *sizes)

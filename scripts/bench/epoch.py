@@ -1,46 +1,32 @@
-"""Time a training epoch beside mbrl-lib's: same data, network, batch and threads, taking turns.
+"""A training epoch beside mbrl-lib's: the same data, network, batch and threads."""
 
-pip install --no-deps mbrl==0.2.0 && pip install omegaconf hydra-core termcolor tqdm
-python scripts/bench/epoch.py [--device cuda] [--json]
-"""
-
-import argparse
-import json
-import statistics
-import time
 from collections.abc import Callable
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 
-import numpy as np
+import peer
 import torch
+from measuring import against_peer, median_seconds
 
 from dynuq.losses import OBJECTIVES
 from dynuq.training.config import Config
 from dynuq.training.data import Table
-from dynuq.training.hardware import bf16_share, choose_device, cpu_has_bf16
+from dynuq.training.hardware import bf16_share, cpu_has_bf16
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
 
-Epoch = Callable[[], object]
+ROWS, ROUNDS = 60_000, 7
 
-# Name: inputs, outputs, and the network.
+# Inputs, outputs, and the network.
 SHAPES = {
-    "ObjectSlide, 5 of 3×128": (
-        5,
-        1,
-        {"members": 5, "layers": 3, "width": 128, "activation": "relu", "batch_size": 256},
-    ),
-    "Fetch, 5 of 4×128": (
-        29,
-        25,
-        {"members": 5, "layers": 4, "width": 128, "activation": "relu", "batch_size": 256},
-    ),
+    "ObjectSlide, 5 of 3×128": (5, 1, {"members": 5, "layers": 3, "width": 128}),
+    "Fetch, 5 of 4×128": (29, 25, {"members": 5, "layers": 4, "width": 128}),
     "ObjectSlide, default": (5, 1, {}),
 }
 
 
-def dynuq_epoch(table: Table, config: Config, device: torch.device) -> Epoch:
+def dynuq_epoch(table: Table, device: torch.device, **settings: object) -> Callable[[], None]:
+    config = Config(epochs=ROUNDS + 1, **settings)
     members = [
         Member(seed, OBJECTIVES["beta-nll"], 0.5, config.learning_rate) for seed in range(config.members)
     ]
@@ -48,88 +34,44 @@ def dynuq_epoch(table: Table, config: Config, device: torch.device) -> Epoch:
     return lambda: training.train_epoch(next(epochs))
 
 
-def mbrl_epoch(table: Table, config: Config, device: torch.device) -> Epoch:
-    """As mbrl-lib's own PETS trains, less the validation, which neither side is charged for."""
-    from mbrl.models import GaussianMLP, ModelTrainer, OneDTransitionRewardModel
-    from mbrl.types import TransitionBatch
-    from mbrl.util.replay_buffer import BootstrapIterator
+def peak_flops(dtype: torch.dtype, device: torch.device) -> float:
+    size = 8192 if device.type == "cuda" else 2048
+    x = torch.randn(size, size, device=device).to(dtype)
+    return 2 * size**3 / median_seconds({"": partial(torch.mm, x, x)}, ROUNDS, device)[""]
 
-    inputs, targets = (values.float().numpy() for values in table)
-    observations, actions = np.split(inputs, [targets.shape[1]], axis=1)
-    zeros = np.zeros(len(inputs), dtype=np.float32)
-    batch = TransitionBatch(observations, actions, observations + targets, zeros, zeros, zeros)
-    activation = {"relu": "ReLU", "silu": "SiLU", "tanh": "Tanh"}[config.activation]
-    network = GaussianMLP(
-        inputs.shape[1],
-        targets.shape[1],
-        device,
-        num_layers=config.layers,
-        ensemble_size=config.members,
-        hid_size=config.width,
-        activation_fn_cfg={"_target_": f"torch.nn.{activation}"},
+
+def run(device: torch.device) -> None:
+    dtypes = {"fp32": torch.float32} | (
+        {"bf16": torch.bfloat16} if device.type == "cuda" or cpu_has_bf16() else {}
     )
-    model = OneDTransitionRewardModel(network, normalize=True, learned_rewards=False)
-    model.update_normalizer(batch)
-    batches = BootstrapIterator(batch, config.batch_size, config.members, shuffle_each_epoch=True)
-    return partial(
-        ModelTrainer(model, optim_lr=1e-3).train, batches, num_epochs=1, evaluate=False, silent=True
+    peaks = {name: peak_flops(dtype, device) for name, dtype in dtypes.items()}
+    print(
+        "Matrix-multiply peak: "
+        + ", ".join(f"{name} {peak / 1e9:.0f} GFLOP/s" for name, peak in peaks.items())
     )
-
-
-def median_seconds(epochs: dict[str, Epoch], rounds: int, device: torch.device) -> dict[str, float]:
-    """Contestants take turns, so that a machine's moods fall on all alike. The first round warms up."""
-    seconds: dict[str, list[float]] = {name: [] for name in epochs}
-    for _ in range(rounds + 1):
-        for name, epoch in epochs.items():
-            start = time.perf_counter()
-            epoch()
-            if device.type == "cuda":
-                torch.cuda.synchronize(device)
-            seconds[name].append(time.perf_counter() - start)
-    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
-
-
-def measure(
-    inputs: int, outputs: int, shape: dict, rows: int, rounds: int, device: torch.device
-) -> dict[str, float]:
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(rows, inputs, generator=generator)
-    table = Table(x, torch.sin(x @ torch.randn(inputs, outputs, generator=generator)))
-    variants = {"fp32": {"precision": "fp32"}, "bf16": {"precision": "bf16"}}
+    variants = {name: {"precision": name} for name in dtypes}
     if device.type == "cuda":
-        variants["fp32, CUDA graph"] = {"precision": "fp32", "cuda_graph": True}
-    configs = {name: Config(epochs=rounds + 1, **shape, **settings) for name, settings in variants.items()}
-    epochs = {name: dynuq_epoch(table, config, device) for name, config in configs.items()}
-    seconds = median_seconds(
-        {"mbrl-lib": mbrl_epoch(table, configs["fp32"], device)} | epochs, rounds, device
-    )
-    share = bf16_share(Config(), device)
-    return seconds | {"auto": share * seconds["bf16"] + (1 - share) * seconds["fp32"]}
+        variants["fp32, graph"] = {"precision": "fp32", "cuda_graph": True}
+        variants["fp32, graph, 35 members"] = variants["fp32, graph"] | {"members": 35}
 
+    for title, (inputs, outputs, shape) in SHAPES.items():
+        generator = torch.Generator().manual_seed(0)
+        x = torch.randn(ROWS, inputs, generator=generator)
+        table, config = (
+            Table(x, torch.sin(x @ torch.randn(inputs, outputs, generator=generator))),
+            Config(**shape),
+        )
+        epochs = {"mbrl-lib": peer.Peer(table, config, device).epoch} if peer.INSTALLED else {}
+        epochs |= {
+            name: dynuq_epoch(table, device, **shape | settings) for name, settings in variants.items()
+        }
+        seconds = median_seconds(epochs, ROUNDS, device)
+        if share := bf16_share(Config(), device):
+            seconds["auto"] = share * seconds["bf16"] + (1 - share) * seconds["fp32"]
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, default=60_000)
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--json", action="store_true")
-    arguments = parser.parse_args()
-    device = choose_device(arguments.device)
-
-    results = {
-        name: measure(*shape, arguments.rows, arguments.rounds, device) for name, shape in SHAPES.items()
-    }
-    if arguments.json:
-        print(json.dumps(results))
-        return
-    bf16 = "native" if cpu_has_bf16() else "emulated"
-    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU with {bf16} bf16"
-    print(f"{where}, {torch.get_num_threads()} threads, {arguments.rows} rows, median of {arguments.rounds}")
-    for name, seconds in results.items():
-        print(f"\n{name}")
-        for contestant, taken in seconds.items():
-            print(f"  {contestant:<18}{taken:7.3f} s{seconds['mbrl-lib'] / taken:7.2f}×")
-
-
-if __name__ == "__main__":
-    main()
+        weights = sum(a * b for a, b in pairwise([inputs, *[config.width] * config.layers, 2 * outputs]))
+        print(f"{title}, {ROWS:,} rows")
+        for name, taken in seconds.items():
+            flops = 6 * weights * ROWS * variants.get(name, {}).get("members", config.members) / taken
+            of_peak = "" if name == "auto" else f"{flops / peaks.get(name, peaks['fp32']):7.0%} of the peak"
+            print(f"  {name:<25}{taken:8.3f} s{against_peer(seconds, name)}{of_peak}", flush=True)

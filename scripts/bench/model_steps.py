@@ -1,88 +1,100 @@
-"""Model steps a second beside mbrl-lib's `ModelEnv`: five members of 3×128, arrays in and out.
+"""Stepping and planning through five members of 3×128, beside mbrl-lib's `ModelEnv`. Arrays go in and out.
 
 mbrl-lib sends each row through one member and reports no uncertainty, as `uncertainty=False` does.
-
-    python scripts/bench/model_steps.py [--device cuda]
 """
 
-import argparse
 from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
 
-import gymnasium as gym
 import numpy as np
+import peer
 import torch
-from epoch import median_seconds
-from mbrl.env import reward_fns, termination_fns
-from mbrl.models import GaussianMLP, ModelEnv, OneDTransitionRewardModel
-from mbrl.types import TransitionBatch
+from gymnasium.spaces import Box
+from measuring import against_peer, median_seconds
 
 import dynuq
-from dynuq.agents import ModelVectorEnv
-from dynuq.training.hardware import choose_device
+from dynuq.agents import CEM, ModelVectorEnv, Planner
+from dynuq.training.config import Config
+from dynuq.training.data import Table
 
-ENV = "HalfCheetah-v5"
-MEMBERS, LAYERS, WIDTH = 5, 3, 128
+SHAPE = {"members": 5, "layers": 3, "width": 128}
+OBSERVATION, ACTION = 17, 6  # HalfCheetah's
+HORIZON, SEARCH = 15, CEM(candidates=100, iterations=5, elites=10)
 
-
-def dynuq_steps(
-    model: dynuq.DynamicsModel, data: dynuq.Transitions, actions: np.ndarray, uncertainty: bool
-) -> Callable:
-    envs = ModelVectorEnv(model, data, actions.shape[1], uncertainty=uncertainty, start_anywhere=True)
-
-    def run() -> None:
-        envs.reset(seed=0)
-        for action in actions:
-            envs.step(action)
-
-    return run
+TASK = replace(dynuq.envs.get_task("HalfCheetah"), planning={})
 
 
-def mbrl_steps(data: dynuq.Transitions, actions: np.ndarray, device: torch.device) -> Callable:
-    sizes = data.observations.shape[1], data.actions.shape[1]
-    network = GaussianMLP(
-        sum(sizes), sizes[0], device, LAYERS, MEMBERS, WIDTH, propagation_method="random_model"
-    )
-    model = OneDTransitionRewardModel(network, normalize=True, learned_rewards=False)
-    columns = (
-        data.observations,
-        data.actions,
-        data.next_observations,
-        data.rewards,
-        data.terminals,
-        data.timeouts,
-    )
-    model.update_normalizer(TransitionBatch(*columns))
-    env = ModelEnv(gym.make(ENV), model, termination_fns.no_termination, reward_fns.halfcheetah)
-    starts = data.observations[np.arange(actions.shape[1]) % len(data)]
+def peer_env(table: Table, device: torch.device) -> object:
+    from mbrl.env import reward_fns, termination_fns
+    from mbrl.models import ModelEnv
 
-    def run() -> None:
+    spaces = SimpleNamespace(observation_space=Box(-1, 1, (OBSERVATION,)), action_space=Box(-1, 1, (ACTION,)))
+    model = peer.Peer(table, Config(**SHAPE), device).model
+    return ModelEnv(spaces, model, termination_fns.no_termination, reward_fns.halfcheetah)
+
+
+def peer_steps(env: object, starts: np.ndarray, actions: np.ndarray) -> Callable:
+    def work() -> None:
         state = env.reset(starts)
         for action in actions:
             *_, state = env.step(action, state, sample=True)
 
-    return run
+    return work
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", default="auto")
-    device = choose_device(parser.parse_args().device)
-    data = dynuq.collect(ENV, 5000)
-    model = dynuq.fit(
-        data, members=MEMBERS, layers=LAYERS, width=WIDTH, epochs=5, device=str(device), progress=False
+def peer_plan(env: object, start: np.ndarray) -> Callable:
+    from mbrl.planning import CEMOptimizer
+
+    bound, share = np.ones((HORIZON, ACTION)), SEARCH.elites / SEARCH.candidates
+    search = CEMOptimizer(
+        SEARCH.iterations, share, SEARCH.candidates, -bound, bound, SEARCH.momentum, env.device
     )
+    guess = torch.zeros(HORIZON, ACTION, device=env.device)
+    return lambda: search.optimize(
+        lambda plans: env.evaluate_action_sequences(plans, start, SHAPE["members"]), guess
+    )
+
+
+def dynuq_steps(envs: ModelVectorEnv, actions: np.ndarray) -> Callable:
+    def work() -> None:
+        envs.reset(seed=0)
+        for action in actions:
+            envs.step(action)
+
+    return work
+
+
+def run(device: torch.device) -> None:
+    rng = np.random.default_rng(0)
+    obs, change, moves = (
+        rng.normal(size=(5000, size)).astype(np.float32) for size in (OBSERVATION, OBSERVATION, ACTION)
+    )
+    data = dynuq.Transitions(obs, moves, obs + 0.1 * change, task=TASK)
+    model = dynuq.fit(data, **SHAPE, epochs=2, device=str(device), progress=False)
+    theirs = peer.INSTALLED and peer_env(
+        Table(torch.tensor(np.hstack([obs, moves])), torch.tensor(change)), device
+    )
+
     for batch, steps in ((500, 100), (50_000, 4)):
-        actions = np.random.default_rng(0).uniform(-1, 1, (steps, batch, 6)).astype(np.float32)
-        contestants = {
-            "mbrl-lib": mbrl_steps(data, actions, device),
-            "dynuq": dynuq_steps(model, data, actions, uncertainty=False),
-            "dynuq, with uncertainty": dynuq_steps(model, data, actions, uncertainty=True),
-        }
+        actions = rng.uniform(-1, 1, (steps, batch, ACTION)).astype(np.float32)
+        contestants = (
+            {"mbrl-lib": peer_steps(theirs, obs[np.arange(batch) % len(obs)], actions)} if theirs else {}
+        )
+        for name, uncertainty in (("dynuq", False), ("dynuq, with uncertainty", True)):
+            envs = ModelVectorEnv(model, data, batch, uncertainty=uncertainty, start_anywhere=True)
+            contestants[name] = dynuq_steps(envs, actions)
         seconds = median_seconds(contestants, 7, device)
-        print(f"batch {batch:,}, {device}, {torch.get_num_threads()} threads")
+        print(f"Steps at a batch of {batch:,}")
         for name, taken in seconds.items():
-            print(f"  {name:<25}{batch * steps / taken:12,.0f} steps/s{seconds['mbrl-lib'] / taken:7.2f}×")
+            print(
+                f"  {name:<25}{batch * steps / taken:12,.0f} a second{against_peer(seconds, name)}",
+                flush=True,
+            )
 
-
-if __name__ == "__main__":
-    main()
+    planner = Planner(model, SEARCH, task=TASK, horizon=HORIZON, particles=1)
+    contestants = {"mbrl-lib": peer_plan(theirs, obs[0])} if theirs else {}
+    seconds = median_seconds(contestants | {"dynuq": lambda: planner.predict(obs[0])}, 21, device)
+    print(f"CEM: horizon {HORIZON}, {SEARCH.iterations} × {SEARCH.candidates} plans, a particle a member")
+    for name, taken in seconds.items():
+        print(f"  {name:<25}{1000 * taken:12.1f} ms{against_peer(seconds, name)}")
