@@ -48,6 +48,10 @@ class Recorder(gym.Wrapper):
         milliseconds = max(1000 / self.metadata.get("render_fps", 30), 20)
         with replacing(path) as temporary:
             first.save(temporary, "GIF", save_all=True, append_images=rest, duration=milliseconds, loop=0)
+        # A viewer that lives until Python exits outlives MuJoCo's modules, and prints a traceback.
+        if renderer := getattr(self.unwrapped, "mujoco_renderer", None):
+            renderer.viewer = None
+            renderer._viewers.clear()
 
     def _capture(self) -> None:
         if len(self.frames) == _MOST_FRAMES:

@@ -109,6 +109,11 @@ class Evaluation:
         return math.sqrt(self._rows.targets.var(axis=0).mean())
 
     @cached_property
+    def unchanged_rmse(self) -> float:
+        """The RMSE of predicting that nothing changes."""
+        return math.sqrt(np.mean(self._rows.targets**2))
+
+    @cached_property
     def ll(self) -> float | None:
         return None if self._rows.log_probs is None else float(self._rows.log_probs.mean())
 
@@ -211,6 +216,7 @@ class Evaluation:
             "rmse",
             "ll",
             "target_std",
+            "unchanged_rmse",
             "crps",
             "energy_score",
             "sharpness",

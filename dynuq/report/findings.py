@@ -39,7 +39,8 @@ def _accuracy(names: Names) -> Iterator[str]:
             else number(best.rmse[0], 3)
         )
         if len(order) == 1:
-            yield f"The RMSE is {size}."
+            unchanged = number(mean_of(best.evaluations(), lambda one: one.unchanged_rmse), 3)
+            yield f"The RMSE is {size}. Predicting that nothing changes would give {unchanged}."
         elif winner(order, "rmse"):
             yield f"{names[best]} is the most accurate, with an RMSE of {size}."
         else:

@@ -33,6 +33,7 @@ def _paper_fetch(loss: str, beta: float | None) -> Settings:
 
 PRESETS: dict[str, Callable[[str, float | None], Settings]] = {
     "default": lambda loss, beta: {},
+    "best": lambda loss, beta: {"head": "student-t", "effort": 3.0, "calibrate": True},
     "paper": _paper,
     "paper-fetch": _paper_fetch,
 }

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dynuq.evaluation.summary import Score, comparable, mean_of, ranked
-from dynuq.report.figures.sheet import GUIDE, NewPanel, legend, shortened, with_density
+from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend, shortened, with_density
 from dynuq.report.style import Series
 
 # Colours that no loss has, and that differ in lightness. Miscalibration is drawn as the loss that it is.
@@ -132,4 +132,4 @@ def _dots(axes: Axes, series: list[Series], names: list[str], score: Score) -> N
         )
     axes.set(ylim=(len(names) - 0.5, -0.8 - 0.22 * len(names)), yticks=[])
     axes.spines["left"].set_visible(False)
-    legend(axes, "upper center", ncols=2, borderaxespad=0)
+    legend(axes, "upper center", ncols=2, borderaxespad=0, edgecolor=GREY, framealpha=1)
