@@ -20,9 +20,11 @@ _CHUNK = 2048
 _NEUTRAL = (0.0, 0.0, NEUTRAL_TAILS)
 # A Gaussian prior on the values and on the steps between them, which holds knots that few rows reach.
 _PRIOR_STD, _PRIOR_STEP_STD = 3.0, 1.0
-_WIDTH_PRIOR_ROWS = 10  # likewise for the widths, as so many rows at each knot that need no change
+_WIDTH_PRIOR_ROWS = 4  # likewise for the widths, as so many rows at each knot that need no change
 _WIDTHS_MAY_COST = 0.1  # nats
-_WIDTH_SLOPE = 0.3  # how far the mean level of the outcomes falls as the log of the width rises by 1
+# How far the mean level of the outcomes falls as the log of the width rises by 1. It is 0.3 for one
+# Gaussian and steeper for a lumpy mixture, and a guess that is too low makes the steps oscillate.
+_WIDTH_SLOPE = 0.7
 
 
 def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
@@ -94,7 +96,7 @@ def _fit_widths(start: Recalibration, members: Distribution, target: Tensor, flo
         _WIDTH_PRIOR_ROWS * torch.eye(KNOTS).to(target),
     )
     log_widths = target.new_zeros(KNOTS, 1)
-    for _ in range(4):
+    for _ in range(8):
         now = Recalibration(start.span, start.values + stretch * log_widths)(members, floor)
         excess = ((2 * Prediction(now).cdf(target) - 1).abs() - 0.5) / _WIDTH_SLOPE
         free = nearness * (now.squared_scale > floor).any(0)  # a row at the floor cannot narrow
