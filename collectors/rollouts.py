@@ -7,7 +7,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from dynuq.collectors import global_generators
 from dynuq.collectors.policies import make_policy
@@ -31,6 +30,31 @@ class Recipe:
     seed: int
     longest_episode: int
     task: Task | None = None
+
+
+class _BatchOfOne:
+    """An environment as a vector environment. Gymnasium's own adapter adds a tenth to a step of Fetch."""
+
+    num_envs = 1
+
+    def __init__(self, env: gym.Env) -> None:
+        self._env, self._space, self.close = env, env.observation_space, env.close
+
+    def reset(self, seed: int) -> tuple[Any, dict]:
+        observation, info = self._env.reset(seed=seed)
+        return _batched(observation, self._space), info
+
+    def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict]:
+        observation, reward, terminated, truncated, info = self._env.step(actions[0])
+        ends = np.array([terminated, truncated], dtype=bool).reshape(2, 1)
+        contact = {"is_contact": [info["is_contact"]]} if "is_contact" in info else {}
+        return _batched(observation, self._space), np.array(reward, ndmin=1), ends[0], ends[1], contact
+
+
+def _batched(observation: Any, space: gym.Space) -> Any:
+    if isinstance(space, gym.spaces.Dict):
+        return {key: _batched(observation[key], part) for key, part in space.items()}
+    return np.array(observation, space.dtype, ndmin=2)
 
 
 class Rollouts:
@@ -60,10 +84,8 @@ class Rollouts:
         self.native = bool(
             isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in
         )
-        self._envs: VectorEnv = (
-            gym.make_vec(spec.id, _NATIVE_BLOCK)
-            if spec and self.native
-            else SyncVectorEnv([lambda: self._env])
+        self._envs: gym.vector.VectorEnv | _BatchOfOne = (
+            gym.make_vec(spec.id, _NATIVE_BLOCK) if spec and self.native else _BatchOfOne(self._env)
         )
 
     @property

@@ -73,7 +73,7 @@ def _intervals(names: Names) -> Iterator[str]:
             for each in summaries
         ]
         where = " on moving transitions" if stratum else ""
-        yield f"Intervals are {verdict}{where}: those of 50/90/95% hold {_listed(held)}."
+        yield f"Intervals{where} are {verdict}: those of 50/90/95% hold {_listed(held)}."
 
 
 def _verdict(summary: Summary, stratum: str | None) -> str:
@@ -87,7 +87,7 @@ def _verdict(summary: Summary, stratum: str | None) -> str:
         unsure |= not abs(gap) <= _TOLERANCE
     if wide or narrow:
         return "of the wrong shape" if wide and narrow else "too wide" if wide else "too narrow"
-    return "too few to judge" if unsure else "about right"
+    return "off, but within their wide error bars" if unsure else "about right"
 
 
 def _floor(names: Names) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _shift(names: Names) -> Iterator[str]:
     verdicts = defaultdict(list)
     for summary, name in names.items():
         if math.isfinite(auroc := mean_of(summary.runs, lambda run: run.shift and run.shift.auroc)):
-            verdicts["detects" if auroc >= _DETECTS else "does not reliably detect"].append(
+            verdicts["detects" if round(auroc, 2) >= _DETECTS else "does not reliably detect"].append(
                 f"{auroc:.2f} for {name}"
             )
     for verdict, scores in verdicts.items():

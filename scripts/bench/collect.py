@@ -51,7 +51,7 @@ def measure(name: str, transitions: int, policy: str, jobs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--fetch-transitions", type=int, default=30_000)
+    parser.add_argument("--fetch-transitions", type=int, default=60_000)
     parser.add_argument("--jobs", type=int, default=2)
     arguments = parser.parse_args()
     measure("ObjectSlide", 180_000, "random", jobs=1)
