@@ -116,6 +116,9 @@ def _windows(
     ends = np.union1d(data.episode_ends(), np.flatnonzero(broken) + 1)
     sizes = np.diff(ends, prepend=0)
     end_of_row = np.repeat(ends, sizes)
-    first = np.flatnonzero((np.arange(len(data)) - end_of_row + np.repeat(sizes, sizes)) % horizon == 0)
+    left = end_of_row - np.arange(len(data))
+    offset = np.repeat(sizes, sizes) - left
+    # Without the short remainders, every step is scored on the same rollouts, as far as episodes last.
+    first = np.flatnonzero((offset == 0) | ((offset % horizon == 0) & (left >= horizon)))
     first = np.sort(rng.permutation(first)[:most])
     return first, np.minimum(end_of_row[first] - first, horizon)
