@@ -273,3 +273,27 @@ def test_other_peoples_recordings_train_a_model_that_beats_no_change(source, opt
     train, val, test = data.split(seed=0)
     model = quick_fit(train, val, epochs=30, width=64)
     assert len(data) == rows and dynuq.evaluate(model, test).rmse < model.targets(test).square().mean().sqrt()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_damaged_minari_dataset_gives_the_right_data_or_a_clear_error(minari_root):
+    """Its arrays have no checksums, so their file is only cut short."""
+    write_minari(ENVS["goals"](), "lab-v0")
+    expected, folder = formats.read("lab-v0").fingerprint(), minari_root / "lab-v0/data"
+
+    @settings(max_examples=150)
+    @given(
+        st.floats(0, 1, exclude_max=True), st.none() | st.characters(codec="ascii", exclude_categories=["Nd"])
+    )
+    def check(place, letter):
+        content = (path := folder / ("metadata.json" if letter else "main_data.hdf5")).read_bytes()
+        at = int(place * len(content))
+        path.write_bytes(content[:at] + (letter.encode() + content[at + 1 :] if letter else b""))
+        try:
+            assert formats.read("lab-v0").fingerprint() == expected
+        except InputError as error:
+            assert "lab-v0" in str(error)
+        finally:
+            path.write_bytes(content)
+
+    check()

@@ -4,6 +4,7 @@ They hold 24 random rows, and networks of two hidden units.
 """
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import dynuq
 from dynuq.simulator import Simulator
+from dynuq.training.options import resolve
 
 V1 = Path(__file__).parent / "samples/v1"
 
@@ -74,3 +76,13 @@ def test_a_damaged_model_predicts_the_same_or_gives_a_clear_error(tmp_path, plac
             found.predict(*row).mean
             == dynuq.DynamicsModel.load(V1 / "mixture.safetensors").predict(*row).mean
         )
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
+@given(st.floats(0, 1, exclude_max=True), st.sampled_from(b'\0\xff\n"=[,'))
+def test_a_damaged_configuration_gives_the_same_settings_or_a_clear_error(tmp_path, place, byte):
+    content, path = (V1 / "run/config.toml").read_bytes(), tmp_path / "config.toml"
+    at = int(place * len(content))
+    path.write_bytes(content[:at] + bytes([byte]) + content[at:])
+    with suppress(dynuq.InputError):
+        assert resolve({}, path) == resolve({}, V1 / "run/config.toml")
