@@ -21,8 +21,9 @@ def curves(new: NewPanel, series: list[Series]) -> None:
         axes = new(f"validation {name}", xlabel="epoch", yscale=scale)
         medians = [_band(axes, *each) for each in known]
         if scale == "linear":
-            # Frame the way from the start to the best. Later plunges to -1000 would flatten it.
-            low, high = min(curve[0] for curve in medians), max(map(max, medians))
+            # Frame the best start and every curve's peak. One plunge to -1000 would flatten the rest.
+            peaks = [max(curve) for curve in medians]
+            low, high = min(max(curve[0] for curve in medians), *peaks), max(peaks)
             margin = max(high - low, 1.0)
             axes.set_ylim(low - 0.6 * margin, high + 0.15 * margin)
         axes.locator_params(axis="x", integer=True)
