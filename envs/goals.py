@@ -2,6 +2,8 @@
 
 from typing import Any
 
+GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
+
 
 def distance(first: Any, second: Any) -> Any:
     return ((first - second) ** 2).sum(-1) ** 0.5

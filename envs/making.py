@@ -6,7 +6,6 @@ import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -37,7 +36,10 @@ def make_env(name: str, render: bool = False) -> gym.Env:
 
 def task_of(env: gym.Env) -> Task:
     """The environment's built-in Task or, without one, its name, spaces and time limit."""
-    found = describe(env, env.spec.id if env.spec else type(env.unwrapped).__name__)
+    name, limit = (
+        (env.spec.id, env.spec.max_episode_steps) if env.spec else (type(env.unwrapped).__name__, None)
+    )
+    found = describe(name, env.observation_space, env.action_space, limit)
     if found.name in TASKS and _is_stock(env, found.name):
         return replace(TASKS[found.name].with_spaces_of(found), time_limit=found.time_limit)
     return found
@@ -45,20 +47,18 @@ def task_of(env: gym.Env) -> Task:
 
 def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space) -> Task:
     """As `task_of`, from an `EnvSpec` as stored in a file, whose environment is never made."""
-    name = spec.get("id", "")
+    name, limit = spec.get("id", ""), spec.get("max_episode_steps")
     try:
-        found = describe(
-            SimpleNamespace(observation_space=observation_space, action_space=action_space, spec=None), name
-        )
+        found = describe(name, observation_space, action_space)
     except InputError:  # the data is flattened, so the spaces no longer describe it
-        return Task(name, time_limit=spec.get("max_episode_steps"))
+        return Task(name, time_limit=limit)
     if (
         name in TASKS
         and not spec.get("additional_wrappers")
         and _has_stock_arguments(name, spec.get("kwargs") or {})
     ):
         found = TASKS[name].with_spaces_of(found)
-    return replace(found, time_limit=spec.get("max_episode_steps"))
+    return replace(found, time_limit=limit)
 
 
 def _register_robotics(env_id: str) -> None:

@@ -6,33 +6,32 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from dynuq.envs.goals import GOAL_KEYS
 from dynuq.errors import InputError
 from dynuq.task import Space, Task
 
-_GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 
-
-def describe(env: Any, name: str) -> Task:
-    """A Task that holds the environment's spaces and time limit."""
-    observation, goal = env.observation_space, None
-    if isinstance(observation, spaces.Dict) and set(observation.keys()) == _GOAL_KEYS:
+def describe(name: str, observation: gym.Space, action: gym.Space, time_limit: int | None = None) -> Task:
+    """A Task that holds an environment's spaces and time limit."""
+    goal = None
+    if isinstance(observation, spaces.Dict) and set(observation.keys()) == GOAL_KEYS:
         goal, observation = observation["desired_goal"], observation["observation"]
     if not _is_flat_box(observation):
         raise InputError(
             f"{name}'s observation space is {_brief(observation)}; dynuq takes a flat Box or a goal "
             "dictionary.\nWrap the environment in gymnasium.wrappers.FlattenObservation."
         )
-    if not (_is_flat_box(env.action_space) or isinstance(env.action_space, spaces.Discrete)):
+    if not (_is_flat_box(action) or isinstance(action, spaces.Discrete)):
         raise InputError(
-            f"{name}'s action space is {_brief(env.action_space)}; dynuq takes a flat Box or Discrete.\n"
+            f"{name}'s action space is {_brief(action)}; dynuq takes a flat Box or Discrete.\n"
             "Wrap the environment in gymnasium.wrappers.TransformAction."
         )
     return Task(
         name,
         observation_space=_plain(observation),
-        action_space=_plain(env.action_space),
+        action_space=_plain(action),
         goal_space=None if goal is None else _plain(goal),
-        time_limit=env.spec.max_episode_steps if env.spec else None,
+        time_limit=time_limit,
     )
 
 

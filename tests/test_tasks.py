@@ -16,7 +16,8 @@ APPROXIMATE = {"Hopper": 0.01, "HalfCheetah": 0.25}
 
 @pytest.mark.parametrize("name", ENV_IDS)
 def test_built_in_tasks_give_the_real_rewards_and_terminations(name):
-    task, real = get_task(name), describe(make_env(name), name)
+    task, env = get_task(name), make_env(name)
+    real = describe(name, env.observation_space, env.action_space, env.spec.max_episode_steps)
     data = dynuq.collect(name, 500 if task.goal_space else 2000)
     check_task(task, data, tolerance=APPROXIMATE.get(name, 1e-5))
     assert task.with_spaces_of(real) == data.task and data.terminals.any() == bool(task.terminated)

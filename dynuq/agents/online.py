@@ -6,7 +6,6 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -200,7 +199,4 @@ def _task_of(envs: VecEnv) -> Task:
     if isinstance(inner, DummyVecEnv):
         return task_of(inner.envs[0])
     # The environments live in other processes, so only their spaces are at hand.
-    spaces: Any = SimpleNamespace(
-        observation_space=envs.observation_space, action_space=envs.action_space, spec=None
-    )
-    return describe(spaces, "")
+    return describe("", envs.observation_space, envs.action_space)

@@ -70,9 +70,10 @@ class Job:
         train, val = parts["train"].data, parts["val"].data
         configs = [with_lengths(config, len(train), len(val)) for config in runs.values()]
         task = choose_features(train, self.task, configs[0].target).task
+        fingerprint = train.fingerprint()
 
         def recipe(configs: Sequence[Config]) -> dict[str, Any]:
-            return _recipe([*map(asdict, configs)], task, train.fingerprint(), origins_of(parts))
+            return _recipe([*map(asdict, configs)], task, fingerprint, origins_of(parts))
 
         checkpoint = Checkpoint(folder, recipe(configs))
         if not self.resume:

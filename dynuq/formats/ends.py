@@ -52,9 +52,8 @@ def _ends_by(role: str, values: np.ndarray) -> np.ndarray:
     if role == "episode":
         return np.append(values[1:] != values[:-1], False)
     if role == "clock":  # it starts again
-        return np.append(
-            values[1:] < values[:-1] if values.dtype.kind in "iuf" else values[1:] != values[1:], False
-        )
+        ordered = values.dtype.kind in "iuf"  # text, such as dates, is not compared
+        return np.append(values[1:] < values[:-1], False) if ordered else np.zeros(len(values), dtype=bool)
     return np.append(values[1:], False) if role == "start" else values
 
 

@@ -1,6 +1,5 @@
 """What a user says about a file that does not describe itself."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
@@ -47,7 +46,6 @@ class Layout:
         if len(self.sep) > 1 or self.sep in {*'"\r\n'}:
             raise InputError(f"--sep takes one character, or tab or space; got {self.sep!r}.")
         try:
-            codecs.lookup(self.encoding)
             "".encode(self.encoding)
         except LookupError:
             raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1252", "latin-1"]) from None

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynuq.envs.goals import GOAL_KEYS
 from dynuq.errors import InputError
-
-_GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
 
 
 class Flat(NamedTuple):
@@ -20,7 +19,7 @@ class Flat(NamedTuple):
 
 def flatten(observations: Any) -> Flat:
     """[B, ...] arrays, or a dictionary of them. A goal dictionary gives its observation and goal."""
-    if isinstance(observations, Mapping) and observations.keys() == _GOAL_KEYS:
+    if isinstance(observations, Mapping) and observations.keys() == GOAL_KEYS:
         return flatten(observations["observation"])._replace(
             goals=flatten(observations["desired_goal"]).values
         )

@@ -54,16 +54,19 @@ class Whitening(NamedTuple):
     targets: Scaling
 
     @classmethod
-    def fit(cls, table: Table, rows: Sequence[Tensor | None]) -> "Whitening":
-        """Each member's statistics, of its own rows."""
+    def fit(cls, table: Table) -> "Whitening":
+        """The statistics of all rows, as one member's."""
+        return cls(*(Scaling.fit(_chunks(values)) for values in table))
 
-        def scaling(values: Tensor | Computed) -> Scaling:
-            shared = Scaling.fit(_chunks(values))
+    def for_members(self, table: Table, rows: Sequence[Tensor | None]) -> "Whitening":
+        """Each member's statistics: of its own rows, or else these."""
+
+        def scaling(shared: Scaling, values: Tensor | Computed) -> Scaling:
             return Scaling.join(
                 [shared if own is None else Scaling.fit(_chunks(values[own])) for own in rows]
             )
 
-        return cls(scaling(table.inputs), scaling(table.targets))
+        return Whitening(*map(scaling, self, table))
 
 
 class ResidentTable:

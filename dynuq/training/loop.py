@@ -56,8 +56,8 @@ class Training:
         self.config, self.device = config, device
         self._continued = init is not None
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
-        reference = Whitening.fit(train, [None])
-        whitening = Whitening.fit(train, [each.rows for each in members])
+        reference = Whitening.fit(train)
+        whitening = reference.for_members(train, [each.rows for each in members])
         start = init.to("cpu").rewhitened(*whitening) if init else self._new_ensemble(train, whitening)
         self._ensemble = replace(start, parameters=start.parameters.to(device))
 
