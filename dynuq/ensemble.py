@@ -60,6 +60,20 @@ class Ensemble:
             self.recalibration(prediction, self.floor.to(inputs.dtype)) if self.recalibration else prediction
         )
 
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """[..., in] -> the last hidden layer's [E, ..., units]."""
+        whitened = self.inputs.whiten(inputs.reshape(-1, inputs.shape[-1]))
+        units = self.network.hidden(self.layers, whitened)
+        return units.reshape(len(units), *inputs.shape[:-1], units.shape[-1]).to(inputs.dtype)
+
+    def thinned(self, dropout: float, generator: torch.Generator | None) -> Self:
+        """Each member without a random share of its hidden units, and the others' weights scaled up."""
+        parameters = self.parameters.clone()
+        for weight, _ in self.network.layers(parameters)[1:]:
+            kept = torch.rand(*weight.shape[:2], 1, generator=generator) >= dropout
+            weight.mul_(kept.to(weight) / (1 - dropout))
+        return replace(self, parameters=parameters)
+
     def rewhitened(self, inputs: Scaling, targets: Scaling) -> Self:
         """The same predictions under other statistics: the first and last layers absorb the change.
 
@@ -91,7 +105,7 @@ class Ensemble:
             self, parameters=self.network.pack([*hidden, Layer(last.weight * gain, last.bias * gain)])
         )
 
-    def select(self, members: list[int]) -> Self:
+    def select(self, members: slice | list[int]) -> Self:
         return replace(
             self,
             parameters=self.parameters[members],

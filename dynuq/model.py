@@ -83,6 +83,10 @@ class DynamicsModel:
         members = self._ensemble(inputs.reshape(-1, inputs.shape[-1]))
         return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], *x.shape[2:])))
 
+    def hidden(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Tensor:
+        """The features that each member's prediction is linear in: its last hidden layer, [E, ..., units]."""
+        return self._ensemble.hidden(self._features.inputs(*self._batch(obs, action)))
+
     def step(
         self,
         obs: ArrayLike | Tensor,

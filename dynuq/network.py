@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import torch
@@ -41,22 +41,30 @@ class Network:
         vectors have none, so a member's result is the same however its neighbours are grouped."""
         return -self.parameter_count % 64
 
-    def initial_parameters(self, generator: torch.Generator) -> Tensor:
-        """One member's [P], uniform within ±1/√fan-in like `torch.nn.Linear`."""
-        layers = [
-            (2 * torch.rand((fan_in + 1) * fan_out, generator=generator) - 1) / math.sqrt(fan_in)
-            for fan_in, fan_out in pairwise(self.sizes)
+    def initial_parameters(self, generator: torch.Generator, scheme: str = "torch") -> Tensor:
+        """One member's [P]: as `torch.nn.Linear` draws them, or by "xavier" or "lecun" with zero biases."""
+        parameters = torch.zeros(1, self.parameter_count + self.padding)
+        for (block,), (fan_in, fan_out) in zip(self.blocks(parameters), pairwise(self.sizes), strict=True):
+            if scheme == "lecun":
+                block[:-1].normal_(0, 1 / math.sqrt(fan_in), generator=generator)
+            elif scheme == "xavier":
+                block[:-1].uniform_(-1, 1, generator=generator).mul_(math.sqrt(6 / (fan_in + fan_out)))
+            else:
+                block.uniform_(-1, 1, generator=generator).div_(math.sqrt(fan_in))
+        return parameters[0]
+
+    def blocks(self, parameters: Tensor) -> list[Tensor]:
+        """Views [E, in + 1, out] of `parameters` [E, P]: each layer's weights, and below them its bias."""
+        shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in pairwise(self.sizes)]
+        starts = accumulate(map(math.prod, shapes), initial=0)
+        return [
+            parameters[:, start:stop].unflatten(1, shape)
+            for shape, (start, stop) in zip(shapes, pairwise(starts), strict=True)
         ]
-        return torch.cat([*layers, torch.zeros(self.padding)])
 
     def layers(self, parameters: Tensor) -> list[Layer]:
         """Views of `parameters` [E, P]."""
-        layers, start = [], 0
-        for fan_in, fan_out in pairwise(self.sizes):
-            block = parameters[:, start : start + (fan_in + 1) * fan_out].unflatten(1, (fan_in + 1, fan_out))
-            layers.append(Layer(block[:, :-1], block[:, -1:]))
-            start += (fan_in + 1) * fan_out
-        return layers
+        return [Layer(block[:, :-1], block[:, -1:]) for block in self.blocks(parameters)]
 
     def pack(self, layers: Sequence[Layer]) -> Tensor:
         """The inverse of `layers`."""
@@ -66,7 +74,17 @@ class Network:
 
     def __call__(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
         """[E, B, in] -> [E, B, out]."""
-        *hidden, last = layers
-        for weight, bias in hidden:
+        return torch.baddbmm(layers[-1].bias, self.hidden(layers, inputs), layers[-1].weight)
+
+    def by_columns(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
+        """The same, for inputs whose columns lie together in memory. Narrow layers are faster that way."""
+        units = inputs.mT
+        for weight, bias in layers[:-1]:
+            units = ACTIVATIONS[self.activation](torch.bmm(weight.mT, units).add_(bias.mT))
+        return torch.baddbmm(layers[-1].bias.mT, layers[-1].weight.mT, units).mT
+
+    def hidden(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
+        """[E, B, in] -> the last hidden layer's [E, B, units]."""
+        for weight, bias in layers[:-1]:
             inputs = ACTIVATIONS[self.activation](torch.baddbmm(bias, inputs, weight))
-        return torch.baddbmm(last.bias, inputs, last.weight)
+        return inputs

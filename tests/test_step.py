@@ -19,6 +19,7 @@ from dynuq.training.config import Config
 from dynuq.training.data import Table
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
+from dynuq.training.step import Stepper
 
 CPU = torch.device("cpu")
 MIXED = [
@@ -54,18 +55,23 @@ def config(**settings):
     st.sampled_from(list(ACTIVATIONS)),
     st.lists(st.integers(1, 24), min_size=3, max_size=5),
     st.integers(1, 9),
+    st.booleans(),
 )
-def test_backward_pass_equals_autograd(activation, sizes, batch):
+def test_backward_pass_equals_autograd(activation, sizes, batch, dropout):
     network = Network(tuple(sizes), activation)
     parameters, inputs = (
         random(2, network.parameter_count + network.padding),
         random(2, batch, sizes[0], seed=1),
     )
-    upstream, gradient = random(2, batch, sizes[-1], seed=2), torch.empty_like(parameters)
-    backprop = Backprop(network, parameters, batch, torch.float64)
-    outputs = backprop.forward(inputs)
-    backprop.backward(upstream, out=gradient)
-    expected = network(network.layers(parameters.requires_grad_()), inputs)
+    upstream, gradient = random(2, batch, sizes[-1], seed=2), torch.zeros_like(parameters)
+    keep = [2.0 * (random(2, size, batch, seed=size) > 0) for size in sizes[1:-1]] if dropout else []
+    backprop = Backprop(network, parameters, gradient, batch, torch.float64)
+    outputs = backprop.forward(inputs, keep)
+    backprop.backward(upstream)
+    *hidden, last = network.layers(parameters.requires_grad_())
+    for index, (weight, bias) in enumerate(hidden):
+        inputs = ACTIVATIONS[activation](inputs @ weight + bias) * (keep[index].mT if dropout else 1)
+    expected = inputs @ last.weight + last.bias
     assert_close(outputs, expected)
     assert_close(gradient, torch.autograd.grad(expected, parameters, upstream)[0])
 
@@ -73,10 +79,10 @@ def test_backward_pass_equals_autograd(activation, sizes, batch):
 def test_bf16_gradient_is_near_but_not_equal_to_fp32s():
     network = Network((4, 32, 32, 32, 2), "silu")
     parameters = network.initial_parameters(torch.Generator().manual_seed(0))[None]
-    gradients = torch.empty(2, *parameters.shape)
+    gradients = torch.zeros(2, *parameters.shape)
     for dtype, out in zip((torch.float32, torch.bfloat16), gradients, strict=True):
-        backprop = Backprop(network, parameters, 64, dtype)
-        backprop.backward(backprop.forward(random(1, 64, 4).float()), out=out)
+        backprop = Backprop(network, parameters, out, 64, dtype)
+        backprop.backward(backprop.forward(random(1, 64, 4).float()))
     assert 0 < (gradients[0] - gradients[1]).norm() / gradients[0].norm() < 0.02
 
 
@@ -155,7 +161,9 @@ def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
     assert_close(
         together.ensemble(half.inputs).mean[1], alone.ensemble(half.inputs).mean[0], atol=1e-2, rtol=0
     )
-    assert together.history[-1]["val_ll"] == pytest.approx(alone.history[-1]["val_ll"], abs=1e-2)
+    assert together.history.records()[-1] == pytest.approx(
+        alone.history.records()[-1] | {"member": 1}, abs=1e-2
+    )
 
 
 class DevicesUsed(TorchDispatchMode):
@@ -175,13 +183,13 @@ class DevicesUsed(TorchDispatchMode):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_an_epoch_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
+def test_a_step_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
     """A meta tensor has no values, so any synchronisation raises."""
     meta = torch.device("meta")
-    stepper = Training(MIXED, table(), table(), config(), meta)._stepper
-    batches, rates = torch.zeros(2, 4, 64, dtype=torch.long, device=meta), torch.ones(2, device=meta)
+    (team,) = Training(MIXED, table(), table(), config(), meta)._teams
+    rows, rate = torch.zeros(4, 64, dtype=torch.long, device=meta), torch.ones((), device=meta)
     with DevicesUsed() as used:
-        stepper.epoch(batches, rates, dtype)
+        team._stepper.build(64, dtype)(rows, rate)
     assert used.devices == {"meta"}
 
 
@@ -192,9 +200,9 @@ def test_an_epoch_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
 def test_auto_precision_uses_native_bf16_and_ends_in_fp32(precision, native, expected, monkeypatch):
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: native)
     training, used = Training(MIXED, table(), table(), config(epochs=5, precision=precision), CPU), []
-    monkeypatch.setattr(training._stepper, "epoch", lambda batches, rates, dtype: used.append(dtype))
+    monkeypatch.setattr(Stepper, "build", lambda self, batch, dtype: lambda *given: used.append(dtype))
     training.run()
-    assert used == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
+    assert used[::4] == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
 
 
 def test_auto_device_takes_a_gpu_if_there_is_one(monkeypatch):

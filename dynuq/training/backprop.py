@@ -4,32 +4,34 @@ In a step this small, autograd's copies and bookkeeping cost as much as a third 
 Autograd remains the reference that the tests compare these with, and serves every other loss.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions import Gaussian
-from dynuq.network import Layer, Network
+from dynuq.network import Network
 
 _aten = torch.ops.aten
 
 
 class _Activation(NamedTuple):
     forward: Callable[[Tensor, Tensor], object]  # (z, out)
-    backward: Callable[[Tensor, Tensor], object]  # (gradient, z), in place
-    in_place: bool  # whether `out` may be z, because the derivative can be read off the output
+    backward: Callable[[Tensor, Tensor], object]  # (gradient, what `reads_output` says), in place
+    reads_output: bool  # whether the derivative is read off the output, so that z need not be kept
 
 
 _ACTIVATIONS = {
     "relu": _Activation(
-        lambda z, out: z.relu_(),
-        lambda g, z: _aten.threshold_backward.grad_input(g, z, 0, grad_input=g),
+        lambda z, out: torch.clamp_min(z, 0, out=out),
+        lambda g, x: _aten.threshold_backward.grad_input(g, x, 0, grad_input=g),
         True,
     ),
     "tanh": _Activation(
-        lambda z, out: z.tanh_(), lambda g, z: _aten.tanh_backward.grad_input(g, z, grad_input=g), True
+        lambda z, out: torch.tanh(z, out=out),
+        lambda g, x: _aten.tanh_backward.grad_input(g, x, grad_input=g),
+        True,
     ),
     "silu": _Activation(
         lambda z, out: _aten.silu.out(z, out=out),
@@ -42,79 +44,89 @@ _ACTIVATIONS = {
 class Backprop:
     """Forward and backward passes over batches of one size, which read `parameters` [E, P] as they change.
 
+    Activations are held as [E, units + 1, B] and end in a row of ones. One product then applies a layer's
+    weights and bias, and one writes the gradient of both straight into `gradient` [E, P].
+
     Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
     Large tensors are allocated once: a fresh one may lie in another core's cache, and is slow to write.
     """
 
-    def __init__(self, network: Network, parameters: Tensor, batch: int, dtype: torch.dtype) -> None:
-        def buffer(*shape: int, dtype: torch.dtype = dtype) -> Tensor:
-            return parameters.new_zeros(len(parameters), *shape, dtype=dtype)
+    def __init__(
+        self, network: Network, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
+    ) -> None:
+        def buffer(units: int, dtype: torch.dtype = dtype) -> Tensor:
+            return parameters.new_ones(len(parameters), units, batch, dtype=dtype)
 
-        self._activation, self._parameters = _ACTIVATIONS[network.activation], parameters
-        self._layers = network.layers(parameters)
-        self._rounds = dtype != parameters.dtype
-        self._cast = (
-            [Layer(*(buffer(*t.shape[1:]) for t in layer)) for layer in self._layers[1:]]
-            if self._rounds
-            else self._layers[1:]
-        )
-        self._z = [buffer(batch, size) for size in network.sizes[1:]]
-        self._x = self._z[:-1] if self._activation.in_place else [*map(torch.zeros_like, self._z[:-1])]
-        self._first = buffer(batch, network.sizes[1], dtype=parameters.dtype) if self._rounds else self._z[0]
-        self._gradients = [*map(torch.zeros_like, self._z[:-1])]
-        self._outer = [buffer(*layer.weight.shape[1:]) for layer in self._layers]
-        self._padding = buffer(network.padding)
-        self._flat = buffer(parameters.shape[1])
+        self._activation, self._rounds = _ACTIVATIONS[network.activation], dtype != parameters.dtype
+        self._blocks, self._gradients = network.blocks(parameters), network.blocks(gradient)
+        self._cast = [self._blocks[0], *(block.to(dtype) for block in self._blocks[1:])]
+        inputs, *hidden, outputs = network.sizes
+        self._x = [buffer(inputs + 1, parameters.dtype), *(buffer(size + 1) for size in hidden)]
+        self._units = [x[:, :-1] for x in self._x]
+        # bf16 kernels are quick only if their result has no gaps.
+        in_place = self._activation.reads_output and not self._rounds
+        self._z = [*(self._units[1:] if in_place else map(buffer, hidden)), buffer(outputs)]
+        self._read = self._units[1:] if self._activation.reads_output else self._z
+        # Layers take turns with two buffers, which keeps both in the cache.
+        shared = {(index % 2, size): buffer(size) for index, size in enumerate(hidden)}
+        self._upstream = [shared[index % 2, size] for index, size in enumerate(hidden)]
+        self._keep: Sequence[Tensor] = ()
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        """[E, B, in] -> [E, B, out], which the next call may overwrite."""
-        self._inputs = inputs
-        torch.bmm(inputs, self._layers[0].weight, out=self._first).add_(self._layers[0].bias)
-        if self._rounds:
-            self._z[0].copy_(self._first)
-            for rounded, layer in zip(self._cast, self._layers[1:], strict=True):
-                rounded.weight.copy_(layer.weight)
-                rounded.bias.copy_(layer.bias)
-        for index, (weight, bias) in enumerate(self._cast):
-            self._activation.forward(self._z[index], self._x[index])
-            torch.bmm(self._x[index], weight, out=self._z[index + 1]).add_(bias)
-        return self._z[-1].to(inputs.dtype)
+    def forward(self, inputs: Tensor, keep: Sequence[Tensor] = ()) -> Tensor:
+        """[E, B, in] -> [E, B, out], which the next call may overwrite.
 
-    def backward(self, gradient: Tensor, out: Tensor, passing: Tensor | None = None) -> None:
-        """From the gradient of `forward`'s result, write that of the parameters to `out` [E, P].
+        Args:
+            keep: For dropout, each hidden layer's factors [E, units, B].
+        """
+        self._units[0].copy_(inputs.mT)
+        self._keep = keep
+        for index, block in enumerate(self._cast):
+            if index and self._rounds:
+                block.copy_(self._blocks[index])
+            _product(block.mT, self._x[index], self._z[index])
+            if index < len(self._cast) - 1:
+                self._activation.forward(self._z[index], self._units[index + 1])
+            if index < len(keep):
+                self._units[index + 1].mul_(keep[index])
+        return self._z[-1].to(inputs.dtype).mT
+
+    def backward(self, gradient: Tensor, passing: Tensor | None = None) -> None:
+        """From the gradient of `forward`'s result, write that of the parameters.
 
         Args:
             passing: [E, 1, out], true for the outputs whose gradient goes on to the hidden layers.
         """
-        pieces, dtype = [self._padding], self._z[0].dtype
-        gradient = gradient.to(dtype)
-        for index in reversed(range(len(self._layers))):
-            x = self._x[index - 1] if index else self._inputs.to(dtype)
-            if gradient.shape[2] < 16:  # a product with few columns is slow, and its transpose is not
-                outer = torch.bmm(gradient.mT.contiguous(), x).mT
+        gradient = gradient.mT.to(self._z[-1].dtype)
+        for index in reversed(range(len(self._cast))):
+            x, out = self._x[index].to(gradient.dtype), self._gradients[index]
+            if gradient.shape[1] < 16:  # a product with few columns is slow, and its transpose is not
+                out.copy_(torch.bmm(gradient, x.mT).mT)
             else:
-                outer = torch.bmm(x.mT, gradient, out=self._outer[index])
-            pieces = [outer.flatten(1), gradient.sum(1), *pieces]
-            if passing is not None and index == len(self._layers) - 1:
-                gradient = gradient * passing
+                _product(x, gradient.mT, out)
+            if passing is not None and index == len(self._cast) - 1:
+                gradient = gradient * passing.mT
             if index:
-                gradient = torch.bmm(
-                    gradient, self._cast[index - 1].weight.mT, out=self._gradients[index - 1]
-                )
-                self._activation.backward(gradient, self._z[index - 1])
-        if self._rounds:
-            out.copy_(torch.cat(pieces, dim=1, out=self._flat))
-        else:
-            torch.cat(pieces, dim=1, out=out)
+                gradient = torch.bmm(self._cast[index][:, :-1], gradient, out=self._upstream[index - 1])
+                if self._keep:
+                    self._units[index].div_(self._keep[index - 1].clamp(min=1))  # as before, where kept
+                    gradient.mul_(self._keep[index - 1])
+                self._activation.backward(gradient, self._read[index - 1])
+
+
+def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
+    if left.dtype == out.dtype:
+        torch.bmm(left, right, out=out)
+    else:
+        out.copy_(torch.bmm(left, right))
 
 
 def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:
     """Of the summed β-NLL, with respect to a Gaussian head's `outputs` (equations 10 and 11)."""
-    mean, raw = (half.contiguous() for half in outputs.chunk(2, dim=-1))
+    mean, raw = outputs.chunk(2, dim=-1)
     variance = Gaussian.variance_from(raw)
     error = mean - targets
     weight = variance.log().mul_(beta - 1).exp_()  # σ^(2β - 2), faster than `pow`
     of_mean = error * weight
     of_variance = weight.addcdiv_(error.mul_(of_mean), variance, value=-1)
     slope = raw.clamp(min=Gaussian.LOWEST_RAW).sigmoid_()  # of softplus
-    return torch.cat([of_mean, of_variance.mul_(slope).mul_(0.5)], dim=-1)
+    return torch.cat([of_mean.mT, of_variance.mul_(slope).mul_(0.5).mT], dim=-2).mT

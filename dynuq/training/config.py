@@ -24,14 +24,21 @@ class Config:
     layers: int = _setting(3, "Hidden layers.", least=1)
     width: int = _setting(128, "Units in each hidden layer.", least=1)
     activation: str = _setting("relu", "relu, silu or tanh.")
+    initialization: str = _setting(
+        "torch",
+        "Of the weights: torch (as its Linear layer), xavier or lecun.",
+        choices=("torch", "xavier", "lecun"),
+    )
     epochs: int | None = _setting(
         None, "Passes over the data. Left out, it follows from the data's size.", least=1
     )
     effort: float = _setting(1.0, "Multiplies the epochs that follow from the data's size.", above=0)
     batch_size: int = _setting(256, "Rows that each member sees in a step.", least=1)
+    drop_last: bool = _setting(False, "Leave out an epoch's last, short batch. Otherwise it is filled up.")
     learning_rate: float = _setting(1e-2, "Adam's learning rate, at the schedule's peak.", above=0)
     schedule: str = _setting("cosine", "cosine (with a warm-up) or constant.", choices=("cosine", "constant"))
     weight_decay: float = _setting(0.0, "Decoupled weight decay, as in AdamW.", least=0)
+    dropout: float = _setting(0.0, "Share of the hidden units that each row loses.", least=0, most=0.95)
     clip: float = _setting(1.0, "Largest gradient norm of each member; 0 turns clipping off.", least=0)
     bootstrap: bool = _setting(False, "Give each member its own fixed resample of the rows.")
     patience: int = _setting(

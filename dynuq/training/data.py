@@ -1,7 +1,8 @@
 """Training data, resident on the device and whitened for each member as it is read."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -58,6 +59,12 @@ class Whitening(NamedTuple):
         """The statistics of all rows, as one member's."""
         return cls(*(Scaling.fit(_chunks(values)) for values in table))
 
+    @classmethod
+    def none(cls, table: Table) -> "Whitening":
+        """Leaves every column as it is."""
+        zeros = (torch.zeros(1, 1, values.shape[1], dtype=torch.float64) for values in table)
+        return cls(*(Scaling(each, each + 1) for each in zeros))
+
     def for_members(self, table: Table, rows: Sequence[Tensor | None]) -> "Whitening":
         """Each member's statistics: of its own rows, or else these."""
 
@@ -93,8 +100,20 @@ class ResidentTable:
             self._scale
         )
 
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def select(self, members: slice) -> Self:
+        """For these members alone. The values stay shared."""
+        part = copy(self)
+        part._scale, part._shift = self._scale[members], self._shift[members]
+        return part
+
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Row numbers [E, B] -> whitened inputs [E, B, in] and targets [E, B, D]."""
-        values = self._values.index_select(0, rows.flatten()).view(*rows.shape, -1)
-        inputs, targets = torch.addcmul(self._shift, values, self._scale).split(self._sizes, dim=2)
+        """Row numbers [E, B] -> whitened inputs [E, B, in] and targets [E, B, D].
+
+        In memory a column's values lie together, as the training step's do.
+        """
+        values = self._values.index_select(0, rows.flatten()).view(*rows.shape, -1).mT.contiguous().mT
+        inputs, targets = values.mul_(self._scale).add_(self._shift).split(self._sizes, dim=2)
         return inputs, targets

@@ -137,11 +137,7 @@ def fit_many(
         ensemble = replace(outcome.ensemble.select(kept), has_variance=own_objective.fits_variance)
         stored = asdict(config) | {"split": list(config.split)}
         model = DynamicsModel(features, ensemble, stored, fingerprint, outcomes)
-        model.history = [
-            record | {"member": record["member"] - own_members.start}
-            for record in outcome.history
-            if record["member"] in own_members
-        ]
+        model.history = outcome.history.select(own_members).records()
         models.append(calibrate(model, val) if config.calibrate and ensemble.has_variance else model)
     return models
 

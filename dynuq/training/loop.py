@@ -1,7 +1,7 @@
 """The training loop: any number of members, side by side, on a regression problem."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,21 +14,12 @@ from dynuq.network import Network
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable, Table, Whitening
-from dynuq.training.hardware import bf16_share
+from dynuq.training.history import History
+from dynuq.training.lanes import Lanes
 from dynuq.training.member import Member
-from dynuq.training.schedule import rate_factors, steps_an_epoch
-from dynuq.training.selection import Selection, score
-from dynuq.training.step import Stepper
-
-_PROBE_ROWS = 1024  # training rows that are scored, for the learning curve and to notice divergence
-_HISTORY = {
-    "epoch": int,
-    "member": int,
-    "train_ll": float,
-    "train_rmse": float,
-    "val_ll": float,
-    "val_rmse": float,
-}
+from dynuq.training.optimizer import Moments
+from dynuq.training.selection import Scores, Selection
+from dynuq.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -38,51 +29,65 @@ class Outcome:
     ensemble: Ensemble
     best_epoch: list[int]
     diverged_at: list[int]
-    history: list[dict[str, float]]
+    history: History
 
 
 class Training:
-    """A training in progress. `config` gives what all members share, with its lengths filled in."""
+    """A training in progress. `config` gives what all members share, with its lengths filled in.
+
+    Without `validation`, members keep their last weights.
+    """
 
     def __init__(
         self,
         members: Sequence[Member],
         train: Table,
-        validation: Table,
+        validation: Table | None,
         config: Config,
         device: torch.device,
         init: Ensemble | None = None,
+        whiten: bool = True,
     ) -> None:
         self.config, self.device = config, device
         self._continued = init is not None
         self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
         reference = Whitening.fit(train)
-        whitening = reference.for_members(train, [each.rows for each in members])
+        whitening = (reference if whiten else Whitening.none(train)).for_members(
+            train, [member.rows if whiten else None for member in members]
+        )
         start = init.to("cpu").rewhitened(*whitening) if init else self._new_ensemble(train, whitening)
         self._ensemble = replace(start, parameters=start.parameters.to(device))
+        parameters = self._ensemble.parameters
+        self._moments = Moments(torch.zeros_like(parameters), torch.zeros_like(parameters))
+        self._selection = Selection(parameters, members, config, keep_last=validation is None)
+        self._history: list[History] = []
 
         self._train = ResidentTable(train, reference, whitening, device)
-        self._validation = ResidentTable(validation, reference, whitening, device)
-        self._rows = _row_numbers([member.rows for member in members], train)
-        if config.bootstrap:
-            count = self._rows.shape[1]
-            draws = [torch.randint(count, (count,), generator=own) for own in self._generators]
-            self._rows = self._rows.gather(1, torch.stack(draws))
-        self._probe = self._rows[:, :: math.ceil(self._rows.shape[1] / _PROBE_ROWS)].to(device)
-        self._validation_rows = _row_numbers([each.validation_rows for each in members], validation).to(
-            device
-        )
-
-        parameters = self._ensemble.parameters
-        self._stepper = Stepper(start.network, parameters, self._train, members, config)
-        self._selection = Selection(parameters, members, config.patience)
-        self._history: list[dict[str, float]] = []
+        held_out = validation and ResidentTable(validation, reference, whitening, device)
+        self._lanes = Lanes(len(members), start.network, min(config.batch_size, len(self._train)), device)
+        self._teams = [
+            Team(
+                members[own],
+                self._generators[own],
+                self._ensemble.select(own),
+                self._moments.select(own),
+                self._train.select(own),
+                held_out and held_out.select(own),
+                config,
+            )
+            for own in self._lanes.teams
+        ]
 
     def run(
-        self, progress: bool = False, label: str = "epoch", checkpoint: Checkpoint | None = None
+        self,
+        progress: bool = False,
+        label: str = "epoch",
+        checkpoint: Checkpoint | None = None,
+        watch: Callable[[int, Ensemble], None] | None = None,
     ) -> Outcome:
-        epochs, every, selection = self.config.epochs, self.config.validate_every, self._selection
-        assert epochs and every
+        """`watch` sees the weights after each epoch. They go on changing."""
+        epochs, selection = self.config.epochs, self._selection
+        assert epochs
         epoch, note = 0, ""
         if stored := checkpoint and checkpoint.read():
             epoch = stored[0]
@@ -93,50 +98,42 @@ class Training:
             while True:
                 finished = epoch == epochs or not selection.active.any()
                 if checkpoint and (finished or epoch == 0 or checkpoint.timer.due):
-                    checkpoint.write(epoch, self._state())
+                    checkpoint.write(epoch, self._state(epoch))
                 if finished:
                     break
                 self.train_epoch(epoch := epoch + 1)
-                if epoch % every == 0 or epoch == epochs:
+                if selection.due(epoch).any():
                     note = self._validate(epoch)
+                if watch:
+                    watch(epoch, self._ensemble)
                 report(epoch, note)
-        best = (
-            replace(self._ensemble, parameters=selection.best)
-            .to(self.device)
-            .holding_still(self._train.constant_targets)
+        best = replace(self._ensemble, parameters=selection.best).to(self.device)
+        return Outcome(
+            best.holding_still(self._train.constant_targets),
+            selection.best_epoch.tolist(),
+            selection.diverged_at.tolist(),
+            History.joined(self._history),
         )
-        return Outcome(best, selection.best_epoch.tolist(), selection.diverged_at.tolist(), self._history)
 
     def train_epoch(self, epoch: int) -> None:
-        """One pass, each member in its own order. The last batch is filled up from the first."""
-        assert self.config.epochs
-        members, count = self._rows.shape
-        steps, batch = steps_an_epoch(self.config, count), min(self.config.batch_size, count)
-        # Drawn on the CPU, so that every device sees the same batches.
-        batches = torch.empty(steps, members, batch, dtype=torch.int32)
-        for member, generator in enumerate(self._generators):
-            order = self._rows[member][torch.randperm(count, generator=generator)]
-            batches[:, member] = torch.cat([order, order[: steps * batch - count]]).view(steps, batch)
-        in_bf16 = epoch <= bf16_share(self.config, self.device) * self.config.epochs
-        self._stepper.epoch(
-            batches.to(self.device),
-            rate_factors(self.config, epoch, steps).to(self.device),
-            torch.bfloat16 if in_bf16 else torch.float32,
-        )
+        self._lanes.run([team.epoch(epoch) for team, _ in self._teams_with(self._selection.active)])
+
+    def _teams_with(self, wanted: Tensor) -> list[tuple[Team, slice]]:
+        """Those with a member that is `wanted` [E]. The others cost no time."""
+        return [
+            (team, own) for team, own in zip(self._teams, self._lanes.teams, strict=True) if wanted[own].any()
+        ]
 
     def _live(self) -> dict[str, Tensor]:
         """The tensors that training changes in place."""
-        return {
-            "parameters": self._ensemble.parameters,
-            **self._stepper.adam.state(),
-            **self._selection.state(),
-        }
+        moments = {"adam.mean": self._moments.mean, "adam.square": self._moments.square}
+        return {"parameters": self._ensemble.parameters, **moments, **self._selection.state()}
 
-    def _state(self) -> dict[str, Tensor]:
-        history = [[record[name] for name in _HISTORY] for record in self._history]
+    def _state(self, epoch: int) -> dict[str, Tensor]:
         return self._live() | {
+            "adam.steps": torch.tensor(float(epoch * self._teams[0].steps)),
             "generators": torch.stack([generator.get_state() for generator in self._generators]),
-            "history": torch.tensor(history, dtype=torch.float64),
+            "history": History.joined(self._history).table,
         }
 
     def _restore(self, state: Mapping[str, Tensor]) -> None:
@@ -144,10 +141,7 @@ class Training:
             tensor.copy_(state[name])
         for generator, stored in zip(self._generators, state["generators"], strict=True):
             generator.set_state(stored.clone())
-        self._history = [
-            {name: kind(value) for (name, kind), value in zip(_HISTORY.items(), row, strict=True)}
-            for row in state["history"].tolist()
-        ]
+        self._history = [History(state["history"])]
 
     def _new_ensemble(self, train: Table, whitening: Whitening) -> Ensemble:
         config = self.config
@@ -155,32 +149,35 @@ class Training:
         network = Network(
             (train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation
         )
-        parameters = torch.stack([network.initial_parameters(generator) for generator in self._generators])
-        return Ensemble(network, config.head, parameters, *whitening)
+        parameters = [network.initial_parameters(own, config.initialization) for own in self._generators]
+        return Ensemble(network, config.head, torch.stack(parameters), *whitening)
+
+    def _scores(self, wanted: Tensor) -> tuple[Scores, Scores]:
+        """On training and on validation rows."""
+        scores = Scores.unknown(len(wanted)), Scores.unknown(len(wanted))
+
+        def fill(team: Team, own: slice) -> Iterator[None]:
+            for whole, part in zip(scores, team.scores(), strict=True):
+                for column, values in zip(whole, part, strict=True):
+                    column[own] = values
+            yield
+
+        self._lanes.run([fill(*each) for each in self._teams_with(wanted)])
+        return scores
 
     def _validate(self, epoch: int) -> str:
         """Score, record and select. Returns the progress bar's note."""
         selection = self._selection
-        train = score(self._ensemble, self._train, self._probe)
-        val = score(self._ensemble, self._validation, self._validation_rows)
+        due = selection.due(epoch)
+        train, val = self._scores(due)
         train_ll, val_ll = (scores.ll.where(selection.has_ll, math.nan) for scores in (train, val))
         columns = {"train_ll": train_ll, "train_rmse": train.rmse, "val_ll": val_ll, "val_rmse": val.rmse}
-        for member in selection.active.nonzero()[:, 0].tolist():
-            self._history.append(
-                {"epoch": epoch, "member": member} | {k: v[member].item() for k, v in columns.items()}
-            )
+        self._history.append(History.of_epoch(epoch, due, **columns))
         selection.update(epoch, train, val)
 
         sound = selection.diverged_at == 0
-        ll = val_ll[sound].nanmedian()
-        note = f"val LL {'–' if ll.isnan() else f'{ll:.2f}'}, RMSE {val.rmse[sound].nanmedian():.3g}"
+        part = "train" if val.rmse.isnan().all() else "val"
+        ll, rmse = (columns[f"{part}_{name}"][sound].nanmedian() for name in ("ll", "rmse"))
+        note = f"{part} LL {'–' if ll.isnan() else f'{ll:.2f}'}, RMSE {rmse:.3g}"
         note += " (median member)" if len(sound) > 1 else ""
         return note if sound.all() else f"{note}, {(~sound).sum()} diverged"
-
-
-def _row_numbers(rows: Sequence[Tensor | None], table: Table) -> Tensor:
-    """[E, rows], which takes no memory for each member if none has rows of its own."""
-    everything = torch.arange(len(table.inputs), dtype=torch.int32)
-    if all(own is None for own in rows):
-        return everything.expand(len(rows), -1)
-    return torch.stack([everything if own is None else own for own in rows])

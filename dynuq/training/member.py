@@ -20,6 +20,7 @@ class Member:
         seed: Decides its initial weights, its resample and its order of rows.
         rows: Its rows of the training table, by default all. Every member needs equally many.
         validation_rows: Likewise, of the validation table.
+        epochs: Stops it before the others.
     """
 
     seed: int
@@ -28,6 +29,7 @@ class Member:
     learning_rate: float
     rows: Tensor | None = None
     validation_rows: Tensor | None = None
+    epochs: int | None = None
 
 
 def runs_of(values: Sequence[T]) -> Iterator[tuple[T, slice]]:

@@ -1,11 +1,22 @@
 """Fused AdamW on [E, P], with clipping and a learning rate for each member."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from dynuq.training.member import runs_of
+
+
+class Moments(NamedTuple):
+    """Adam's running averages of the gradient and of its square, [E, P]."""
+
+    mean: Tensor
+    square: Tensor
+
+    def select(self, members: slice) -> Self:
+        return type(self)(self.mean[members], self.square[members])
 
 
 class Adam:
@@ -21,6 +32,7 @@ class Adam:
     def __init__(
         self,
         parameters: Tensor,
+        moments: Moments,
         learning_rates: Sequence[float],
         clip: float,
         weight_decay: float,
@@ -28,8 +40,8 @@ class Adam:
     ) -> None:
         assert parameters.is_contiguous()
         self.gradient = torch.zeros_like(parameters)
-        self._mean, self._square = torch.zeros_like(parameters), torch.zeros_like(parameters)
-        self._steps = parameters.new_zeros(())
+        self._mean, self._square = moments
+        self.steps = parameters.new_zeros(())
         self._clip, self._weight_decay, self._apart = clip, weight_decay, apart
         runs = list(runs_of(learning_rates))
         self._peaks = torch.tensor([rate for rate, _ in runs], device=parameters.device)
@@ -45,7 +57,7 @@ class Adam:
         elif self._clip and self._apart is not None:
             own, others = (self._excess(self.gradient * part) for part in (self._apart, ~self._apart))
             self.gradient.div_(own.where(self._apart, others))
-        self._steps.add_(1)
+        self.steps.add_(1)
         rates = (self._peaks * rate_factor).unbind()
         for (parameters, gradient, mean, square), rate in zip(self._groups, rates, strict=True):
             torch._fused_adamw_(
@@ -54,7 +66,7 @@ class Adam:
                 mean,
                 square,
                 [],
-                [self._steps],
+                [self.steps],
                 lr=rate,
                 beta1=0.9,
                 beta2=0.999,
@@ -63,9 +75,6 @@ class Adam:
                 amsgrad=False,
                 maximize=False,
             )
-
-    def state(self) -> dict[str, Tensor]:
-        return {"adam.mean": self._mean, "adam.square": self._square, "adam.steps": self._steps}
 
     def _excess(self, gradient: Tensor) -> Tensor:
         return torch.linalg.vector_norm(gradient, dim=1, keepdim=True).div_(self._clip).clamp_(min=1.0)

@@ -7,13 +7,14 @@ Settings = dict[str, Any]
 
 
 def _paper(loss: str, beta: float | None) -> Settings:
-    """The β-NLL paper's ObjectSlide recipe (appendices B and C)."""
+    """The β-NLL paper's ObjectSlide recipe (appendices B and C), initialised as in its authors' code."""
     return {
         "target": "object",
         "members": 1,
         "layers": 3,
         "width": 128,
         "activation": "relu",
+        "initialization": "lecun",
         "epochs": 5000,
         "batch_size": 256,
         "learning_rate": 1e-3,

@@ -12,7 +12,7 @@ _WARM_UP = 0.05
 
 
 def steps_an_epoch(config: Config, rows: int) -> int:
-    return math.ceil(rows / config.batch_size)
+    return max(rows // config.batch_size, 1) if config.drop_last else math.ceil(rows / config.batch_size)
 
 
 def with_lengths(config: Config, rows: int, validation_rows: int) -> Config:

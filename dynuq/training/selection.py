@@ -9,6 +9,7 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS
 from dynuq.ensemble import Ensemble
+from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable
 from dynuq.training.member import Member
 
@@ -22,15 +23,19 @@ class Scores(NamedTuple):
     rmse: Tensor
     whitened_rmse: Tensor
 
+    @classmethod
+    def unknown(cls, members: int) -> "Scores":
+        return cls(*torch.full((3, members), math.nan, dtype=torch.float64))
+
 
 def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
     """Each member's true LL and RMSE on its `rows` [E, B]."""
     # On a CPU, chunks that stay in the cache. On a GPU, few launches.
-    chunk = max((2**18 if rows.is_cuda else 2**12) // len(rows), 128)
+    chunk = max((2**25 if rows.is_cuda else 2**19) // (len(rows) * ensemble.network.sizes[1]), 128)
     log_probs, squares = [], []
     for part in rows.split(chunk, dim=1):
         inputs, targets = data.batch(part)
-        prediction = HEADS[ensemble.head].from_outputs(ensemble.network(ensemble.layers, inputs))
+        prediction = HEADS[ensemble.head].from_outputs(ensemble.network.by_columns(ensemble.layers, inputs))
         log_probs.append(prediction.log_prob(targets).sum(1, dtype=torch.float64))
         squares.append((targets - prediction.mean).square().sum(1, dtype=torch.float64))
     log_prob, square = (torch.stack(sums).sum(0).cpu() / rows.shape[1] for sums in (log_probs, squares))
@@ -43,16 +48,23 @@ def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
 class Selection:
     """Each member's best weights so far, and whether it still counts.
 
-    A stopped member stays in the batch, which keeps every shape fixed, but its best weights are final.
+    A stopped member stays in its team, which keeps every shape fixed, but its best weights are final.
+
+    Args:
+        keep_last: There is no validation data, so the latest sound weights count as the best.
 
     Attributes:
         best_epoch: [E]; -1 until a member has had a finite score.
         diverged_at: [E]; 0 unless the member has diverged.
     """
 
-    def __init__(self, parameters: Tensor, members: Sequence[Member], patience: int) -> None:
-        self._parameters = parameters
-        self._patience = patience or math.inf
+    def __init__(
+        self, parameters: Tensor, members: Sequence[Member], config: Config, keep_last: bool
+    ) -> None:
+        assert config.epochs and config.validate_every
+        self._parameters, self._keep_last = parameters, keep_last
+        self._patience, self._every = config.patience or math.inf, config.validate_every
+        self._last_epoch = torch.tensor([member.epochs or config.epochs for member in members])
         self._best_score = torch.full((len(members),), -math.inf, dtype=torch.float64)
         self.has_ll = torch.tensor([member.objective.fits_variance for member in members])
         self.best = parameters.clone()
@@ -66,15 +78,21 @@ class Selection:
             for name in ("best", "best_epoch", "_best_score", "diverged_at", "active")
         }
 
+    def due(self, epoch: int) -> Tensor:
+        """[E]: whose turn it is to be scored."""
+        return self.active & ((self._last_epoch == epoch) | (epoch % self._every == 0))
+
     def update(self, epoch: int, training: Scores, validation: Scores) -> None:
+        due = self.due(epoch)
         sound = (training.whitened_rmse < _BLOWN_UP) & self._parameters.isfinite().all(1).cpu()
         if epoch > 0:  # epoch 0 scores weights that were handed in, perhaps from other data
-            self.diverged_at[self.active & ~sound] = epoch
-            self.active &= sound
+            self.diverged_at[due & ~sound] = epoch
+            self.active &= sound | ~due
 
         current = torch.where(self.has_ll, validation.ll, -validation.rmse)
-        better = self.active & (current > self._best_score)
+        better = due & self.active & (self._keep_last | (current > self._best_score))
         self._best_score[better] = current[better]
         self.best_epoch[better] = epoch
         self.best = torch.where(better.to(self.best.device)[:, None], self._parameters, self.best)
-        self.active &= epoch - self.best_epoch.clamp(min=0) < self._patience
+        spent = (epoch - self.best_epoch.clamp(min=0) >= self._patience) | (epoch >= self._last_epoch)
+        self.active &= ~(due & spent)

@@ -1,4 +1,4 @@
-"""One update of all members. Nothing here reads a value back from the device."""
+"""One update of a team's members. Nothing here reads a value back from the device."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,9 +13,10 @@ from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable
 from dynuq.training.graph import Replay
 from dynuq.training.member import Member, runs_of
-from dynuq.training.optimizer import Adam
+from dynuq.training.optimizer import Adam, Moments
 
-_FLUSH_EVERY = 256  # steps; Adam's mean shrinks by 1e-12 in that time
+Step = Callable[..., None]
+"""Takes row numbers [E, B], the share of the peak learning rate and, for dropout, `Backprop`'s factors."""
 
 
 class Stepper:
@@ -25,6 +26,7 @@ class Stepper:
         self,
         network: Network,
         parameters: Tensor,
+        moments: Moments,
         data: ResidentTable,
         members: Sequence[Member],
         config: Config,
@@ -33,31 +35,19 @@ class Stepper:
         self._graphed = config.cuda_graph and parameters.is_cuda
         self._passing, apart = _shields(network, parameters, members)
         rates = [each.learning_rate for each in members]
-        self.adam = Adam(parameters, rates, config.clip, config.weight_decay, apart)
+        self.adam = Adam(parameters, moments, rates, config.clip, config.weight_decay, apart)
         betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
         self._losses = [
             (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
             for objective, stretch in runs_of([each.objective for each in members])
         ]
-        self._steps: dict[torch.dtype, Callable[[Tensor, Tensor], None]] = {}
 
-    def epoch(self, batches: Tensor, rate_factors: Tensor, dtype: torch.dtype) -> None:
-        """One step for each of `batches` [steps, E, B] of row numbers, at `rate_factors` [steps]."""
-        if dtype not in self._steps:
-            self._steps = {dtype: self._build(batches.shape[2], dtype)}
-        step = self._steps[dtype]
-        for index, (rows, rate_factor) in enumerate(zip(batches, rate_factors, strict=True)):
-            if index % _FLUSH_EVERY == 0:
-                self.adam.flush()
-            step(rows, rate_factor)
+    def build(self, batch: int, dtype: torch.dtype) -> Step:
+        backprop = Backprop(self._network, self._parameters, self.adam.gradient, batch, dtype)
 
-    def _build(self, batch: int, dtype: torch.dtype) -> Callable[[Tensor, Tensor], None]:
-        backprop = Backprop(self._network, self._parameters, batch, dtype)
-
-        def step(rows: Tensor, rate_factor: Tensor) -> None:
+        def step(rows: Tensor, rate_factor: Tensor, *keep: Tensor) -> None:
             inputs, targets = self._data.batch(rows)
-            gradient = self._loss_gradient(backprop.forward(inputs), targets)
-            backprop.backward(gradient, self.adam.gradient, self._passing)
+            backprop.backward(self._loss_gradient(backprop.forward(inputs, keep), targets), self._passing)
             self.adam.step(rate_factor)
 
         return Replay(step) if self._graphed else step
@@ -67,7 +57,8 @@ class Stepper:
         parts = [
             gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses
         ]
-        return torch.cat(parts).div_(targets.shape[1] * targets.shape[2])
+        joined = parts[0] if len(parts) == 1 else torch.cat([part.mT for part in parts]).mT
+        return joined.mT.contiguous().div_(targets.shape[1] * targets.shape[2]).mT
 
 
 def _shields(

@@ -1,0 +1,46 @@
+"""Every member's scores at each validation, as a table: thousands of epochs times hundreds of members."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+_COLUMNS = {
+    "epoch": int,
+    "member": int,
+    "train_ll": float,
+    "train_rmse": float,
+    "val_ll": float,
+    "val_rmse": float,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """`table` is [records, columns] in float64."""
+
+    table: Tensor
+
+    @classmethod
+    def joined(cls, parts: list["History"]) -> Self:
+        return cls(torch.cat([torch.zeros(0, len(_COLUMNS)).double(), *(part.table for part in parts)]))
+
+    @classmethod
+    def of_epoch(cls, epoch: int, scored: Tensor, **scores: Tensor) -> Self:
+        """`scored` says which members count. It and the scores are [E]."""
+        members = torch.arange(len(scored), dtype=torch.float64)
+        columns = {"epoch": torch.full_like(members, epoch), "member": members} | scores
+        return cls(torch.stack([columns[name] for name in _COLUMNS], dim=1)[scored])
+
+    def select(self, members: range) -> Self:
+        """These members' records, with the first of them as member 0."""
+        table = self.table[(self.table[:, 1] >= members.start) & (self.table[:, 1] < members.stop)]
+        table[:, 1] -= members.start
+        return type(self)(table)
+
+    def records(self) -> list[dict[str, float]]:
+        return [
+            {name: kind(value) for (name, kind), value in zip(_COLUMNS.items(), row, strict=True)}
+            for row in self.table.tolist()
+        ]
