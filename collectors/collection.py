@@ -1,13 +1,10 @@
 """`collect`: spread blocks of episodes over processes, and join them in order."""
 
-import io
 import itertools
 import math
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, redirect_stderr, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
 from importlib import metadata
 from numbers import Integral
 from typing import Any, Self
@@ -19,15 +16,15 @@ from dynuq._claims import check_same
 from dynuq._memory import check_fits
 from dynuq._progress import progress_bar
 from dynuq._version import __version__
+from dynuq._workers import Processes, Workers, workers
 from dynuq.collectors import global_generators
 from dynuq.collectors.journal import Journal
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
+from dynuq.collectors.spreading import on_workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.task import Task
 from dynuq.transitions import Transitions
-
-_ROWS_A_JOB = 500  # few enough that processes finish together, and enough to outweigh the messages
 
 
 def collect(
@@ -39,9 +36,10 @@ def collect(
     task: str | Task | None = None,
     seed: int = 0,
     jobs: int = 1,
+    scheduler: str | None = None,
     progress: bool = False,
 ) -> Transitions:
-    """Run a policy for exactly so many transitions. The result does not depend on `jobs`.
+    """Run a policy for exactly so many transitions. The result does not depend on who runs it.
 
     Args:
         env: "ObjectSlide", "FetchPickAndPlace", a Gymnasium id, an environment, or a function
@@ -53,8 +51,9 @@ def collect(
             By default the experts mix several levels and other policies have none.
         task: Replaces the Task that is stored with the data.
         jobs: Processes to use.
+        scheduler: The address of a Dask scheduler, whose workers replace the local processes.
     """
-    with Collection.start(env, transitions, policy, noise, task, seed, jobs) as collection:
+    with Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler) as collection:
         return collection.run(progress)
 
 
@@ -65,7 +64,7 @@ class Collection:
     rollouts: Rollouts
     task: Task
     transitions: int
-    jobs: int
+    workers: Workers
 
     @classmethod
     @contextmanager
@@ -78,6 +77,7 @@ class Collection:
         task: str | Task | None,
         seed: int,
         jobs: int,
+        scheduler: str | None,
     ) -> Iterator[Self]:
         """The arguments are `collect`'s."""
         for name, value, least in (("transitions", transitions, 1), ("jobs", jobs, 1), ("seed", seed, 0)):
@@ -95,19 +95,20 @@ class Collection:
             row = sum(space.size * np.dtype(space.dtype).itemsize for space in spaces if space)
             check_fits(2 * row * transitions, f"collecting {transitions:,} transitions", "Collect fewer.")
             # A native vector environment is done before another process could start.
-            yield cls(rollouts, stored, transitions, 1 if rollouts.native else jobs)
+            with workers(1 if rollouts.native else jobs, scheduler) as spread:
+                yield cls(rollouts, stored, transitions, spread)
 
     def run(self, progress: bool, journal: Journal | None = None) -> Transitions:
         wanted, meta = self.transitions, self._meta()
         blocks = journal.open(_recipe(self.task, wanted, meta)) if journal else []
         done = sum(len(rows["actions"]) for rows in blocks)
-        if self.jobs == 1:
+        if here := self.workers == Processes(1):
             source: Iterator[Rows] = map(self.rollouts.run, itertools.count(len(blocks)))
         else:
-            source = _in_processes(self.rollouts, wanted, self.jobs, len(blocks), done)
+            source = on_workers(self.workers, self.rollouts, wanted, len(blocks), done)
         with progress_bar(f"collecting {self.task.name}", wanted, progress) as report:
-            # The processes' last round is taken whole, so that none is left working.
-            while (done < wanted or self.jobs > 1) and (rows := next(source, None)):
+            # The workers' last round is taken whole, so that none is left working.
+            while (done < wanted or not here) and (rows := next(source, None)):
                 blocks.append(rows)
                 done += len(rows["actions"])
                 report(min(done, wanted), "")
@@ -148,42 +149,6 @@ def _stored_task(given: Task | None, found: Task) -> Task:
     task = given.with_spaces_of(found)
     task.check_sizes(found.observation_space.size, found.action_space.size)
     return task
-
-
-def _in_processes(rollouts: Rollouts, transitions: int, jobs: int, blocks: int, done: int) -> Iterator[Rows]:
-    """The blocks after the first `blocks`, of `done` rows, until there are enough.
-
-    They run in rounds, since episodes vary in length.
-    """
-    from joblib import Parallel, delayed
-
-    recipe, token = rollouts.recipe, uuid.uuid4().hex
-    if isinstance(recipe.env, str) and rollouts.spec:
-        # An id that the caller registered is unknown to a fresh process, but its spec can travel.
-        recipe = replace(recipe, env=partial(gym.make, rollouts.spec))
-    with Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None) as parallel:
-        while done < transitions:
-            block_rows = done / blocks if blocks else rollouts.longest_block
-            wanted = range(blocks, blocks + math.ceil((transitions - done) / block_rows))
-            size = math.ceil(min(_ROWS_A_JOB / block_rows, len(wanted) / jobs))
-            shares = (wanted[start : start + size] for start in range(0, len(wanted), size))
-            for share in parallel(delayed(_run_in_worker)(token, recipe, share) for share in shares):
-                blocks += len(share)
-                done += sum(len(rows["actions"]) for rows in share)
-                yield from share
-
-
-_worker_rollouts: dict[str, Rollouts] = {}
-
-
-def _run_in_worker(token: str, recipe: Recipe, blocks: range) -> list[Rows]:
-    """Making an environment can cost as much as many episodes, so a process keeps its last one."""
-    if token not in _worker_rollouts:
-        while _worker_rollouts:
-            _worker_rollouts.popitem()[1].close()
-        with redirect_stderr(io.StringIO()):  # the parent has shown whatever this prints
-            _worker_rollouts[token] = Rollouts(recipe)
-    return [_worker_rollouts[token].run(block) for block in blocks]
 
 
 def _versions() -> dict[str, str]:

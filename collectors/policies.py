@@ -54,13 +54,17 @@ def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
         return Policy(
             name, lambda observation, rng, first: expert.act(observation), expert.noise, built_in=True
         )
-    if name.lower().endswith(".zip"):
+    if is_agent_file(name):
         from dynuq.collectors.sb3 import load_agent
 
         return _from_object(Path(name).name, load_agent(Path(name)), env, task.action_space)
     if ":" in name:
         return _from_object(name, load_reference(name), env, task.action_space)
     raise unknown("policy", name, ["random", "expert", "AGENT.zip", "module:function"])
+
+
+def is_agent_file(policy: Any) -> bool:
+    return isinstance(policy, str | os.PathLike) and str(policy).lower().endswith(".zip")
 
 
 def _uniform(space: Space) -> Act:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dynuq.collectors import collect
     from dynuq.distributions import Prediction
     from dynuq.evaluation import evaluate
+    from dynuq.experiments.sweeping import sweep
     from dynuq.model import DynamicsModel
     from dynuq.task import Space, Task
     from dynuq.training.calibrating import calibrate
@@ -33,6 +34,7 @@ __all__ = [
     "collect",
     "evaluate",
     "fit",
+    "sweep",
 ]
 
 # Loaded on first use: collecting needs no torch, and training needs no simulator.
@@ -46,8 +48,9 @@ _HOMES = {
     "collect": "collectors",
     "evaluate": "evaluation",
     "fit": "training.fitting",
+    "sweep": "experiments.sweeping",
 }
-_MODULES = ("agents", "envs", "evaluation", "formats", "losses")
+_MODULES = ("agents", "envs", "evaluation", "formats", "losses", "regression")
 
 
 def __getattr__(name: str) -> Any:

@@ -8,6 +8,8 @@ from typing import Any
 
 from dynuq.errors import InputError
 
+_loaded: set[ModuleType] = set()
+
 
 def load_module(name: str) -> ModuleType:
     name = name.removesuffix(".py")
@@ -17,11 +19,18 @@ def load_module(name: str) -> ModuleType:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        return import_module(name)
+        _loaded.add(module := import_module(name))
     except ImportError as error:
         raise InputError(
             f"cannot import {name!r}: {error}.\nRun from the folder that holds it, or install it."
         ) from None
+    return module
+
+
+def local_files() -> list[Path]:
+    """The modules named so far that are single files in the working folder, which a cluster would lack."""
+    files = (Path(getattr(module, "__file__", None) or "").resolve() for module in _loaded)
+    return sorted(file for file in files if file.parent == Path.cwd())
 
 
 def load_reference(reference: str) -> Any:

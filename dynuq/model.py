@@ -141,9 +141,7 @@ class DynamicsModel:
         return cls(*read_model(model_path(path))).to(device)
 
     def _tensor(self, values: ArrayLike | Tensor) -> Tensor:
-        if not isinstance(values, Tensor):
-            values = torch.from_numpy(np.array(values, order="C"))
-        return values.to(self.device, torch.promote_types(values.dtype, torch.float32))
+        return as_floats(values, self.device)
 
     def _batch(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
         """Both as tensors with the same leading dimensions."""
@@ -160,6 +158,13 @@ class DynamicsModel:
             f"the model takes observations [..., {features.observation_size}] and actions "
             f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
         )
+
+
+def as_floats(values: ArrayLike | Tensor, device: torch.device | str | None = None) -> Tensor:
+    """In float64 if they are, and else in float32."""
+    if not isinstance(values, Tensor):
+        values = torch.from_numpy(np.array(values, order="C"))
+    return values.to(device, torch.promote_types(values.dtype, torch.float32))
 
 
 def model_path(path: PathLike) -> Path:

@@ -13,7 +13,7 @@ from dynuq._version import __version__
 from dynuq.distributions import HEADS
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.ensemble import Ensemble
-from dynuq.errors import unknown
+from dynuq.errors import InputError, unknown
 from dynuq.features import Features
 from dynuq.network import ACTIVATIONS, Layer, Network
 from dynuq.outcomes import Outcomes
@@ -23,6 +23,7 @@ from dynuq.task import Task
 
 FORMAT_VERSION = 1
 
+_REGRESSION = "regression"
 _Group = Layer | Scaling | Recalibration
 
 
@@ -62,6 +63,10 @@ def model_bytes(
 def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None]:
     """What `model_bytes` was given."""
     with opened(path, "model", FORMAT_VERSION) as (header, tensors):
+        if header.get("kind") == _REGRESSION:
+            raise InputError(
+                "this is a regression model.\nOpen it with dynuq.regression.RegressionModel.load."
+            )
         stored = header["features"]
         features = Features(
             Task.from_json(header["task"]),
@@ -83,6 +88,20 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Out
         features.task.check_sizes(features.observation_size, features.action_size)
         config, data = dict(header["config"]), header["data"]
         return features, ensemble, config, data["fingerprint"], outcomes, data["calibration_fingerprint"]
+
+
+def regression_bytes(ensemble: Ensemble, config: Mapping[str, Any], best_epochs: list[int]) -> bytes:
+    header = {"format_version": FORMAT_VERSION, "dynuq_version": __version__, "kind": _REGRESSION}
+    header |= {"config": config, "best_epochs": best_epochs, "network": _shape(ensemble)}
+    return to_bytes(header, _tensors(ensemble, ""))
+
+
+def read_regression(path: Path) -> tuple[Ensemble, dict[str, Any], list[int]]:
+    """What `regression_bytes` was given."""
+    with opened(path, "model", FORMAT_VERSION) as (header, tensors):
+        if header.get("kind") != _REGRESSION:
+            raise InputError("this is a dynamics model.\nOpen it with dynuq.DynamicsModel.load.")
+        return _ensemble(header["network"], tensors, ""), dict(header["config"]), list(header["best_epochs"])
 
 
 def _shape(ensemble: Ensemble) -> dict[str, Any]:

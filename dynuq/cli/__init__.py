@@ -19,13 +19,14 @@ from dynuq.cli.demo import demo
 from dynuq.cli.evaluate import evaluate
 from dynuq.cli.inspect import inspect
 from dynuq.cli.learn import learn
+from dynuq.cli.sweep import sweep
 from dynuq.cli.train import train
 from dynuq.errors import DivergenceError, InputError
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, convert, inspect):
+for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, sweep, convert, inspect):
     app.command()(_command)
 
 

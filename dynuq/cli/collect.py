@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
-from dynuq.cli.options import Env, Json, Overwrite, Resume, Seed, TaskName
+from dynuq.cli.options import Env, Json, Overwrite, Resume, Scheduler, Seed, TaskName
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
@@ -22,6 +22,7 @@ def collect(
         Option(help="Levels of Gaussian action noise, one drawn an episode. Experts: 0.1,0.2,0.4,0.6."),
     ] = None,
     jobs: Annotated[int, Option(help="Processes. The data does not depend on it.")] = 1,
+    scheduler: Scheduler = None,
     task: TaskName = None,
     seed: Seed = 0,
     resume: Resume = False,
@@ -37,7 +38,17 @@ def collect(
         raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
     with redirect_stdout(sys.stderr):  # environments and policies may print
         data = collect_into(
-            out, env, transitions, policy, levels, task, seed, jobs, overwrite=overwrite, resume=resume
+            out,
+            env,
+            transitions,
+            policy,
+            levels,
+            task,
+            seed,
+            jobs,
+            scheduler,
+            overwrite=overwrite,
+            resume=resume,
         )
     episodes = len(data.episode_ends())
     if json:

@@ -16,6 +16,9 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value in place of t
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with the same command, if it was interrupted.")]
 Seed = Annotated[int, Option(help="Decides every random number.")]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler, not here.")
+]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
 Env = Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")]

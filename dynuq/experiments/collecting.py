@@ -18,13 +18,14 @@ def collect_into(
     task: str | None,
     seed: int,
     jobs: int,
+    scheduler: str | None,
     *,
     overwrite: bool,
     resume: bool,
 ) -> Transitions:
     with (
         claim_file(out, overwrite or resume, RECIPE) as folder,
-        Collection.start(env, transitions, policy, noise, task, seed, jobs) as collection,
+        Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler) as collection,
     ):
         journal = Journal(folder)
         if not resume:

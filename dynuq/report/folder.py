@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dynuq._files import replacing, write_text
+from dynuq._files import write_text
 from dynuq.report.details import detail_tables
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings
@@ -34,11 +34,5 @@ def write_report(folder: Path, results: Results, table: Table, records: Sequence
     for chart in CHARTS:  # an earlier report's may have no successor
         for suffix in ("png", "pdf"):
             (folder / f"{chart.name}.{suffix}").unlink(missing_ok=True)
-    charts = []
-    for chart, sheet in draw_all(results):
-        png, pdf, tiles = sheet.render()
-        charts.append((chart, tiles))
-        for suffix, content in (("png", png), ("pdf", pdf)):
-            with replacing(folder / f"{chart.name}.{suffix}") as temporary:
-                temporary.write_bytes(content)
+    charts = [(chart, sheet.save(folder / chart.name)) for chart, sheet in draw_all(results)]
     write_text(folder / PAGE, to_html(table, findings(results), details, charts))

@@ -51,6 +51,12 @@ def loss_name(loss: str) -> str:
     return _LOSSES[loss][0] if loss in _LOSSES else loss
 
 
+def loss_label(spelling: str) -> str:
+    """Of a loss as `--loss` takes it."""
+    loss, _, beta = spelling.partition(":")
+    return f"{loss_name(loss)} {beta}".strip()
+
+
 def run_names(summary: Summary) -> str:
     names = [run.name for run in summary.runs]
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"

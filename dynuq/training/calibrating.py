@@ -36,15 +36,16 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     model._features.check(data)
     raw = replace(model._ensemble, recalibration=None)
-    fitted = _fit(raw, as_table(model._features, data[:: math.ceil(len(data) / _MOST_ROWS)]))
+    fitted = fit_recalibration(raw, as_table(model._features, data))
     ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
     calibrated = DynamicsModel(model._features, ensemble, config, model.data_fingerprint, model._outcomes)
     calibrated.history, calibrated.calibration_fingerprint = model.history, data.fingerprint()
     return calibrated
 
 
-def _fit(ensemble: Ensemble, table: Table) -> Recalibration:
-    inputs, targets = (values[:].to(ensemble.parameters.device) for values in table)
+def fit_recalibration(ensemble: Ensemble, table: Table) -> Recalibration:
+    rows = slice(None, None, math.ceil(len(table.inputs) / _MOST_ROWS))
+    inputs, targets = (values[rows].to(ensemble.parameters.device) for values in table)
     with torch.no_grad():
         chunks = [ensemble(part) for part in inputs.split(_CHUNK)]
     members = type(chunks[0]).join(chunks, dim=1)

@@ -71,6 +71,9 @@ class Config:
 
 SETTINGS = [setting.name for setting in fields(Config)]
 
+OWN_SETTINGS = ("loss", "beta", "learning_rate", "seed")
+"""Those in which ensembles may differ, and still train as one batch."""
+
 _KINDS = {
     int: (Integral, "a whole number"),
     float: (Real, "a number"),

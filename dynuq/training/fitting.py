@@ -1,30 +1,28 @@
 """`fit`: from transitions to a `DynamicsModel`, or to several side by side."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
-
 from dynuq._files import PathLike
 from dynuq.distributions import HEADS
 from dynuq.envs.tasks import complete_task, get_task
-from dynuq.errors import DivergenceError, DivergenceWarning, InputError
+from dynuq.errors import DivergenceError, InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_from
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.calibrating import calibrate
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.config import SETTINGS, Config
+from dynuq.training.config import OWN_SETTINGS, SETTINGS, Config
 from dynuq.training.data import as_table
 from dynuq.training.hardware import check_training_fits, choose_device
-from dynuq.training.loop import Outcome, Training
-from dynuq.training.member import Member
+from dynuq.training.loop import Training
+from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve
 from dynuq.training.outcome_fitting import fit_outcomes
 from dynuq.training.schedule import with_lengths
+from dynuq.training.survivors import Warn, survivors, warn_user
 from dynuq.transitions import Transitions
 
 _FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
@@ -91,12 +89,11 @@ def fit_many(
     objective: Objective | None = None,
     progress: bool = False,
     checkpoint: Checkpoint | None = None,
+    warn: Warn = warn_user,
 ) -> list[DynamicsModel | DivergenceError]:
     """One ensemble for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
-    own = {"loss", "beta", "learning_rate", "seed"}
-    assert all(
-        getattr(each, name) == getattr(configs[0], name) for each in configs for name in {*SETTINGS} - own
-    )
+    shared = {*SETTINGS} - {*OWN_SETTINGS}
+    assert all(getattr(each, name) == getattr(configs[0], name) for each in configs for name in shared)
     configs = [with_lengths(config, len(train), len(val)) for config in configs]
     device = choose_device(configs[0].device)
     features = init._features if init else choose_features(train, task, configs[0].target)
@@ -111,7 +108,7 @@ def fit_many(
 
     objectives = [objective or OBJECTIVES[config.loss] for config in configs]
     members = [
-        Member(_member_seed(config.seed, index), own_objective, config.beta or 0.0, config.learning_rate)
+        Member(member_seed(config.seed, index), own_objective, config.beta or 0.0, config.learning_rate)
         for config, own_objective in zip(configs, objectives, strict=True)
         for index in range(config.members)
     ]
@@ -130,7 +127,7 @@ def fit_many(
     for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
         own_members = range(index * config.members, (index + 1) * config.members)
         try:
-            kept = _survivors(outcome, own_members, config)
+            kept = survivors(outcome, own_members, config, warn)
         except DivergenceError as error:
             models.append(error)
             continue
@@ -146,30 +143,3 @@ def choose_features(data: Transitions, task: str | Task | None, target: str) -> 
     if task is None:
         return Features.choose(data, data.task or NO_TASK, target)
     return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
-
-
-def _member_seed(seed: int, index: int) -> int:
-    return int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
-
-
-def _survivors(outcome: Outcome, members: range, config: Config) -> list[int]:
-    """The members that make up the model. One that diverged would spoil the mean, so it is a last resort."""
-    scored = [member for member in members if outcome.best_epoch[member] >= 0]
-    sound = [member for member in scored if not outcome.diverged_at[member]]
-    if len(sound) == len(members):
-        return sound
-    first = min(
-        (epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs
-    )
-    what = (
-        f"training diverged ({config.loss_spelling}, seed "
-        f"{config.seed}): {len(members) - len(sound)} of {len(members)} members, the first by epoch {first}."
-    )
-    fix = f"Lower --learning-rate (now {config.learning_rate:g})."
-    if not scored:
-        raise DivergenceError(f"{what}\n{fix}")
-    left = (
-        f"The model has the other {len(sound)}." if sound else "The model has the best weights from before."
-    )
-    warnings.warn(f"{what}\n{left} {fix}", DivergenceWarning, stacklevel=4)
-    return sound or scored

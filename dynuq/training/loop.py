@@ -85,7 +85,7 @@ class Training:
         checkpoint: Checkpoint | None = None,
         watch: Callable[[int, Ensemble], None] | None = None,
     ) -> Outcome:
-        """`watch` sees the weights after each epoch. They go on changing."""
+        """`watch` sees the weights at each validation. They go on changing."""
         epochs, selection = self.config.epochs, self._selection
         assert epochs
         epoch, note = 0, ""
@@ -104,8 +104,8 @@ class Training:
                 self.train_epoch(epoch := epoch + 1)
                 if selection.due(epoch).any():
                     note = self._validate(epoch)
-                if watch:
-                    watch(epoch, self._ensemble)
+                    if watch:
+                        watch(epoch, self._ensemble)
                 report(epoch, note)
         best = replace(self._ensemble, parameters=selection.best).to(self.device)
         return Outcome(

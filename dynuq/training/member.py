@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 
 from dynuq.losses import Objective
@@ -30,6 +31,11 @@ class Member:
     rows: Tensor | None = None
     validation_rows: Tensor | None = None
     epochs: int | None = None
+
+
+def member_seed(seed: int, index: int) -> int:
+    """Of the member at `index` in the ensemble with that seed."""
+    return int(np.random.SeedSequence([seed, index]).generate_state(1)[0])
 
 
 def runs_of(values: Sequence[T]) -> Iterator[tuple[T, slice]]:

@@ -94,9 +94,13 @@ def read_toml(path: Path) -> Settings:
             f"'{path}' is not TOML in UTF-8: {error}.\nWrite lines like loss = \"mm\"."
         ) from None
     check_version(stored.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
+    return normalised(stored, f"'{path}'")
+
+
+def normalised(stored: Mapping[str, Any], owner: str = "the grid") -> Settings:
     settings = {key.lower().replace("-", "_"): value for key, value in stored.items()}
     if len(settings) < len(stored):
-        raise InputError(f"'{path}' gives one setting twice, in different spellings. Keep one.")
+        raise InputError(f"{owner} gives one setting twice, in different spellings. Keep one.")
     return settings
 
 

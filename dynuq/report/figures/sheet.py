@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import groupby
+from pathlib import Path
 from typing import Any, Protocol
 
 from matplotlib import rc_context
@@ -11,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image
 
+from dynuq._files import replacing
 from dynuq.report.style import Series
 
 GREY = "#777777"
@@ -45,19 +47,22 @@ class Sheet:
         self.panels.append((dataset, axes))
         return axes
 
-    def render(self) -> tuple[bytes, bytes, list[tuple[str, bytes]]]:
-        """The figure as PNG and as PDF, and each panel's title and PNG."""
+    def save(self, stem: Path) -> list[tuple[str, bytes]]:
+        """Write the figure as PNG and as PDF. Returns each panel's title and PNG."""
         cells, png, pdf = self._arrange(), BytesIO(), BytesIO()
         self.figure.savefig(png, format="png", dpi=_DPI)
         with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
             self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+        for suffix, content in ((".png", png), (".pdf", pdf)):
+            with replacing(stem.with_suffix(suffix)) as temporary:
+                temporary.write_bytes(content.getvalue())
 
         picture, width, height, tiles = Image.open(png), round(_WIDTH * _DPI), round(_HEIGHT * _DPI), []
         for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
             part = picture.crop((column * width, row * height, (column + 1) * width, (row + 1) * height))
             part.convert("RGB").save(tile := BytesIO(), "png")
             tiles.append((axes.get_title().replace("\n", ", "), tile.getvalue()))
-        return png.getvalue(), pdf.getvalue(), tiles
+        return tiles
 
     def _arrange(self) -> list[tuple[int, int]]:
         cells: list[tuple[int, int]] = []

@@ -1,0 +1,90 @@
+"""Packs: configurations of one shape, which a worker trains as one batch."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from dynuq.errors import DivergenceError, InputError
+from dynuq.evaluation import evaluate
+from dynuq.model import DynamicsModel
+from dynuq.task import Task
+from dynuq.training.checkpoint import Checkpoint
+from dynuq.training.config import OWN_SETTINGS, Config
+from dynuq.training.fitting import fit_many
+from dynuq.training.lanes import threads
+from dynuq.transitions import Transitions
+
+
+class Pack(NamedTuple):
+    """Configurations by their runs' names, and a folder for a checkpoint if the worker can reach one."""
+
+    configs: dict[str, Config]
+    folder: Path | None = None
+
+
+class Trained(NamedTuple):
+    model: DynamicsModel
+    scores: dict[str, float | str | None]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that the packs share."""
+
+    train: Transitions
+    val: Transitions
+    task: Task | None
+    threads: int
+
+
+def packed(configs: Mapping[str, Config], networks: int) -> list[dict[str, Config]]:
+    """Even packs of about so many networks. The costliest come first, so that workers finish together."""
+    shapes = defaultdict(list)
+    for name, config in configs.items():
+        shapes[replace(config, **{own: getattr(Config, own) for own in OWN_SETTINGS})].append(name)
+    packs = []
+    for shape in sorted(shapes, key=_cost, reverse=True):
+        names = shapes[shape]
+        count = math.ceil(len(names) / max(networks // shape.members, 1))
+        packs += [names[len(names) * k // count : len(names) * (k + 1) // count] for k in range(count)]
+    return [{name: configs[name] for name in pack} for pack in packs]
+
+
+def train_pack(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
+    """Each configuration's model and validation scores, or what went wrong."""
+    try:
+        with threads(problem.threads):
+            return _train(problem, pack)
+    except Exception as error:  # whatever it is, the sweep goes on
+        if len(pack.configs) == 1:
+            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            return dict.fromkeys(pack.configs, cause)
+    return {name: train_pack(problem, Pack({name: config}))[name] for name, config in pack.configs.items()}
+
+
+def _train(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
+    warned: dict[Config, str] = {}
+    models = fit_many(
+        problem.train,
+        problem.val,
+        list(pack.configs.values()),
+        task=problem.task,
+        checkpoint=Checkpoint(pack.folder, {"runs": list(pack.configs)}) if pack.folder else None,
+        warn=warned.__setitem__,
+    )
+    results: dict[str, Trained | str] = {}
+    for (name, config), model in zip(pack.configs.items(), models, strict=True):
+        if isinstance(model, DivergenceError):
+            results[name] = str(model)
+        else:
+            scores = evaluate(model, problem.val)
+            record = {"rmse": scores.rmse, "ll": scores.ll, "warning": warned.get(config)}
+            results[name] = Trained(model.to("cpu"), record)
+    return results
+
+
+def _cost(config: Config) -> int:
+    return (config.epochs or 1) * config.layers * config.width**2

@@ -1,0 +1,159 @@
+"""`sweep`: train a grid of configurations into one folder, skipping those that are there."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import joblib
+
+from dynuq._claims import check_same, claim_folder
+from dynuq._files import PathLike, check_version, reading, write_text
+from dynuq._progress import progress_bar
+from dynuq._workers import Processes, WorkerLostError, Workers, workers
+from dynuq.envs.tasks import get_task
+from dynuq.errors import InputError
+from dynuq.evaluation.trial import Trial
+from dynuq.experiments.grid import Grid, Point
+from dynuq.experiments.packs import Pack, Problem, Trained, packed, train_pack
+from dynuq.experiments.parts import Part, load_parts, origins_of
+from dynuq.experiments.runs import save_run
+from dynuq.model import model_path
+from dynuq.report.records import to_json
+from dynuq.report.sweep import write_sweep_report
+from dynuq.task import Task
+from dynuq.training.config import Config
+from dynuq.training.fitting import choose_features
+from dynuq.training.hardware import choose_device
+from dynuq.training.schedule import with_lengths
+
+FORMAT_VERSION = 1
+
+_RECIPE, _SCORES, _PARTIAL = "sweep.json", "validation.json", "partial"
+_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
+
+
+def sweep(
+    grid: PathLike | Mapping[str, Any],
+    out: PathLike,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    threads: int = 1,
+    pack: int = 8,
+    task: str | Task | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> list[Trial]:
+    """Train every configuration of a grid, and score it on the validation data. docs/sweeps.md has the rest.
+
+    Args:
+        grid: A TOML file, or a dictionary with the same keys.
+        out: Gets the runs, a table and the sensitivity figure. Runs that it holds are not repeated.
+        jobs: Local processes. By default they fill the CPU's cores, and a GPU gets one.
+        scheduler: The address of a Dask scheduler, whose workers replace the local processes.
+        threads: Of each process or worker.
+        pack: Networks that train as one batch. With the same `pack` and `threads`, and the same kind of
+            processor, results do not depend on `jobs` or `scheduler`.
+        overwrite: Train the finished runs again.
+    """
+    for name, value in (("jobs", 1 if jobs is None else jobs), ("threads", threads), ("pack", pack)):
+        if not isinstance(value, int) or value < 1:
+            raise InputError(f"{name} must be a whole number, at least 1; got {value!r}.")
+    plan, out = Grid.read(grid), Path(out)
+    first = next(point.config for point in plan.points if isinstance(point.config, Config))
+    on_gpu = scheduler is None and choose_device(first.device).type == "cuda"
+    jobs = jobs or (1 if on_gpu else max(joblib.cpu_count() // threads, 1))
+
+    with claim_folder(out, overwrite or (out / _RECIPE).exists()), workers(jobs, scheduler) as spread:
+        parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed)
+        problem = Problem(parts["train"].data, parts["val"].data, get_task(task) if task else None, threads)
+        recipe = _recipe(parts, problem.task, first.target)
+        _adopt(out, recipe, overwrite)
+
+        names, configs = list[str | None](), {}
+        for _, config in plan.points:
+            if isinstance(config, Config):
+                config = with_lengths(config, len(problem.train), len(problem.val))
+                configs[name := _run_name(config, recipe)] = config
+            names.append(name if isinstance(config, Config) else None)
+        wanted = {name for name in configs if overwrite or not model_path(out / "runs" / name).is_file()}
+        packs = [{k: v for k, v in each.items() if k in wanted} for each in packed(configs, pack)]
+
+        failures = {}
+        with progress_bar("configurations", len(configs), progress) as report:
+            results = _train(spread, problem, [*filter(None, packs)], out / _PARTIAL)
+            for done, (name, result) in enumerate(results, len(configs) - len(wanted) + 1):
+                if isinstance(result, Trained):
+                    write_text(out / "runs" / name / _SCORES, to_json(result.scores))
+                    save_run(out / "runs" / name, result.model, origins_of(parts))
+                else:
+                    failures[name] = result
+                report(done, f"{len(failures)} failed" if failures else "")
+        shutil.rmtree(out / _PARTIAL, ignore_errors=True)
+
+        trials = [_trial(point, name, out, failures) for point, name in zip(plan.points, names, strict=True)]
+        write_sweep_report(out, trials)
+    return trials
+
+
+def _recipe(parts: Mapping[str, Part], task: Task | None, target: str) -> dict[str, Any]:
+    """What all the runs in a folder have in common."""
+    train, val = parts["train"].data, parts["val"].data
+    features = choose_features(train, task, target)
+    features.check(val, "the validation data")
+    return {
+        "training data": train.fingerprint(),
+        "validation data": val.fingerprint(),
+        "Task fields": features.task.to_json(),
+    }
+
+
+def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
+    if overwrite:
+        shutil.rmtree(out / _PARTIAL, ignore_errors=True)
+    elif (path := out / _RECIPE).exists():
+        with reading(path, "sweep", _DAMAGE):
+            stored = json.loads(path.read_text(encoding="utf-8-sig"))
+            check_version(stored["format_version"], FORMAT_VERSION)
+            started = dict(stored["recipe"])
+        check_same(started, recipe)
+    write_text(out / _RECIPE, to_json({"format_version": FORMAT_VERSION, "recipe": recipe}))
+
+
+def _run_name(config: Config, recipe: Mapping[str, Any]) -> str:
+    """It does not depend on the rest of the grid, which may therefore grow, nor on the device."""
+    digest = _digest([asdict(replace(config, device="auto", cuda_graph=False)), recipe])
+    loss, shape = (
+        config.loss_spelling.replace(":", "-"),
+        f"{config.layers}x{config.width}-{config.activation}",
+    )
+    return f"{loss}-{shape}-lr{config.learning_rate:g}-seed{config.seed}-{digest}"
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _train(
+    spread: Workers, problem: Problem, configs: list[dict[str, Config]], partial: Path
+) -> Iterator[tuple[str, Trained | str]]:
+    local = isinstance(spread, Processes)
+    packs = [Pack(each, partial / _digest([*each]) if local else None) for each in configs]
+    for index, results in spread.map(train_pack, problem, packs):
+        if isinstance(results, WorkerLostError):
+            results = dict.fromkeys(configs[index], str(results))
+        yield from results.items()
+        if folder := packs[index].folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _trial(point: Point, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:
+    if name is None or name in failures:
+        return Trial(point.settings, error=failures[name] if name else str(point.config))
+    with reading(path := out / "runs" / name / _SCORES, "scores", _DAMAGE):
+        scores = json.loads(path.read_text(encoding="utf-8-sig"))
+        return Trial(point.settings, path.parent, scores["rmse"], scores["ll"], scores["warning"])

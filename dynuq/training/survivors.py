@@ -1,0 +1,37 @@
+"""What is left of an ensemble in which members may have diverged."""
+
+import warnings
+from collections.abc import Callable
+
+from dynuq.errors import DivergenceError, DivergenceWarning
+from dynuq.training.config import Config
+from dynuq.training.loop import Outcome
+
+Warn = Callable[[Config, str], None]
+
+
+def warn_user(config: Config, message: str) -> None:
+    warnings.warn(message, DivergenceWarning, stacklevel=5)
+
+
+def survivors(outcome: Outcome, members: range, config: Config, warn: Warn) -> list[int]:
+    """The members that make up the model. One that diverged would spoil the mean, so it is a last resort."""
+    scored = [member for member in members if outcome.best_epoch[member] >= 0]
+    sound = [member for member in scored if not outcome.diverged_at[member]]
+    if len(sound) == len(members):
+        return sound
+    first = min(
+        (epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs
+    )
+    what = (
+        f"training diverged ({config.loss_spelling}, seed "
+        f"{config.seed}): {len(members) - len(sound)} of {len(members)} members, the first by epoch {first}."
+    )
+    fix = f"Lower --learning-rate (now {config.learning_rate:g})."
+    if not scored:
+        raise DivergenceError(f"{what}\n{fix}")
+    left = (
+        f"The model has the other {len(sound)}." if sound else "The model has the best weights from before."
+    )
+    warn(config, f"{what}\n{left} {fix}")
+    return sound or scored
