@@ -76,13 +76,6 @@ class Network:
         """[E, B, in] -> [E, B, out]."""
         return torch.baddbmm(layers[-1].bias, self.hidden(layers, inputs), layers[-1].weight)
 
-    def by_columns(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
-        """The same, for inputs whose columns lie together in memory. Narrow layers are faster that way."""
-        units = inputs.mT
-        for weight, bias in layers[:-1]:
-            units = ACTIVATIONS[self.activation](torch.bmm(weight.mT, units).add_(bias.mT))
-        return torch.baddbmm(layers[-1].bias.mT, layers[-1].weight.mT, units).mT
-
     def hidden(self, layers: Sequence[Layer], inputs: Tensor) -> Tensor:
         """[E, B, in] -> the last hidden layer's [E, B, units]."""
         for weight, bias in layers[:-1]:

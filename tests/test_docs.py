@@ -47,7 +47,7 @@ def _one_epoch(monkeypatch):
 )
 def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = {}
+    names = {"__name__": "docs"}
     for example in examples(page, "python"):
         exec(compile(example, page.name, "exec"), names)
     assert "dynuq" in names
@@ -61,12 +61,16 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
     header, rng = "time,pos_meas1,vel_meas1,tau_con1", np.random.default_rng(0)
     np.savetxt("trajectory_00.csv", np.sort(rng.normal(size=(200, 4)), axis=0), delimiter=",", header=header)
 
+    (grid,) = examples(ROOT / "docs/sweeps.md", "toml")
+    Path("grid.toml").write_text(grid)
+
     blocks = (block for page in PAGES for block in examples(page, "sh"))
     lines = [line for block in blocks for line in block.splitlines() if line.startswith("dynuq ")]
     for line in dict.fromkeys(lines):
         words = shlex.split(line, comments=True)
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
+        words += ["--jobs", "1"] * (words[0] == "sweep")
         if "--data" in words and words[0] == "learn":
             words += ["--steps", "5"]
         if "--video" not in words:

@@ -45,6 +45,24 @@ def test_a_version_1_model(name, scores):
     assert (found.rmse, found.ll) == pytest.approx(scores, rel=1e-5)
 
 
+def test_a_version_1_regression_model():
+    model = dynuq.regression.RegressionModel.load(V1 / "regression.safetensors")
+    data = dynuq.Transitions.load(V1 / "data.npz")
+    found = model.evaluate(data.observations, data.rewards)
+    assert (found.rmse, found.ll, model.best_epochs) == (
+        pytest.approx(1.2633530, rel=1e-5),
+        pytest.approx(-1.619121, rel=1e-5),
+        [2, 2],
+    )
+
+
+def test_a_version_1_sweep_is_not_trained_again(cli, monkeypatch):
+    shutil.copytree(V1, ".", dirs_exist_ok=True)
+    monkeypatch.setattr("dynuq.experiments.packs.fit_many", None)
+    (trial,) = cli("sweep grid.toml --out sweep --jobs 1 --json").json
+    assert cli(f"evaluate {trial['run']} --part val --json").json[0]["ll"] == pytest.approx(trial["ll"])
+
+
 def test_a_version_1_run_and_checkpoint(cli):
     shutil.copytree(V1, ".", dirs_exist_ok=True)
     (scores,) = cli("evaluate run --device cpu --json").json

@@ -125,7 +125,10 @@ def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
 
 
 def _run_name(config: Config, recipe: Mapping[str, Any]) -> str:
-    """It does not depend on the rest of the grid, which may therefore grow, nor on the device."""
+    """It does not depend on the rest of the grid, which may therefore grow, nor on the device.
+
+    Stored sweeps are recognised by it, so a setting that `Config` gains must be left out at its default.
+    """
     digest = _digest([asdict(replace(config, device="auto", cuda_graph=False)), recipe])
     loss, shape = (
         config.loss_spelling.replace(":", "-"),

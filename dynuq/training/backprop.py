@@ -41,24 +41,21 @@ _ACTIVATIONS = {
 }
 
 
-class Backprop:
-    """Forward and backward passes over batches of one size, which read `parameters` [E, P] as they change.
+class Forward:
+    """A forward pass over batches of one size, which reads `parameters` [E, P] as they change.
 
-    Activations are held as [E, units + 1, B] and end in a row of ones. One product then applies a layer's
-    weights and bias, and one writes the gradient of both straight into `gradient` [E, P].
+    Activations are held as [E, units + 1, B] and end in a row of ones, so that one product applies a
+    layer's weights and its bias. They are allocated once: fresh memory is slow to write.
 
     Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
-    Large tensors are allocated once: a fresh one may lie in another core's cache, and is slow to write.
     """
 
-    def __init__(
-        self, network: Network, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, network: Network, parameters: Tensor, batch: int, dtype: torch.dtype) -> None:
         def buffer(units: int, dtype: torch.dtype = dtype) -> Tensor:
             return parameters.new_ones(len(parameters), units, batch, dtype=dtype)
 
         self._activation, self._rounds = _ACTIVATIONS[network.activation], dtype != parameters.dtype
-        self._blocks, self._gradients = network.blocks(parameters), network.blocks(gradient)
+        self._blocks = network.blocks(parameters)
         self._cast = [self._blocks[0], *(block.to(dtype) for block in self._blocks[1:])]
         inputs, *hidden, outputs = network.sizes
         self._x = [buffer(inputs + 1, parameters.dtype), *(buffer(size + 1) for size in hidden)]
@@ -66,10 +63,6 @@ class Backprop:
         # bf16 kernels are quick only if their result has no gaps.
         in_place = self._activation.reads_output and not self._rounds
         self._z = [*(self._units[1:] if in_place else map(buffer, hidden)), buffer(outputs)]
-        self._read = self._units[1:] if self._activation.reads_output else self._z
-        # Layers take turns with two buffers, which keeps both in the cache.
-        shared = {(index % 2, size): buffer(size) for index, size in enumerate(hidden)}
-        self._upstream = [shared[index % 2, size] for index, size in enumerate(hidden)]
         self._keep: Sequence[Tensor] = ()
 
     def forward(self, inputs: Tensor, keep: Sequence[Tensor] = ()) -> Tensor:
@@ -89,6 +82,21 @@ class Backprop:
             if index < len(keep):
                 self._units[index + 1].mul_(keep[index])
         return self._z[-1].to(inputs.dtype).mT
+
+
+class Backprop(Forward):
+    """With a backward pass, which writes the gradient of the parameters straight into `gradient` [E, P]."""
+
+    def __init__(
+        self, network: Network, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
+    ) -> None:
+        super().__init__(network, parameters, batch, dtype)
+        self._gradients = network.blocks(gradient)
+        self._read = self._units[1:] if self._activation.reads_output else self._z
+        # Layers take turns with two buffers, which keeps both in the cache.
+        shapes = [(index % 2, z.shape) for index, z in enumerate(self._z[:-1])]
+        buffers = {key: parameters.new_zeros(key[1], dtype=dtype) for key in set(shapes)}
+        self._upstream = [buffers[key] for key in shapes]
 
     def backward(self, gradient: Tensor, passing: Tensor | None = None) -> None:
         """From the gradient of `forward`'s result, write that of the parameters.

@@ -103,6 +103,11 @@ class ResidentTable:
     def __len__(self) -> int:
         return len(self._values)
 
+    @property
+    def target_size(self) -> Tensor:
+        """[E, D]: the targets' root mean square as each member sees them, and at least 1."""
+        return self._scale.hypot(self._shift)[:, 0, self._sizes[0] :].clamp(min=1).cpu()
+
     def select(self, members: slice) -> Self:
         """For these members alone. The values stay shared."""
         part = copy(self)

@@ -31,7 +31,7 @@ def check_training_fits(config: Config, members: int, rows: int, inputs: int, ou
     weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
     # Weights, their gradient, Adam's two moments, the best so far and passing copies; then the rows' order.
-    needed = members * (4 * (8 * weights + 3 * activations) + 4 * rows)
+    needed = members * (4 * (8 * weights + 5 * activations) + 4 * rows)
     device = choose_device(config.device)
     check_fits(
         needed,

@@ -6,7 +6,7 @@ waiting. Members are independent, so each *lane* of threads takes whole teams th
 
 import math
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from itertools import pairwise
 from threading import Event
@@ -67,6 +67,7 @@ class Lanes:
             ThreadPoolExecutor(self._count, initializer=torch.init_num_threads) as pool,
         ):
             try:
-                list(pool.map(exhaust, work))
+                for lane in as_completed([pool.submit(exhaust, steps) for steps in work]):
+                    lane.result()
             finally:
                 stop.set()

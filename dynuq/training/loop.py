@@ -18,7 +18,8 @@ from dynuq.training.history import History
 from dynuq.training.lanes import Lanes
 from dynuq.training.member import Member
 from dynuq.training.optimizer import Moments
-from dynuq.training.selection import Scores, Selection
+from dynuq.training.scoring import Scores
+from dynuq.training.selection import Selection
 from dynuq.training.team import Team
 
 

@@ -1,48 +1,16 @@
-"""Scoring members during training, and keeping each one's best weights."""
+"""Keeping each member's best weights, and stopping those that diverge or no longer improve."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from dynuq.distributions import HEADS
-from dynuq.ensemble import Ensemble
 from dynuq.training.config import Config
-from dynuq.training.data import ResidentTable
 from dynuq.training.member import Member
+from dynuq.training.scoring import Scores
 
 _BLOWN_UP = 100.0  # a training error of so many standard deviations of the target
-
-
-class Scores(NamedTuple):
-    """[E] each, in float64 on the CPU. `ll` and `rmse` are in the data's units."""
-
-    ll: Tensor
-    rmse: Tensor
-    whitened_rmse: Tensor
-
-    @classmethod
-    def unknown(cls, members: int) -> "Scores":
-        return cls(*torch.full((3, members), math.nan, dtype=torch.float64))
-
-
-def score(ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> Scores:
-    """Each member's true LL and RMSE on its `rows` [E, B]."""
-    # On a CPU, chunks that stay in the cache. On a GPU, few launches.
-    chunk = max((2**25 if rows.is_cuda else 2**19) // (len(rows) * ensemble.network.sizes[1]), 128)
-    log_probs, squares = [], []
-    for part in rows.split(chunk, dim=1):
-        inputs, targets = data.batch(part)
-        prediction = HEADS[ensemble.head].from_outputs(ensemble.network.by_columns(ensemble.layers, inputs))
-        log_probs.append(prediction.log_prob(targets).sum(1, dtype=torch.float64))
-        squares.append((targets - prediction.mean).square().sum(1, dtype=torch.float64))
-    log_prob, square = (torch.stack(sums).sum(0).cpu() / rows.shape[1] for sums in (log_probs, squares))
-    std = ensemble.targets.std[:, 0]
-    return Scores(
-        (log_prob - std.log()).sum(1), (square * std.square()).mean(1).sqrt(), square.mean(1).sqrt()
-    )
 
 
 class Selection:
@@ -84,7 +52,7 @@ class Selection:
 
     def update(self, epoch: int, training: Scores, validation: Scores) -> None:
         due = self.due(epoch)
-        sound = (training.whitened_rmse < _BLOWN_UP) & self._parameters.isfinite().all(1).cpu()
+        sound = (training.relative_rmse < _BLOWN_UP) & self._parameters.isfinite().all(1).cpu()
         if epoch > 0:  # epoch 0 scores weights that were handed in, perhaps from other data
             self.diverged_at[due & ~sound] = epoch
             self.active &= sound | ~due

@@ -13,7 +13,7 @@ from dynuq.training.hardware import bf16_share
 from dynuq.training.member import Member
 from dynuq.training.optimizer import Moments
 from dynuq.training.schedule import rate_factors, steps_an_epoch
-from dynuq.training.selection import Scores, score
+from dynuq.training.scoring import Scorer, Scores
 from dynuq.training.step import Step, Stepper
 
 _PROBE_ROWS = 1024  # training rows that are scored, for the learning curve and to notice divergence
@@ -36,17 +36,17 @@ class Team:
         validation: ResidentTable | None,
         config: Config,
     ) -> None:
-        self._generators, self._ensemble, self._config = generators, ensemble, config
-        self._train, self._validation, self._device = train, validation, ensemble.parameters.device
+        self._generators, self._config, self._device = generators, config, ensemble.parameters.device
         self._rows = _row_numbers([member.rows for member in members], len(train))
         count = self._rows.shape[1]
         if config.bootstrap:
             draws = [torch.randint(count, (count,), generator=own) for own in generators]
             self._rows = self._rows.gather(1, torch.stack(draws))
-        self._probe = self._rows[:, :: math.ceil(count / _PROBE_ROWS)].to(self._device)
+        self._probe = Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)])
+        self._validation = None
         if validation is not None:
             rows = _row_numbers([member.validation_rows for member in members], len(validation))
-            self._validation_rows = rows.to(self._device)
+            self._validation = Scorer(ensemble, validation, rows)
         self._batch, self.steps = min(config.batch_size, count), steps_an_epoch(config, count)
         self._stepper = Stepper(ensemble.network, ensemble.parameters, moments, train, members, config)
         self._built: dict[torch.dtype, Step] = {}
@@ -65,10 +65,7 @@ class Team:
 
     def scores(self) -> tuple[Scores, Scores]:
         """On some of the training rows, and on the validation rows."""
-        train = score(self._ensemble, self._train, self._probe)
-        if self._validation is None:
-            return train, Scores.unknown(len(self._probe))
-        return train, score(self._ensemble, self._validation, self._validation_rows)
+        return self._probe(), self._validation() if self._validation else Scores.unknown(len(self._rows))
 
     def _step_for(self, epoch: int) -> Step:
         assert self._config.epochs

@@ -1,5 +1,6 @@
 """How a sweep's scores spread for each value of each setting, as in the β-NLL paper's Figure 9."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from dynuq.evaluation.trial import Trial
 from dynuq.report.figures.sheet import GREY, Sheet, shortened
 from dynuq.report.style import PALETTE, loss_label
 
+_NOTE: dict = {"ha": "center", "va": "top", "fontsize": 6, "color": PALETTE[1]}
 _LL_SHOWN = 3.0  # interquartile ranges below the lower quartile; one exploded run would flatten the rest
 
 
@@ -17,6 +19,7 @@ def sensitivity(trials: Sequence[Trial]) -> Sheet:
     varied = [name for name in values if len(set(values[name])) > 1 and name != "seed"] or [*values][:1]
     sheet = Sheet()
     for name in sorted(varied, key=lambda name: name != "loss"):
+        failed = Counter(value for value, trial in zip(values[name], trials, strict=True) if trial.error)
         for score in ("rmse", "ll"):
             groups: dict[str, list[float]] = {value: [] for value in values[name]}
             for value, trial in zip(values[name], trials, strict=True):
@@ -24,7 +27,10 @@ def sensitivity(trials: Sequence[Trial]) -> Sheet:
             axes = sheet.panel("", f"{score.upper()} by {name}", ylabel=f"validation {score.upper()}")
             _spread(axes, list(groups.values()), score)
             labels = [shortened(loss_label(each) if name == "loss" else each, 12) for each in groups]
-            slant: dict = {"rotation": 30, "ha": "right"} if len("  ".join(labels)) > 36 else {}
+            slant: dict = {"rotation": 30, "ha": "right"} if max(map(len, labels)) * len(labels) > 32 else {}
+            for place, value in enumerate(groups):
+                if count := failed[value]:
+                    axes.text(place, 1, f"{count} failed", transform=axes.get_xaxis_transform(), **_NOTE)
             axes.set_xticks(range(len(groups)), labels, parse_math=False, **slant)
     return sheet
 
@@ -47,4 +53,5 @@ def _spread(axes: Axes, groups: list[list[float]], score: str) -> None:
         axes.plot(across[own < lowest], shown[own < lowest], "v", color=PALETTE[1], markersize=4)
     if (everything < lowest).any():
         axes.set_title(f"{axes.get_title()}\n▼ lies lower still", fontsize=9, y=1, parse_math=False)
+    axes.margins(y=0.1)
     axes.set_xlim(-0.6, len(groups) - 0.4)
