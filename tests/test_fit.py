@@ -210,3 +210,19 @@ def test_a_model_from_cuda_scores_alike_on_the_cpu(fetch, quick_fit, tmp_path):
     )
     assert there.is_cuda
     assert_close(there.cpu(), here, atol=1e-4, rtol=0)
+
+
+def test_the_best_preset_grows_with_the_data_unless_the_shape_is_given(cli, slide, monkeypatch):
+    def shape(model):
+        return model.config["layers"], model.config["width"]
+
+    options = {"preset": "best", "epochs": 1, "members": 1, "calibrate": False, "progress": False}
+    small = dynuq.fit(slide, **options)
+    monkeypatch.setattr("dynuq.training.presets._PLENTY", 5 * 2000)
+    assert shape(small) == shape(dynuq.fit(slide, init=small, **options)) == (3, 128)
+    assert shape(dynuq.fit(slide, width=8, **options)) == (4, 8)
+    assert shape(dynuq.fit(slide[:2000], **options)) == (3, 128)  # of which some are held out
+
+    slide.save("slide.npz")
+    assert cli("train slide.npz --out run --preset best --epochs 1 --members 1 --no-calibrate").status == 0
+    assert shape(dynuq.DynamicsModel.load("run")) == (4, 256)

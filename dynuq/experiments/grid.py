@@ -22,6 +22,8 @@ class Point(NamedTuple):
 
     settings: dict[str, Any]
     config: Config | InputError
+    options: dict[str, Any]
+    """What `resolve` was given, which it needs again once the data's size is known."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +116,6 @@ def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> Point:
     try:
         config = resolve(options)
     except InputError as error:
-        return Point(own, error)
+        return Point(own, error, options)
     shown = {name: getattr(config, name, value) for name, value in own.items() if name != "beta"}
-    return Point(shown | ({"loss": config.loss_spelling} if "loss" in own else {}), config)
+    return Point(shown | ({"loss": config.loss_spelling} if "loss" in own else {}), config, options)

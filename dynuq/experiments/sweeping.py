@@ -28,6 +28,7 @@ from dynuq.task import Task
 from dynuq.training.config import Config
 from dynuq.training.fitting import choose_features
 from dynuq.training.hardware import choose_device
+from dynuq.training.options import resolve, size_of
 from dynuq.training.schedule import with_lengths
 
 FORMAT_VERSION = 1
@@ -75,8 +76,9 @@ def sweep(
         _adopt(out, recipe, overwrite)
 
         names, configs = list[str | None](), {}
-        for _, config in plan.points:
+        for _, config, options in plan.points:
             if isinstance(config, Config):
+                config = resolve(options, size=size_of(problem.train))
                 config = with_lengths(config, len(problem.train), len(problem.val))
                 configs[name := _run_name(config, recipe)] = config
             names.append(name if isinstance(config, Config) else None)

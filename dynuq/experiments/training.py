@@ -1,7 +1,7 @@
 """Train from dataset files into run folders: one ensemble, or losses × seeds side by side."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
@@ -12,12 +12,12 @@ from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.evaluation import Evaluation, evaluate
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.job import Job
-from dynuq.experiments.parts import origins_of
+from dynuq.experiments.parts import Part, origins_of
 from dynuq.experiments.runs import save_run
 from dynuq.model import DynamicsModel
 from dynuq.training.config import Config
 from dynuq.training.fitting import choose_features
-from dynuq.training.options import resolve
+from dynuq.training.options import resolve, size_of
 
 
 def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
@@ -25,6 +25,7 @@ def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
     config = resolve(job.settings, job.config)
     with job.claim() as folder:
         parts = job.load(config)
+        config = resolve(job.settings, job.config, size=size_of(parts["train"].data))
         (model,) = job.fit(folder, parts, {job.out: config})
         if isinstance(model, DivergenceError):
             raise model
@@ -43,17 +44,19 @@ def comparing(
 
     Every seed is an ensemble, and all share one split.
     """
-    recipes = _recipes(job, losses)
+    first, *_ = _recipes(job, losses)
     if seeds < 1:
         raise InputError(f"seeds must be at least 1; got {seeds}.")
     if job.model_only:
         raise InputError("compare writes several models. Name a folder as --out.")
     with job.claim():
-        yield _compare(job, recipes, seeds, other)
+        yield _compare(job, job.load(first), losses, seeds, other)
 
 
-def _compare(job: Job, recipes: list[Config], seeds: int, other: Path | None) -> tuple[str, list[Summary]]:
-    parts = job.load(recipes[0])
+def _compare(
+    job: Job, parts: Mapping[str, Part], losses: Sequence[str], seeds: int, other: Path | None
+) -> tuple[str, list[Summary]]:
+    recipes = _recipes(job, losses, size_of(parts["train"].data))
     if "test" not in parts:
         raise InputError(
             "compare scores a test part, and there is none.\nPass --test FILE, or --split 70,15,15."
@@ -81,7 +84,7 @@ def _compare(job: Job, recipes: list[Config], seeds: int, other: Path | None) ->
     return features.task.name or job.data.stem, summaries
 
 
-def _recipes(job: Job, losses: Sequence[str]) -> list[Config]:
+def _recipes(job: Job, losses: Sequence[str], size: int = 0) -> list[Config]:
     """`--beta` is the β of a bare `beta-nll` among the losses."""
     bare = [loss.strip().lower() == "beta-nll" for loss in losses]
     beta = job.settings.get("beta")
@@ -90,7 +93,7 @@ def _recipes(job: Job, losses: Sequence[str]) -> list[Config]:
             "--beta applies to a bare beta-nll in --losses, and there is none. Write beta-nll:0.25."
         )
     recipes = [
-        resolve({**job.settings, "loss": loss, "beta": beta if takes_beta else None}, job.config)
+        resolve({**job.settings, "loss": loss, "beta": beta if takes_beta else None}, job.config, size=size)
         for loss, takes_beta in zip(losses, bare, strict=True)
     ]
     if len({recipe.loss_spelling for recipe in recipes}) < len(recipes):

@@ -76,10 +76,10 @@ def fit_many(
     """
     if not runs or not all(isinstance(own, Mapping) for own in runs):
         raise InputError('runs must be a list of dictionaries, such as [{"loss": "nll"}, {"loss": "mm"}].')
-    train = Table(*as_columns(x, y))
-    count = len(train.inputs)
+    inputs, targets = as_columns(x, y)
+    train, count = Table(inputs, targets), len(inputs)
     parsed, held_out = _validating(
-        [Run.parse(own, settings, count) for own in runs], train, validation, settings
+        [Run.parse(own, settings, inputs) for own in runs], train, validation, settings
     )
     parsed = [run.sized(count, len(held_out.inputs) if held_out else 0) for run in parsed]
     config = shared_config(parsed, count)

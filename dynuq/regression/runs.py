@@ -28,8 +28,8 @@ class Run:
     validation_rows: Tensor | None
 
     @classmethod
-    def parse(cls, own: Mapping[str, Any], shared: Mapping[str, Any], count: int) -> Self:
-        """`count` is the number of rows that x has."""
+    def parse(cls, own: Mapping[str, Any], shared: Mapping[str, Any], x: Tensor) -> Self:
+        count = len(x)
         for name in sorted(own.keys() - {*OWN_SETTINGS, "epochs", *_ROWS}):
             raise InputError(
                 f"runs that train side by side cannot differ in {name}.\n"
@@ -43,7 +43,7 @@ class Run:
             rows = _row_numbers("rows", np.setdiff1d(np.arange(count), validation_rows.numpy()), count)
         loss = options.get("loss")
         loss = next((name for function, name in NAMES.items() if loss is function), loss)
-        config = resolve(options | {"loss": loss})
+        config = resolve(options | {"loss": loss}, size=x.numel())
         return cls(
             config, objective_from(loss) if callable(loss) else OBJECTIVES[config.loss], rows, validation_rows
         )

@@ -19,7 +19,7 @@ from dynuq.training.data import as_table
 from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.loop import Training
 from dynuq.training.member import Member, member_seed
-from dynuq.training.options import resolve
+from dynuq.training.options import resolve, size_of
 from dynuq.training.outcome_fitting import fit_outcomes
 from dynuq.training.schedule import with_lengths
 from dynuq.training.survivors import Warn, survivors, warn_user
@@ -65,13 +65,16 @@ def fit(
     if init:
         inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta", "calibrate")}
         inherited["members"] = init.members  # fewer than configured, if some diverged
-    chosen = resolve(settings | {"loss": loss, "preset": preset}, config, inherited)
+    options = settings | {"loss": loss, "preset": preset}
+    chosen = resolve(options, config, inherited)
     for name in _FIXED_BY_INIT if inherited else ():
         if getattr(chosen, name) != inherited[name]:
             raise InputError(f"init has {name}={inherited[name]!r}, which training further cannot change.")
     if val is None:
         training, held_out, unused = chosen.split
         train, val = train.split((training + unused, held_out), chosen.seed)
+    if not init:  # whose shape stays, however much data there is
+        chosen = resolve(options, config, size=size_of(train))
     objective = objective_from(loss) if callable(loss) else None
     (model,) = fit_many(train, val, [chosen], task=task, init=init, objective=objective, progress=progress)
     if isinstance(model, DivergenceError):

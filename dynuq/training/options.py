@@ -13,6 +13,7 @@ from dynuq.losses import OBJECTIVES
 from dynuq.network import ACTIVATIONS
 from dynuq.training.config import SETTINGS, Config
 from dynuq.training.presets import PRESETS, Settings
+from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
 
@@ -21,9 +22,15 @@ CUSTOM = "custom"
 
 
 def resolve(
-    options: Mapping[str, Any], file: PathLike | None = None, base: Mapping[str, Any] | None = None
+    options: Mapping[str, Any],
+    file: PathLike | None = None,
+    base: Mapping[str, Any] | None = None,
+    size: int = 0,
 ) -> Config:
-    """Options outrank the file, that the preset, and that `base`. An option that is None is not given."""
+    """Options outrank the file, that the preset, and that `base`. An option that is None is not given.
+
+    `size` is as `PRESETS` take it. It changes neither the split nor what is predicted.
+    """
     layers = [read_toml(Path(file)) if file else {}, {k: v for k, v in options.items() if v is not None}]
     chosen: Settings = {}
     loss, beta = (base or {}).get("loss", Config.loss), (base or {}).get("beta")
@@ -39,7 +46,7 @@ def resolve(
         raise unknown("preset", preset, PRESETS)
     if isinstance(target := chosen.get("target"), int | list | tuple):
         chosen["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
-    config = Config(**{**(base or {}), **PRESETS[preset](loss, beta), **chosen, "loss": loss, "beta": beta})
+    config = Config(**{**(base or {}), **PRESETS[preset](beta, size), **chosen, "loss": loss, "beta": beta})
     for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if getattr(config, name) not in known:
             raise unknown(name, getattr(config, name), known)
@@ -49,6 +56,10 @@ def resolve(
             "Use nll or beta-nll, or --head gaussian."
         )
     return config
+
+
+def size_of(train: Transitions) -> int:
+    return train.observations.size + train.actions.size
 
 
 def _any_head(loss: str) -> bool:

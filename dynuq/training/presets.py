@@ -1,12 +1,21 @@
-"""Named recipes: each gives the settings that differ from the defaults, for a loss and its β."""
+"""Named recipes: each gives the settings that differ from the defaults."""
 
 from collections.abc import Callable
 from typing import Any
 
 Settings = dict[str, Any]
 
+_PLENTY = 10_000_000
 
-def _paper(loss: str, beta: float | None) -> Settings:
+
+def _best(beta: float | None, size: int) -> Settings:
+    """Little data rewards many steps of a small network, and plenty a large one with fewer steps."""
+    small = {"head": "student-t", "effort": 3.0, "calibrate": True}
+    large = {"layers": 4, "width": 256, "activation": "silu", "batch_size": 1024, "weight_decay": 0.03}
+    return small if size < _PLENTY else small | large | {"effort": 0.6}
+
+
+def _paper(beta: float | None, size: int) -> Settings:
     """The β-NLL paper's ObjectSlide recipe (appendices B and C), initialised as in its authors' code."""
     return {
         "target": "object",
@@ -26,15 +35,16 @@ def _paper(loss: str, beta: float | None) -> Settings:
     }
 
 
-def _paper_fetch(loss: str, beta: float | None) -> Settings:
+def _paper_fetch(beta: float | None, size: int) -> Settings:
     """Its Fetch recipe, whose grid search chose the lower rate for β up to 0.5."""
     slow = beta is not None and beta <= 0.5
-    return _paper(loss, beta) | {"layers": 4, "epochs": 500, "learning_rate": 3e-4 if slow else 1e-3}
+    return _paper(beta, size) | {"layers": 4, "epochs": 500, "learning_rate": 3e-4 if slow else 1e-3}
 
 
-PRESETS: dict[str, Callable[[str, float | None], Settings]] = {
-    "default": lambda loss, beta: {},
-    "best": lambda loss, beta: {"head": "student-t", "effort": 3.0, "calibrate": True},
+PRESETS: dict[str, Callable[[float | None, int], Settings]] = {
+    "default": lambda beta, size: {},
+    "best": _best,
     "paper": _paper,
     "paper-fetch": _paper_fetch,
 }
+"""Each takes the loss's β, and the training data's size: its rows times its input columns."""
