@@ -1,7 +1,11 @@
-"""Teams of members, on threads of their own."""
+"""Teams of members, in lanes of their own."""
 
 import itertools
-import threading
+import math
+import multiprocessing
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -13,8 +17,10 @@ from torch.testing import assert_close
 
 from dynuq.network import Network
 from dynuq.training import lanes
+from dynuq.training.forking import can_fork, shared
 from dynuq.training.lanes import Lanes, threads
 from dynuq.training.loop import Training
+from dynuq.training.products import product
 from dynuq.training.team import Team
 
 NETWORK = Network((5, 128, 128, 128, 2), "relu")
@@ -23,42 +29,79 @@ NETWORK = Network((5, 128, 128, 128, 2), "relu")
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
 def test_every_member_is_in_exactly_one_team(members, count, batch):
     with threads(count):
-        teams = [range(members)[own] for own in Lanes(members, NETWORK, batch, CPU).teams]
+        teams = [range(members)[own] for own in Lanes(members, NETWORK, batch, 1, CPU).teams]
     assert all(teams) and [*itertools.chain(*teams)] == [*range(members)]
 
 
+@pytest.fixture(params=["threads", "processes"])
+def kind(request, monkeypatch):
+    """Even the smallest training gets lanes of this kind."""
+    if request.param == "processes" and not can_fork():
+        pytest.skip("this machine's lanes are threads")
+    monkeypatch.setattr(lanes, "_PYTHON_FLOP", 1)
+    monkeypatch.setattr(lanes, "_FORK_FLOP", 0 if request.param == "processes" else math.inf)
+    return request.param
+
+
 @pytest.mark.parametrize("inference", [False, True])
-def test_two_lanes_train_like_one(monkeypatch, inference):
+def test_two_lanes_train_like_one(kind, inference):
     def train(count):
         with threads(count), torch.inference_mode(inference):
-            training = Training(MIXED[:2] if inference else MIXED, table(), table(), config(), CPU)
+            settings = config(bootstrap=True, dropout=0.1)
+            training = Training(MIXED[:1] * 2 if inference else MIXED, table(), table(), settings, CPU)
             outcome = training.run()
             assert (len(training._teams), torch.get_num_threads()) == (count, count)
         return outcome
 
-    monkeypatch.setattr(lanes, "_PYTHON_FLOP", 1)
     one, two = train(1), train(2)
-    assert_close(one.ensemble.parameters, two.ensemble.parameters)
+    assert torch.equal(one.ensemble.parameters, two.ensemble.parameters)
     assert_close(one.history.table, two.history.table, equal_nan=True, atol=1e-4, rtol=0)
+    assert not multiprocessing.active_children()
 
 
-def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other():
-    started, seen = threading.Event(), set()
+@pytest.mark.parametrize("total", [2, 4])
+def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total):
+    seen = shared(torch.zeros(2, dtype=torch.long))
 
-    def endless():
+    def endless(epoch):
         while True:
-            seen.add(torch.get_num_threads())
-            started.set()
+            torch.ones(10**6).sin_()  # on all its threads
+            seen.copy_(torch.tensor([torch.get_num_threads(), os.getpid()]))
             yield
 
-    def failing():
-        started.wait()
-        yield
+    def failing(epoch):
+        while not seen.all():
+            yield
         raise ZeroDivisionError
 
-    with threads(2), pytest.raises(ZeroDivisionError):
-        Lanes(4, NETWORK, 256, CPU).run([endless(), failing()])
-    assert seen == {1}
+    with threads(total), pytest.raises(ZeroDivisionError):
+        torch.ones(10**6).sin_()
+        with Lanes(2, NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
+            run([endless, failing], 1)
+    assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (kind == "threads")
+
+
+@pytest.mark.skipif(not can_fork(), reason="this machine's lanes are threads")
+def test_forks_end_with_a_parent_that_is_killed():
+    program = (
+        "import os, time; from dynuq.training.forking import Forks;"
+        "forks = Forks(2, 1, time.sleep); forks.submit(100); os.kill(os.getpid(), 9)"
+    )
+    # Its output is read to the end, which comes only when every fork has gone.
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60).returncode == -9
+
+
+@given(st.tuples(*[st.integers(1, 40)] * 4), st.booleans(), st.booleans())
+def test_numpys_product_is_torchs(sizes, transposed, gapped):
+    members, rows, inner, columns = sizes
+    generator = torch.Generator().manual_seed(0)
+    left, right = (torch.randn(members, size, inner, generator=generator) for size in (rows, columns))
+    left = left.mT.contiguous().mT if transposed else left
+    whole = torch.ones(members, rows + gapped, columns)
+    with threads(1):
+        product(left, right.mT, whole[:, :rows])()
+    assert_close(whole[:, :rows], left @ right.mT)
+    assert (whole[:, rows:] == 1).all()
 
 
 def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
@@ -72,7 +115,7 @@ def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
 @pytest.mark.parametrize(("drop_last", "rows", "different"), [(False, 128, 100), (True, 64, 64)])
 def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
     (team,) = Training(MIXED[:1], table(100), None, config(drop_last=drop_last), CPU)._teams
-    batches = team._batches()
+    batches = team._batches([torch.Generator()])
     assert (batches.numel(), len(batches.unique())) == (rows, different)
 
 

@@ -98,15 +98,14 @@ def test_beta_nll_gradient_equals_autograd(beta, seed, raw):
 
 
 def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
-    data, settings = (
-        table(),
-        config(batch_size=256, schedule="constant", clip=0.1, weight_decay=0.1, activation="tanh"),
+    data = table()
+    settings = config(
+        epochs=10, batch_size=256, schedule="constant", clip=0.1, weight_decay=0.1, activation="tanh"
     )
     training = Training(MIXED, data, data, settings, CPU)
     ensemble = training._ensemble
     start = ensemble.network.layers(ensemble.parameters.clone())
-    for epoch in range(1, 11):
-        training.train_epoch(epoch)
+    training.run()
 
     x, y = (((values - values.mean(0)) / values.std(0, correction=0)).float() for values in data)
     plain_losses = [

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dynuq.distributions import Gaussian
 from dynuq.network import Network
+from dynuq.training.products import product
 
 _aten = torch.ops.aten
 
@@ -45,7 +46,7 @@ class Forward:
     """A forward pass over batches of one size, which reads `parameters` [E, P] as they change.
 
     Activations are held as [E, units + 1, B] and end in a row of ones, so that one product applies a
-    layer's weights and its bias. They are allocated once: fresh memory is slow to write.
+    layer's weights and its bias. Buffers and their views are made once, since both are slow to make.
 
     Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
     """
@@ -54,15 +55,18 @@ class Forward:
         def buffer(units: int, dtype: torch.dtype = dtype) -> Tensor:
             return parameters.new_ones(len(parameters), units, batch, dtype=dtype)
 
-        self._activation, self._rounds = _ACTIVATIONS[network.activation], dtype != parameters.dtype
-        self._blocks = network.blocks(parameters)
-        self._cast = [self._blocks[0], *(block.to(dtype) for block in self._blocks[1:])]
+        self._activation, rounds = _ACTIVATIONS[network.activation], dtype != parameters.dtype
+        blocks = network.blocks(parameters)
+        self._cast = [blocks[0], *(block.to(dtype) for block in blocks[1:])]
+        self._to_round = list(zip(self._cast[1:], blocks[1:], strict=True)) if rounds else []
         inputs, *hidden, outputs = network.sizes
         self._x = [buffer(inputs + 1, parameters.dtype), *(buffer(size + 1) for size in hidden)]
         self._units = [x[:, :-1] for x in self._x]
         # bf16 kernels are quick only if their result has no gaps.
-        in_place = self._activation.reads_output and not self._rounds
+        in_place = self._activation.reads_output and not rounds
         self._z = [*(self._units[1:] if in_place else map(buffer, hidden)), buffer(outputs)]
+        self._layers = [*map(product, (block.mT for block in self._cast), self._x, self._z)]
+        self._inputs, self._outputs = self._units[0].mT, self._z[-1].mT
         self._keep: Sequence[Tensor] = ()
 
     def forward(self, inputs: Tensor, keep: Sequence[Tensor] = ()) -> Tensor:
@@ -71,17 +75,17 @@ class Forward:
         Args:
             keep: For dropout, each hidden layer's factors [E, units, B].
         """
-        self._units[0].copy_(inputs.mT)
+        self._inputs.copy_(inputs)
         self._keep = keep
-        for index, block in enumerate(self._cast):
-            if index and self._rounds:
-                block.copy_(self._blocks[index])
-            _product(block.mT, self._x[index], self._z[index])
-            if index < len(self._cast) - 1:
-                self._activation.forward(self._z[index], self._units[index + 1])
-            if index < len(keep):
-                self._units[index + 1].mul_(keep[index])
-        return self._z[-1].to(inputs.dtype).mT
+        for rounded, block in self._to_round:
+            rounded.copy_(block)
+        for index, units in enumerate(self._units[1:]):
+            self._layers[index]()
+            self._activation.forward(self._z[index], units)
+            if keep:
+                units.mul_(keep[index])
+        self._layers[-1]()
+        return self._outputs.to(inputs.dtype)
 
 
 class Backprop(Forward):
@@ -91,12 +95,14 @@ class Backprop(Forward):
         self, network: Network, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
     ) -> None:
         super().__init__(network, parameters, batch, dtype)
-        self._gradients = network.blocks(gradient)
         self._read = self._units[1:] if self._activation.reads_output else self._z
-        # Layers take turns with two buffers, which keeps both in the cache.
-        shapes = [(index % 2, z.shape) for index, z in enumerate(self._z[:-1])]
+        # Layers take turns with two buffers for the gradient of z, which keeps both in the cache.
+        shapes = [(index % 2, z.shape) for index, z in enumerate(self._z)]
         buffers = {key: parameters.new_zeros(key[1], dtype=dtype) for key in set(shapes)}
-        self._upstream = [buffers[key] for key in shapes]
+        self._dz = [buffers[key] for key in shapes]
+        self._d_outputs = self._dz[-1].mT
+        self._to_weights = [*map(product, self._x, (dz.mT for dz in self._dz), network.blocks(gradient))]
+        self._to_units = [*map(product, (block[:, :-1] for block in self._cast[1:]), self._dz[1:], self._dz)]
 
     def backward(self, gradient: Tensor, passing: Tensor | None = None) -> None:
         """From the gradient of `forward`'s result, write that of the parameters.
@@ -104,28 +110,17 @@ class Backprop(Forward):
         Args:
             passing: [E, 1, out], true for the outputs whose gradient goes on to the hidden layers.
         """
-        gradient = gradient.mT.to(self._z[-1].dtype)
-        for index in reversed(range(len(self._cast))):
-            x, out = self._x[index].to(gradient.dtype), self._gradients[index]
-            if gradient.shape[1] < 16:  # a product with few columns is slow, and its transpose is not
-                out.copy_(torch.bmm(gradient, x.mT).mT)
-            else:
-                _product(x, gradient.mT, out)
-            if passing is not None and index == len(self._cast) - 1:
-                gradient = gradient * passing.mT
-            if index:
-                gradient = torch.bmm(self._cast[index][:, :-1], gradient, out=self._upstream[index - 1])
-                if self._keep:
-                    self._units[index].div_(self._keep[index - 1].clamp(min=1))  # as before, where kept
-                    gradient.mul_(self._keep[index - 1])
-                self._activation.backward(gradient, self._read[index - 1])
-
-
-def _product(left: Tensor, right: Tensor, out: Tensor) -> None:
-    if left.dtype == out.dtype:
-        torch.bmm(left, right, out=out)
-    else:
-        out.copy_(torch.bmm(left, right))
+        self._d_outputs.copy_(gradient)
+        self._to_weights[-1]()
+        if passing is not None:
+            self._d_outputs.mul_(passing)
+        for index in reversed(range(len(self._to_units))):
+            self._to_units[index]()
+            if self._keep:
+                self._units[index + 1].div_(self._keep[index].clamp(min=1))  # as before, where kept
+                self._dz[index].mul_(self._keep[index])
+            self._activation.backward(self._dz[index], self._read[index])
+            self._to_weights[index]()
 
 
 def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:

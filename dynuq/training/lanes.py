@@ -1,22 +1,30 @@
-"""How members are shared out among a CPU's threads.
+"""How members are shared out among a CPU's cores.
 
 A step is a hundred small operations, and threads that meet after each of them spend much of their time
-waiting. Members are independent, so each *lane* of threads takes whole teams through a whole epoch.
+waiting. Members are independent, so each *lane* takes whole teams through a whole epoch. Lanes are processes
+where that is possible and pays, since threads take turns at Python. Both give the same result.
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import pairwise
-from threading import Event
 
 import torch
 
 from dynuq.network import Network
+from dynuq.training.forking import Forks, can_fork, shared
+from dynuq.training.products import single_blas_thread
 
-_PYTHON_FLOP = 15e6  # what a thread could multiply while a step runs Python, which lanes must take turns at
-_CACHED_UNITS = 2**19  # activations of a step that a thread's cache holds
+_PYTHON_FLOP = 15e6  # what a core could multiply while a step runs Python
+_THREAD_FLOP = 100e6  # of a step, for a further thread to earn its waiting
+_FORK_FLOP = 2e11  # of a training, for processes to earn their start
+_CACHED_UNITS = 2**19  # activations of a step that a core's cache holds
+
+Work = Callable[[int], Iterator[None]]
+"""Takes an epoch, and yields wherever it may be stopped. Its results go to `forking.shared` tensors."""
 
 
 @contextmanager
@@ -37,37 +45,51 @@ class Lanes:
         teams: The members that step together. A GPU takes all at once.
     """
 
-    def __init__(self, members: int, network: Network, batch: int, device: torch.device) -> None:
-        total, self._count, teams = torch.get_num_threads(), 1, 1
-        if device.type == "cpu":
-            flop = 6 * network.parameter_count * batch * members / total
-            most = min(members, total, max(int(flop / _PYTHON_FLOP), 1))
-            self._count = max(count for count in range(1, most + 1) if total % count == 0)
+    def __init__(self, members: int, network: Network, batch: int, steps: int, device: torch.device) -> None:
+        self._count, self._threads, teams = 1, torch.get_num_threads(), 1
+        self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * members
+        if self._on_cpu:
+            self._count = max(min(members, self._threads, int(flop / _PYTHON_FLOP)), 1)
+            self._threads = max(min(self._threads, int(flop / _THREAD_FLOP)) // self._count, 1)
             units = members * batch * sum(network.sizes[1:-1])
-            teams = min(self._count * math.ceil(units / (total * _CACHED_UNITS)), members)
-        self._threads = total // self._count
+            cached = self._count * self._threads * _CACHED_UNITS
+            teams = min(self._count * math.ceil(units / cached), members)
         self.teams = [slice(*ends) for ends in pairwise(members * each // teams for each in range(teams + 1))]
+        self._forked = flop * steps >= _FORK_FLOP and can_fork()
+        if not self._forked:  # any more would only queue for Python
+            self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
 
-    def run(self, work: Sequence[Iterator[None]]) -> None:
-        """Exhaust each iterator. After an error or Ctrl-C, all stop at their next item."""
-        stop, inference = Event(), torch.is_inference_mode_enabled()
+    @contextmanager
+    def open(self, works: Sequence[Work]) -> Iterator[Callable[[Sequence[Work], int], None]]:
+        """Gives a function that does some of `works` for an epoch. An error or Ctrl-C stops them all."""
+        stop, inference = shared(torch.zeros(1, dtype=torch.bool)).numpy(), torch.is_inference_mode_enabled()
 
-        def exhaust(steps: Iterator[None]) -> None:
+        def do(index: int, epoch: int) -> None:
             with torch.inference_mode(inference):  # a thread does not inherit it
-                for _ in steps:
-                    if stop.is_set():
+                for _ in works[index](epoch):
+                    if stop[0]:
                         return
 
-        if self._count == 1:
-            for steps in work:
-                exhaust(steps)
-            return
-        with (
-            threads(self._threads),
-            ThreadPoolExecutor(self._count, initializer=torch.init_num_threads) as pool,
-        ):
-            try:
-                for lane in as_completed([pool.submit(exhaust, steps) for steps in work]):
-                    lane.result()
-            finally:
-                stop.set()
+        def run(chosen: Sequence[Work], epoch: int) -> None:
+            if self._count == 1:
+                for work in chosen:
+                    do(works.index(work), epoch)
+                return
+            for lane in as_completed([submit(works.index(work), epoch) for work in chosen]):
+                lane.result()
+
+        with ExitStack() as stack:
+            if self._on_cpu:
+                stack.enter_context(single_blas_thread())
+                stack.enter_context(threads(self._threads))
+            if self._count > 1:
+                submit = self._start(do, stack)
+            stack.callback(stop.fill, True)
+            yield run
+
+    def _start(self, do: Callable[[int, int], None], stack: ExitStack) -> Callable[..., Future[None]]:
+        if self._forked:
+            stack.callback((forks := Forks(self._count, self._threads, do)).shutdown)
+            return forks.submit
+        pool = stack.enter_context(ThreadPoolExecutor(self._count, initializer=torch.init_num_threads))
+        return partial(pool.submit, do)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,6 +15,7 @@ from dynuq.network import Network
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable, Table, Whitening
+from dynuq.training.forking import shared
 from dynuq.training.history import History
 from dynuq.training.lanes import Lanes
 from dynuq.training.member import Member
@@ -51,25 +53,28 @@ class Training:
     ) -> None:
         self.config, self.device = config, device
         self._continued = init is not None
-        self._generators = [torch.Generator().manual_seed(member.seed) for member in members]
+        generators = [torch.Generator().manual_seed(member.seed) for member in members]
         reference = Whitening.fit(train)
         whitening = (reference if whiten else Whitening.none(train)).for_members(
             train, [member.rows if whiten else None for member in members]
         )
-        start = init.to("cpu").rewhitened(*whitening) if init else self._new_ensemble(train, whitening)
-        self._ensemble = replace(start, parameters=start.parameters.to(device))
+        start = init.to("cpu").rewhitened(*whitening) if init else self._new(train, whitening, generators)
+        self._random_states = shared(torch.stack([own.get_state() for own in generators]))
+        self._ensemble = replace(start, parameters=shared(start.parameters).to(device))
         parameters = self._ensemble.parameters
-        self._moments = Moments(torch.zeros_like(parameters), torch.zeros_like(parameters))
+        self._moments = Moments(*(shared(torch.zeros(parameters.shape)).to(device) for _ in Moments._fields))
         self._selection = Selection(parameters, members, config, keep_last=validation is None)
         self._history: list[History] = []
 
         self._train = ResidentTable(train, reference, whitening, device)
         held_out = validation and ResidentTable(validation, reference, whitening, device)
-        self._lanes = Lanes(len(members), start.network, min(config.batch_size, len(self._train)), device)
+        assert config.epochs
+        batch = min(config.batch_size, rows := len(self._train))
+        self._lanes = Lanes(len(members), start.network, batch, config.epochs * rows // batch, device)
         self._teams = [
             Team(
                 members[own],
-                self._generators[own],
+                self._random_states[own],
                 self._ensemble.select(own),
                 self._moments.select(own),
                 self._train.select(own),
@@ -93,9 +98,9 @@ class Training:
         if stored := checkpoint and checkpoint.read():
             epoch = stored[0]
             self._restore(stored[1])
-        elif self._continued:
-            note = self._validate(0)
-        with progress_bar(label, epochs, progress) as report:
+        with self.working(), progress_bar(label, epochs, progress) as report:
+            if self._continued and not stored:
+                note = self._validate(0)
             while True:
                 finished = epoch == epochs or not selection.active.any()
                 if checkpoint and (finished or epoch == 0 or checkpoint.timer.due):
@@ -116,61 +121,58 @@ class Training:
             History.joined(self._history),
         )
 
-    def train_epoch(self, epoch: int) -> None:
-        self._lanes.run([team.epoch(epoch) for team, _ in self._teams_with(self._selection.active)])
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Within this, epochs can be trained."""
+        with self._lanes.open(
+            [work for team in self._teams for work in (team.epoch, team.score)]
+        ) as self._do:
+            yield
 
-    def _teams_with(self, wanted: Tensor) -> list[tuple[Team, slice]]:
+    def train_epoch(self, epoch: int) -> None:
+        self._do([team.epoch for team in self._teams_with(self._selection.active)], epoch)
+
+    def _teams_with(self, wanted: Tensor) -> list[Team]:
         """Those with a member that is `wanted` [E]. The others cost no time."""
-        return [
-            (team, own) for team, own in zip(self._teams, self._lanes.teams, strict=True) if wanted[own].any()
-        ]
+        return [team for team, own in zip(self._teams, self._lanes.teams, strict=True) if wanted[own].any()]
 
     def _live(self) -> dict[str, Tensor]:
         """The tensors that training changes in place."""
-        moments = {"adam.mean": self._moments.mean, "adam.square": self._moments.square}
-        return {"parameters": self._ensemble.parameters, **moments, **self._selection.state()}
+        return {
+            "parameters": self._ensemble.parameters,
+            "adam.mean": self._moments.mean,
+            "adam.square": self._moments.square,
+            "generators": self._random_states,
+            **self._selection.state(),
+        }
 
     def _state(self, epoch: int) -> dict[str, Tensor]:
         return self._live() | {
             "adam.steps": torch.tensor(float(epoch * self._teams[0].steps)),
-            "generators": torch.stack([generator.get_state() for generator in self._generators]),
             "history": History.joined(self._history).table,
         }
 
     def _restore(self, state: Mapping[str, Tensor]) -> None:
         for name, tensor in self._live().items():
             tensor.copy_(state[name])
-        for generator, stored in zip(self._generators, state["generators"], strict=True):
-            generator.set_state(stored.clone())
         self._history = [History(state["history"])]
 
-    def _new_ensemble(self, train: Table, whitening: Whitening) -> Ensemble:
+    def _new(self, train: Table, whitening: Whitening, generators: Sequence[torch.Generator]) -> Ensemble:
         config = self.config
         outputs = HEADS[config.head].outputs * train.targets.shape[1]
         network = Network(
             (train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation
         )
-        parameters = [network.initial_parameters(own, config.initialization) for own in self._generators]
+        parameters = [network.initial_parameters(own, config.initialization) for own in generators]
         return Ensemble(network, config.head, torch.stack(parameters), *whitening)
-
-    def _scores(self, wanted: Tensor) -> tuple[Scores, Scores]:
-        """On training and on validation rows."""
-        scores = Scores.unknown(len(wanted)), Scores.unknown(len(wanted))
-
-        def fill(team: Team, own: slice) -> Iterator[None]:
-            for whole, part in zip(scores, team.scores(), strict=True):
-                for column, values in zip(whole, part, strict=True):
-                    column[own] = values
-            yield
-
-        self._lanes.run([fill(*each) for each in self._teams_with(wanted)])
-        return scores
 
     def _validate(self, epoch: int) -> str:
         """Score, record and select. Returns the progress bar's note."""
         selection = self._selection
         due = selection.due(epoch)
-        train, val = self._scores(due)
+        self._do([team.score for team in self._teams_with(due)], epoch)
+        table = torch.cat([team.scores for team in self._teams], dim=2)
+        train, val = (Scores(*each) for each in table)
         train_ll, val_ll = (scores.ll.where(selection.has_ll, math.nan) for scores in (train, val))
         columns = {"train_ll": train_ll, "train_rmse": train.rmse, "val_ll": val_ll, "val_rmse": val.rmse}
         self._history.append(History.of_epoch(epoch, due, **columns))

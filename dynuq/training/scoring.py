@@ -1,6 +1,7 @@
 """Each member's true LL and RMSE during training."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -33,7 +34,11 @@ class Scorer:
         units = len(rows) * sum(ensemble.network.sizes[1:-1])
         most = max((2**26 if self._rows.is_cuda else 2**19) // units, 128)
         self._chunk = math.ceil(rows.shape[1] / math.ceil(rows.shape[1] / most))
-        self._pass = Forward(ensemble.network, ensemble.parameters, self._chunk, torch.float32)
+
+    @cached_property
+    def _pass(self) -> Forward:
+        """Made in the lane that uses it, whose threads decide how it multiplies."""
+        return Forward(self._ensemble.network, self._ensemble.parameters, self._chunk, torch.float32)
 
     def __call__(self) -> Scores:
         count, sums = self._rows.shape[1], []

@@ -58,7 +58,7 @@ class Stepper:
             gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses
         ]
         joined = parts[0] if len(parts) == 1 else torch.cat([part.mT for part in parts]).mT
-        return joined.mT.contiguous().div_(targets.shape[1] * targets.shape[2]).mT
+        return joined / (targets.shape[1] * targets.shape[2])
 
 
 def _shields(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from dynuq.ensemble import Ensemble
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable
+from dynuq.training.forking import shared
 from dynuq.training.hardware import bf16_share
 from dynuq.training.member import Member
 from dynuq.training.optimizer import Moments
@@ -23,30 +25,35 @@ _FLUSH_EVERY = 256  # steps; Adam's mean shrinks by 1e-12 in that time
 class Team:
     """Trains `ensemble`'s parameters in place. Every argument is of these members alone.
 
-    Random numbers are drawn on the CPU, so that every device sees the same batches.
+    Random numbers are drawn on the CPU, so that every device sees the same batches. Between epochs the
+    generators' states rest in `random_states` [E, bytes], from where any process can take the next epoch.
+
+    Attributes:
+        scores: The latest, on some of the training rows and on the validation rows, as [2, 3, E].
     """
 
     def __init__(
         self,
         members: Sequence[Member],
-        generators: Sequence[torch.Generator],
+        random_states: Tensor,
         ensemble: Ensemble,
         moments: Moments,
         train: ResidentTable,
         validation: ResidentTable | None,
         config: Config,
     ) -> None:
-        self._generators, self._config, self._device = generators, config, ensemble.parameters.device
+        self._states, self._config, self._device = random_states, config, ensemble.parameters.device
+        self.scores = shared(torch.stack(Scores.unknown(len(members))).expand(2, -1, -1))
         self._rows = _row_numbers([member.rows for member in members], len(train))
         count = self._rows.shape[1]
         if config.bootstrap:
-            draws = [torch.randint(count, (count,), generator=own) for own in generators]
+            with _resumed(random_states) as generators:
+                draws = [torch.randint(count, (count,), generator=own) for own in generators]
             self._rows = self._rows.gather(1, torch.stack(draws))
-        self._probe = Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)])
-        self._validation = None
+        self._scorers = [Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)])]
         if validation is not None:
             rows = _row_numbers([member.validation_rows for member in members], len(validation))
-            self._validation = Scorer(ensemble, validation, rows)
+            self._scorers.append(Scorer(ensemble, validation, rows))
         self._batch, self.steps = min(config.batch_size, count), steps_an_epoch(config, count)
         self._stepper = Stepper(ensemble.network, ensemble.parameters, moments, train, members, config)
         self._built: dict[torch.dtype, Step] = {}
@@ -57,15 +64,19 @@ class Team:
         factors = rate_factors(self._config, epoch, self.steps).to(self._device)
         done = (epoch - 1) * self.steps
         adam.steps.fill_(done)
-        for index, (rows, factor) in enumerate(zip(self._batches(), factors, strict=True), done):
-            if index % _FLUSH_EVERY == 0:
-                adam.flush()
-            step(rows, factor, *self._dropout_factors())
-            yield
+        with _resumed(self._states) as generators:
+            for index, (rows, factor) in enumerate(
+                zip(self._batches(generators), factors, strict=True), done
+            ):
+                if index % _FLUSH_EVERY == 0:
+                    adam.flush()
+                step(rows, factor, *self._dropout_factors(generators))
+                yield
 
-    def scores(self) -> tuple[Scores, Scores]:
-        """On some of the training rows, and on the validation rows."""
-        return self._probe(), self._validation() if self._validation else Scores.unknown(len(self._rows))
+    def score(self, epoch: int) -> Iterator[None]:
+        for place, scorer in zip(self.scores, self._scorers, strict=False):
+            torch.stack(scorer(), out=place)
+            yield
 
     def _step_for(self, epoch: int) -> Step:
         assert self._config.epochs
@@ -75,23 +86,30 @@ class Team:
             self._built = {dtype: self._stepper.build(self._batch, dtype)}
         return self._built[dtype]
 
-    def _batches(self) -> Tensor:
+    def _batches(self, generators: Sequence[torch.Generator]) -> Tensor:
         """Row numbers [steps, E, B]. A short last batch is filled up from the first."""
         count, wanted = self._rows.shape[1], self.steps * self._batch
         batches = torch.empty(self.steps, len(self._rows), self._batch, dtype=torch.int32)
-        for rows, own, place in zip(self._rows, self._generators, batches.unbind(1), strict=True):
+        for rows, own, place in zip(self._rows, generators, batches.unbind(1), strict=True):
             order = rows.index_select(0, torch.randperm(count, generator=own))
             order = order[:wanted] if wanted <= count else torch.cat([order, order[: wanted - count]])
             place.copy_(order.view_as(place))
         return batches.to(self._device)
 
-    def _dropout_factors(self) -> Sequence[Tensor]:
+    def _dropout_factors(self, generators: Sequence[torch.Generator]) -> Sequence[Tensor]:
         """For each hidden layer, [E, units, B]: zero, or what keeps a unit's mean as it is."""
         if not (share := self._config.dropout):
             return ()
         shape = (self._config.layers, self._config.width, self._batch)
-        draws = torch.stack([torch.rand(shape, generator=own) for own in self._generators], dim=1)
+        draws = torch.stack([torch.rand(shape, generator=own) for own in generators], dim=1)
         return draws.ge_(share).div_(1 - share).to(self._device).unbind()
+
+
+@contextmanager
+def _resumed(states: Tensor) -> Iterator[list[torch.Generator]]:
+    generators = [torch.Generator().set_state(state.clone()) for state in states]
+    yield generators
+    torch.stack([own.get_state() for own in generators], out=states)
 
 
 def _row_numbers(rows: Sequence[Tensor | None], count: int) -> Tensor:

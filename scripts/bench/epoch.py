@@ -1,9 +1,11 @@
 """A training epoch beside mbrl-lib's: the same data, network, batch and threads."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from itertools import count, pairwise
 
+import numpy as np
 import peer
 import torch
 from measuring import against_peer, median_seconds
@@ -12,6 +14,7 @@ from dynuq.losses import OBJECTIVES
 from dynuq.training.config import Config
 from dynuq.training.data import Table
 from dynuq.training.hardware import bf16_share, cpu_has_bf16
+from dynuq.training.lanes import threads
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
 
@@ -25,19 +28,39 @@ SHAPES = {
 }
 
 
-def dynuq_epoch(table: Table, device: torch.device, **settings: object) -> Callable[[], None]:
-    config = Config(epochs=ROUNDS + 1, **settings)
+def training(table: Table, device: torch.device, **settings: object) -> Training:
+    config = Config(epochs=ROUNDS + 1, validate_every=1, **settings)
     members = [
         Member(seed, OBJECTIVES["beta-nll"], 0.5, config.learning_rate) for seed in range(config.members)
     ]
-    training, epochs = Training(members, table, table, config, device), count(1)
-    return lambda: training.train_epoch(next(epochs))
+    return Training(members, table, table, config, device)
+
+
+def epoch_seconds(
+    trainings: dict[str, Training], theirs: peer.Peer | None, device: torch.device
+) -> dict[str, float]:
+    with ExitStack() as stack:
+        # A training at work may lower torch's threads, and mbrl-lib keeps them all.
+        epochs = {"mbrl-lib": partial(on_threads, torch.get_num_threads(), theirs.epoch)} if theirs else {}
+        for name, each in trainings.items():
+            stack.enter_context(each.working())
+            epochs[name] = partial(next, map(each.train_epoch, count(1)))
+        return median_seconds(epochs, ROUNDS, device)
+
+
+def on_threads(number: int, work: Callable[[], None]) -> None:
+    with threads(number):
+        work()
 
 
 def peak_flops(dtype: torch.dtype, device: torch.device) -> float:
+    """By torch or by NumPy, whichever is quicker."""
     size = 8192 if device.type == "cuda" else 2048
     x = torch.randn(size, size, device=device).to(dtype)
-    return 2 * size**3 / median_seconds({"": partial(torch.mm, x, x)}, ROUNDS, device)[""]
+    ways = [partial(torch.mm, x, x)]
+    if x.is_cpu and dtype == torch.float32:
+        ways.append(partial(np.matmul, x.numpy(), x.numpy().copy()))
+    return 2 * size**3 / min(median_seconds({"": way}, ROUNDS, device)[""] for way in ways)
 
 
 def run(device: torch.device) -> None:
@@ -61,11 +84,8 @@ def run(device: torch.device) -> None:
             Table(x, torch.sin(x @ torch.randn(inputs, outputs, generator=generator))),
             Config(**shape),
         )
-        epochs = {"mbrl-lib": peer.Peer(table, config, device).epoch} if peer.INSTALLED else {}
-        epochs |= {
-            name: dynuq_epoch(table, device, **shape | settings) for name, settings in variants.items()
-        }
-        seconds = median_seconds(epochs, ROUNDS, device)
+        ours = {name: training(table, device, **shape | settings) for name, settings in variants.items()}
+        seconds = epoch_seconds(ours, peer.Peer(table, config, device) if peer.INSTALLED else None, device)
         if share := bf16_share(Config(), device):
             seconds["auto"] = share * seconds["bf16"] + (1 - share) * seconds["fp32"]
 

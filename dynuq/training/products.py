@@ -1,0 +1,49 @@
+"""Batched matrix products, by whichever library is quicker at them.
+
+Torch multiplies float32 with MKL, which leaves half of a recent AMD core's vector width unused. NumPy's BLAS
+does not, but its threads would compete with torch's. So it serves callers that have a single thread, provided
+that threadpoolctl, which the core does not require, can hold it to one as well.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache, partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
+    """A function that writes [E, i, k] × [E, k, j] to `out`. Call it within `single_blas_thread`.
+
+    It multiplies in `right`'s dtype.
+    """
+    if left.dtype != right.dtype:
+        rest = product(cast := left.to(right.dtype), right, out)
+        return lambda: (cast.copy_(left), rest())
+    if out.dtype != right.dtype:
+        first = product(left, right, result := right.new_empty(out.shape))
+        return lambda: (first(), out.copy_(result))
+    if out.dtype == torch.float32 and out.is_cpu and torch.get_num_threads() == 1 and _blas():
+        quietly = np.errstate(all="ignore")(np.matmul)  # a member may have diverged
+        return partial(quietly, left.numpy(), right.numpy(), out.numpy())
+    if out.shape[2] < 16 <= out.shape[1]:  # a product with few columns is slow, and its transpose is not
+        return lambda: out.copy_(torch.bmm(right.mT, left.mT).mT)
+    return partial(torch.bmm, left, right, out=out)
+
+
+def single_blas_thread() -> AbstractContextManager[object]:
+    return _blas().limit(limits=1) if _blas() else nullcontext()
+
+
+@cache
+def _blas() -> Any:
+    """Empty or None if there is none to control."""
+    if not find_spec("threadpoolctl"):
+        return None
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
