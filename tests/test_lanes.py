@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
@@ -15,8 +16,9 @@ from hypothesis import strategies as st
 from test_step import CPU, MIXED, config, table
 from torch.testing import assert_close
 
+import dynuq
 from dynuq.network import Network
-from dynuq.training import lanes
+from dynuq.training import lanes, products
 from dynuq.training.forking import can_fork, shared
 from dynuq.training.lanes import Lanes, threads
 from dynuq.training.loop import Training
@@ -29,7 +31,7 @@ NETWORK = Network((5, 128, 128, 128, 2), "relu")
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
 def test_every_member_is_in_exactly_one_team(members, count, batch):
     with threads(count):
-        teams = [range(members)[own] for own in Lanes(members, NETWORK, batch, 1, CPU).teams]
+        teams = [range(members)[own] for own in Lanes(MIXED[:1] * members, NETWORK, batch, 1, CPU).teams]
     assert all(teams) and [*itertools.chain(*teams)] == [*range(members)]
 
 
@@ -59,6 +61,18 @@ def test_two_lanes_train_like_one(kind, inference):
     assert not multiprocessing.active_children()
 
 
+def test_a_users_loss_runs_in_the_calling_thread(kind):
+    callers = []
+
+    def loss(mean, variance, target):
+        callers.append(threading.get_ident())
+        return (mean - target).square() + variance
+
+    with threads(2):
+        dynuq.regression.fit(*table(), loss=loss, members=2, epochs=1, progress=False)
+    assert {*callers} == {threading.get_ident()}
+
+
 @pytest.mark.parametrize("total", [2, 4])
 def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total):
     seen = shared(torch.zeros(2, dtype=torch.long))
@@ -76,7 +90,7 @@ def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total
 
     with threads(total), pytest.raises(ZeroDivisionError):
         torch.ones(10**6).sin_()
-        with Lanes(2, NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
+        with Lanes(MIXED[:2], NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
             run([endless, failing], 1)
     assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (kind == "threads")
 
@@ -102,6 +116,20 @@ def test_numpys_product_is_torchs(sizes, transposed, gapped):
         product(left, right.mT, whole[:, :rows])()
     assert_close(whole[:, :rows], left @ right.mT)
     assert (whole[:, rows:] == 1).all()
+
+
+def test_training_needs_no_threadpoolctl(monkeypatch):
+    def train():
+        products._blas.cache_clear()
+        return Training(MIXED, table(), table(), config(), CPU).run().ensemble.parameters
+
+    usual = train()
+    monkeypatch.setitem(sys.modules, "threadpoolctl", None)
+    monkeypatch.delattr("numpy.matmul")
+    try:
+        assert_close(train(), usual)
+    finally:
+        products._blas.cache_clear()
 
 
 def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):

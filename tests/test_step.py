@@ -76,8 +76,9 @@ def test_backward_pass_equals_autograd(activation, sizes, batch, dropout):
     assert_close(gradient, torch.autograd.grad(expected, parameters, upstream)[0])
 
 
-def test_bf16_gradient_is_near_but_not_equal_to_fp32s():
-    network = Network((4, 32, 32, 32, 2), "silu")
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_bf16_gradient_is_near_but_not_equal_to_fp32s(activation):
+    network = Network((4, 32, 32, 32, 2), activation)
     parameters = network.initial_parameters(torch.Generator().manual_seed(0))[None]
     gradients = torch.zeros(2, *parameters.shape)
     for dtype, out in zip((torch.float32, torch.bfloat16), gradients, strict=True):

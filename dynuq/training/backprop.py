@@ -23,10 +23,15 @@ class _Activation(NamedTuple):
     reads_output: bool  # whether the derivative is read off the output, so that z need not be kept
 
 
+def _bits(values: Tensor) -> Tensor:
+    """ReLU reads only signs, and a CPU compares integers where it would first have to widen bf16."""
+    return values.view(torch.int16) if values.dtype == torch.bfloat16 else values
+
+
 _ACTIVATIONS = {
     "relu": _Activation(
-        lambda z, out: torch.clamp_min(z, 0, out=out),
-        lambda g, x: _aten.threshold_backward.grad_input(g, x, 0, grad_input=g),
+        lambda z, out: torch.clamp_min(_bits(z), 0, out=_bits(out)),
+        lambda g, x: _aten.threshold_backward.grad_input(_bits(g), _bits(x), 0, grad_input=_bits(g)),
         True,
     ),
     "tanh": _Activation(

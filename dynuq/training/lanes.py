@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import pairwise
 
 import torch
 
+from dynuq.losses import OBJECTIVES
 from dynuq.network import Network
 from dynuq.training.forking import Forks, can_fork, shared
+from dynuq.training.member import Member
 from dynuq.training.products import single_blas_thread
 
 _PYTHON_FLOP = 15e6  # what a core could multiply while a step runs Python
@@ -45,16 +46,19 @@ class Lanes:
         teams: The members that step together. A GPU takes all at once.
     """
 
-    def __init__(self, members: int, network: Network, batch: int, steps: int, device: torch.device) -> None:
-        self._count, self._threads, teams = 1, torch.get_num_threads(), 1
-        self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * members
+    def __init__(
+        self, members: Sequence[Member], network: Network, batch: int, steps: int, device: torch.device
+    ) -> None:
+        self._count, self._threads, size, teams = 1, torch.get_num_threads(), len(members), 1
+        self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * size
         if self._on_cpu:
-            self._count = max(min(members, self._threads, int(flop / _PYTHON_FLOP)), 1)
+            if all(each.objective in OBJECTIVES.values() for each in members):  # a user's may keep state
+                self._count = max(min(size, self._threads, int(flop / _PYTHON_FLOP)), 1)
             self._threads = max(min(self._threads, int(flop / _THREAD_FLOP)) // self._count, 1)
-            units = members * batch * sum(network.sizes[1:-1])
+            units = size * batch * sum(network.sizes[1:-1])
             cached = self._count * self._threads * _CACHED_UNITS
-            teams = min(self._count * math.ceil(units / cached), members)
-        self.teams = [slice(*ends) for ends in pairwise(members * each // teams for each in range(teams + 1))]
+            teams = min(self._count * math.ceil(units / cached), size)
+        self.teams = [slice(*ends) for ends in pairwise(size * each // teams for each in range(teams + 1))]
         self._forked = flop * steps >= _FORK_FLOP and can_fork()
         if not self._forked:  # any more would only queue for Python
             self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
@@ -92,4 +96,4 @@ class Lanes:
             stack.callback((forks := Forks(self._count, self._threads, do)).shutdown)
             return forks.submit
         pool = stack.enter_context(ThreadPoolExecutor(self._count, initializer=torch.init_num_threads))
-        return partial(pool.submit, do)
+        return lambda index, epoch: pool.submit(do, index, epoch)

@@ -70,7 +70,7 @@ class Training:
         held_out = validation and ResidentTable(validation, reference, whitening, device)
         assert config.epochs
         batch = min(config.batch_size, rows := len(self._train))
-        self._lanes = Lanes(len(members), start.network, batch, config.epochs * rows // batch, device)
+        self._lanes = Lanes(members, start.network, batch, config.epochs * rows // batch, device)
         self._teams = [
             Team(
                 members[own],
