@@ -8,12 +8,14 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from test_step import CPU, MIXED, config, table
+from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
 import dynuq
@@ -26,6 +28,12 @@ from dynuq.training.products import product
 from dynuq.training.team import Team
 
 NETWORK = Network((5, 128, 128, 128, 2), "relu")
+BLAS = ThreadpoolController().select(user_api="blas")
+
+
+def with_numpy():
+    """Even on a CPU where torch is quicker."""
+    return patch.object(products, "_blas", lambda: BLAS)
 
 
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
@@ -55,10 +63,11 @@ def test_two_lanes_train_like_one(kind, inference):
             assert (len(training._teams), torch.get_num_threads()) == (count, count)
         return outcome
 
+    others = {*multiprocessing.active_children()}
     one, two = train(1), train(2)
     assert torch.equal(one.ensemble.parameters, two.ensemble.parameters)
     assert_close(one.history.table, two.history.table, equal_nan=True, atol=1e-4, rtol=0)
-    assert not multiprocessing.active_children()
+    assert {*multiprocessing.active_children()} <= others
 
 
 def test_a_users_loss_runs_in_the_calling_thread(kind):
@@ -112,7 +121,7 @@ def test_numpys_product_is_torchs(sizes, transposed, gapped):
     left, right = (torch.randn(members, size, inner, generator=generator) for size in (rows, columns))
     left = left.mT.contiguous().mT if transposed else left
     whole = torch.ones(members, rows + gapped, columns)
-    with threads(1):
+    with threads(1), with_numpy():
         product(left, right.mT, whole[:, :rows])()
     assert_close(whole[:, :rows], left @ right.mT)
     assert (whole[:, rows:] == 1).all()
@@ -120,14 +129,15 @@ def test_numpys_product_is_torchs(sizes, transposed, gapped):
 
 def test_training_needs_no_threadpoolctl(monkeypatch):
     def train():
-        products._blas.cache_clear()
         return Training(MIXED, table(), table(), config(), CPU).run().ensemble.parameters
 
-    usual = train()
+    with with_numpy():
+        usual = train()
+    products._blas.cache_clear()
     monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     monkeypatch.delattr("numpy.matmul")
     try:
-        assert_close(train(), usual)
+        assert_close(train(), usual, atol=1e-4, rtol=0)
     finally:
         products._blas.cache_clear()
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import dynuq
 from dynuq.simulator import Simulator
+from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 
 V1 = Path(__file__).parent / "samples/v1"
@@ -103,4 +104,5 @@ def test_a_damaged_configuration_gives_the_same_settings_or_a_clear_error(tmp_pa
     at = int(place * len(content))
     path.write_bytes(content[:at] + bytes([byte]) + content[at:])
     with suppress(dynuq.InputError):
-        assert resolve({}, path) == resolve({}, V1 / "run/config.toml")
+        choose_device((found := resolve({}, path)).device)
+        assert found == resolve({}, V1 / "run/config.toml")

@@ -1,8 +1,8 @@
 """Batched matrix products, by whichever library is quicker at them.
 
-Torch multiplies float32 with MKL, which leaves half of a recent AMD core's vector width unused. NumPy's BLAS
-does not, but its threads would compete with torch's. So it serves callers that have a single thread, provided
-that threadpoolctl, which the core does not require, can hold it to one as well.
+Torch multiplies float32 with MKL, which does not use AVX-512 on AMD's cores. NumPy's OpenBLAS does, and is
+then twice as fast; without it, it may be half as fast. Its threads would compete with torch's, so it serves
+callers that have a single thread, provided that threadpoolctl can hold it to one as well.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+
+_AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on any make
 
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
@@ -41,9 +43,10 @@ def single_blas_thread() -> AbstractContextManager[object]:
 
 @cache
 def _blas() -> Any:
-    """Empty or None if there is none to control."""
+    """None unless NumPy is the quicker. The core does not require threadpoolctl."""
     if not find_spec("threadpoolctl"):
         return None
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    blas = ThreadpoolController().select(user_api="blas")
+    return blas if any(each.get("architecture") in _AVX_512 for each in blas.info()) else None
