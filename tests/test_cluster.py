@@ -24,19 +24,12 @@ import dynuq
 def cluster(tmp_path_factory):
     """A client, and the workers' processes by name. No nanny replaces one that dies."""
     with (
-        LocalCluster(0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
+        LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address="127.0.0.1:0") as scheduler,
         Client(scheduler) as client,
     ):
         command = [sys.executable, "-m", "dask", "worker", scheduler.scheduler_address, "--no-nanny"]
-        command += [
-            "--host",
-            "127.0.0.1",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-            "--nthreads",
-            "1",
-        ]
+        command += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        command += ["--nthreads", "1"]
         workers = [subprocess.Popen(command, cwd=tmp_path_factory.mktemp("worker")) for _ in range(2)]
         try:
             client.wait_for_workers(2, timeout=60)
