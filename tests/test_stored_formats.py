@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import dynuq
 from dynuq.simulator import Simulator
+from dynuq.training.fitting import choose_features
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 
@@ -97,12 +98,13 @@ def test_a_damaged_model_predicts_the_same_or_gives_a_clear_error(tmp_path, plac
         )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)
-@given(st.floats(0, 1, exclude_max=True), st.sampled_from(b'\0\xff\n"=[,'))
-def test_a_damaged_configuration_gives_the_same_settings_or_a_clear_error(tmp_path, place, byte):
+@pytest.mark.parametrize("byte", b'\0\xff\n"=[,')
+def test_a_damaged_configuration_gives_the_same_settings_or_a_clear_error(tmp_path, byte):
     content, path = (V1 / "run/config.toml").read_bytes(), tmp_path / "config.toml"
-    at = int(place * len(content))
-    path.write_bytes(content[:at] + bytes([byte]) + content[at:])
-    with suppress(dynuq.InputError):
-        choose_device((found := resolve({}, path)).device)
-        assert found == resolve({}, V1 / "run/config.toml")
+    data, intact = dynuq.Transitions.load(V1 / "data.npz"), resolve({}, V1 / "run/config.toml")
+    for at in range(len(content)):
+        path.write_bytes(content[:at] + bytes([byte]) + content[at:])
+        with suppress(dynuq.InputError):
+            choose_device((found := resolve({}, path)).device)
+            choose_features(data, None, found.target)
+            assert found == intact
