@@ -60,7 +60,7 @@ def test_two_lanes_train_like_one(kind, inference):
             settings = config(bootstrap=True, dropout=0.1)
             training = Training(MIXED[:1] * 2 if inference else MIXED, table(), table(), settings, CPU)
             outcome = training.run()
-            assert (len(training._teams), torch.get_num_threads()) == (count, count)
+            assert (len(training._crew.teams), torch.get_num_threads()) == (count, count)
         return outcome
 
     others = {*multiprocessing.active_children()}
@@ -152,7 +152,7 @@ def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
 
 @pytest.mark.parametrize(("drop_last", "rows", "different"), [(False, 128, 100), (True, 64, 64)])
 def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
-    (team,) = Training(MIXED[:1], table(100), None, config(drop_last=drop_last), CPU)._teams
+    (team,) = Training(MIXED[:1], table(100), None, config(drop_last=drop_last), CPU)._crew.teams
     batches = team._batches([torch.Generator()])
     assert (batches.numel(), len(batches.unique())) == (rows, different)
 

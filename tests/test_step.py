@@ -186,7 +186,7 @@ class DevicesUsed(TorchDispatchMode):
 def test_a_step_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
     """A meta tensor has no values, so any synchronisation raises."""
     meta = torch.device("meta")
-    (team,) = Training(MIXED, table(), table(), config(), meta)._teams
+    (team,) = Training(MIXED, table(), table(), config(), meta)._crew.teams
     rows, rate = torch.zeros(4, 64, dtype=torch.long, device=meta), torch.ones((), device=meta)
     with DevicesUsed() as used:
         team._stepper.build(64, dtype)(rows, rate)

@@ -108,7 +108,7 @@ class ResidentTable:
         """[E, D]: the targets' root mean square as each member sees them, and at least 1."""
         return self._scale.hypot(self._shift)[:, 0, self._sizes[0] :].clamp(min=1).cpu()
 
-    def select(self, members: slice) -> Self:
+    def select(self, members: slice | list[int]) -> Self:
         """For these members alone. The values stay shared."""
         part = copy(self)
         part._scale, part._shift = self._scale[members], self._shift[members]

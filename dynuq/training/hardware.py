@@ -30,8 +30,8 @@ def check_training_fits(config: Config, members: int, rows: int, inputs: int, ou
     """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
     weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
-    # Weights, their gradient, Adam's two moments, the best so far and passing copies; then the rows' order.
-    needed = members * (4 * (8 * weights + 5 * activations) + 4 * rows)
+    # Weights, their gradient, Adam's moments, the best so far, a crew's copies and passing ones; row order.
+    needed = members * (4 * (11 * weights + 5 * activations) + 4 * rows)
     device = choose_device(config.device)
     check_fits(
         needed,

@@ -1,8 +1,8 @@
 """The training loop: any number of members, side by side, on a regression problem."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 import torch
@@ -14,15 +14,14 @@ from dynuq.ensemble import Ensemble
 from dynuq.network import Network
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import Config
+from dynuq.training.crew import Crew, Roster
 from dynuq.training.data import ResidentTable, Table, Whitening
 from dynuq.training.forking import shared
 from dynuq.training.history import History
-from dynuq.training.lanes import Lanes
 from dynuq.training.member import Member
 from dynuq.training.optimizer import Moments
 from dynuq.training.scoring import Scores
 from dynuq.training.selection import Selection
-from dynuq.training.team import Team
 
 
 @dataclass(frozen=True)
@@ -59,30 +58,23 @@ class Training:
             train, [member.rows if whiten else None for member in members]
         )
         start = init.to("cpu").rewhitened(*whitening) if init else self._new(train, whitening, generators)
-        self._random_states = shared(torch.stack([own.get_state() for own in generators]))
+        if config.bootstrap:
+            pairs = zip(members, generators, strict=True)
+            members = [member.resampled(len(train.inputs), own) for member, own in pairs]
         self._ensemble = replace(start, parameters=shared(start.parameters).to(device))
         parameters = self._ensemble.parameters
-        self._moments = Moments(*(shared(torch.zeros(parameters.shape)).to(device) for _ in Moments._fields))
         self._selection = Selection(parameters, members, config, keep_last=validation is None)
+        self._scores = torch.stack(Scores.unknown(len(members))).repeat(2, 1, 1)
         self._history: list[History] = []
-
-        self._train = ResidentTable(train, reference, whitening, device)
-        held_out = validation and ResidentTable(validation, reference, whitening, device)
-        assert config.epochs
-        batch = min(config.batch_size, rows := len(self._train))
-        self._lanes = Lanes(members, start.network, batch, config.epochs * rows // batch, device)
-        self._teams = [
-            Team(
-                members[own],
-                self._random_states[own],
-                self._ensemble.select(own),
-                self._moments.select(own),
-                self._train.select(own),
-                held_out and held_out.select(own),
-                config,
-            )
-            for own in self._lanes.teams
-        ]
+        self._roster = Roster(
+            members,
+            self._ensemble,
+            Moments(*(shared(torch.zeros(parameters.shape)).to(device) for _ in Moments._fields)),
+            shared(torch.stack([own.get_state() for own in generators])),
+            ResidentTable(train, reference, whitening, device),
+            validation and ResidentTable(validation, reference, whitening, device),
+        )
+        self._crew = Crew(self._roster, self._selection.active.clone(), config)
 
     def run(
         self,
@@ -98,7 +90,8 @@ class Training:
         if stored := checkpoint and checkpoint.read():
             epoch = stored[0]
             self._restore(stored[1])
-        with self.working(), progress_bar(label, epochs, progress) as report:
+        with progress_bar(label, epochs, progress) as report, ExitStack() as at_work:
+            at_work.enter_context(self.working())
             if self._continued and not stored:
                 note = self._validate(0)
             while True:
@@ -107,6 +100,11 @@ class Training:
                     checkpoint.write(epoch, self._state(epoch))
                 if finished:
                     break
+                if self._crew.is_too_large_for(selection.active):
+                    at_work.close()
+                    self._crew.hand_back()
+                    self._crew = Crew(self._roster, selection.active.clone(), self.config)
+                    at_work.enter_context(self.working())
                 self.train_epoch(epoch := epoch + 1)
                 if selection.due(epoch).any():
                     note = self._validate(epoch)
@@ -115,40 +113,28 @@ class Training:
                 report(epoch, note)
         best = replace(self._ensemble, parameters=selection.best).to(self.device)
         return Outcome(
-            best.holding_still(self._train.constant_targets),
+            best.holding_still(self._roster.train.constant_targets),
             selection.best_epoch.tolist(),
             selection.diverged_at.tolist(),
             History.joined(self._history),
         )
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def working(self) -> AbstractContextManager[None]:
         """Within this, epochs can be trained."""
-        with self._lanes.open(
-            [work for team in self._teams for work in (team.epoch, team.score)]
-        ) as self._do:
-            yield
+        return self._crew.working()
 
     def train_epoch(self, epoch: int) -> None:
-        self._do([team.epoch for team in self._teams_with(self._selection.active)], epoch)
-
-    def _teams_with(self, wanted: Tensor) -> list[Team]:
-        """Those with a member that is `wanted` [E]. The others cost no time."""
-        return [team for team, own in zip(self._teams, self._lanes.teams, strict=True) if wanted[own].any()]
+        self._crew.train(epoch, self._selection.active)
 
     def _live(self) -> dict[str, Tensor]:
         """The tensors that training changes in place."""
-        return {
-            "parameters": self._ensemble.parameters,
-            "adam.mean": self._moments.mean,
-            "adam.square": self._moments.square,
-            "generators": self._random_states,
-            **self._selection.state(),
-        }
+        return self._roster.changing | self._selection.state()
 
     def _state(self, epoch: int) -> dict[str, Tensor]:
+        self._crew.hand_back()
         return self._live() | {
-            "adam.steps": torch.tensor(float(epoch * self._teams[0].steps)),
+            "adam.steps": torch.tensor(float(epoch * self._crew.teams[0].steps)),
+            "crew": self._crew.chosen,
             "history": History.joined(self._history).table,
         }
 
@@ -156,6 +142,8 @@ class Training:
         for name, tensor in self._live().items():
             tensor.copy_(state[name])
         self._history = [History(state["history"])]
+        if "crew" in state and self.device.type == "cpu":  # the same teams round in the same way
+            self._crew = Crew(self._roster, state["crew"].clone(), self.config)
 
     def _new(self, train: Table, whitening: Whitening, generators: Sequence[torch.Generator]) -> Ensemble:
         config = self.config
@@ -170,9 +158,9 @@ class Training:
         """Score, record and select. Returns the progress bar's note."""
         selection = self._selection
         due = selection.due(epoch)
-        self._do([team.score for team in self._teams_with(due)], epoch)
-        table = torch.cat([team.scores for team in self._teams], dim=2)
-        train, val = (Scores(*each) for each in table)
+        self._crew.score(epoch, due, out=self._scores)
+        self._crew.hand_back("parameters")
+        train, val = (Scores(*each) for each in self._scores)
         train_ll, val_ll = (scores.ll.where(selection.has_ll, math.nan) for scores in (train, val))
         columns = {"train_ll": train_ll, "train_rmse": train.rmse, "val_ll": val_ll, "val_rmse": val.rmse}
         self._history.append(History.of_epoch(epoch, due, **columns))

@@ -1,11 +1,12 @@
 """A member is a column of the batch: all that may differ between networks trained side by side."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from dynuq.losses import Objective
@@ -31,6 +32,11 @@ class Member:
     rows: Tensor | None = None
     validation_rows: Tensor | None = None
     epochs: int | None = None
+
+    def resampled(self, table_rows: int, generator: torch.Generator) -> Self:
+        """With as many rows, drawn from its own with replacement."""
+        rows = torch.arange(table_rows, dtype=torch.int32) if self.rows is None else self.rows
+        return replace(self, rows=rows[torch.randint(len(rows), (len(rows),), generator=generator)])
 
 
 def member_seed(seed: int, index: int) -> int:

@@ -16,7 +16,7 @@ _BLOWN_UP = 100.0  # a training error of so many standard deviations of the targ
 class Selection:
     """Each member's best weights so far, and whether it still counts.
 
-    A stopped member stays in its team, which keeps every shape fixed, but its best weights are final.
+    A stopped member may go on stepping with its team, but its best weights are final.
 
     Args:
         keep_last: There is no validation data, so the latest sound weights count as the best.

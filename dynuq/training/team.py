@@ -46,10 +46,6 @@ class Team:
         self.scores = shared(torch.stack(Scores.unknown(len(members))).expand(2, -1, -1))
         self._rows = _row_numbers([member.rows for member in members], len(train))
         count = self._rows.shape[1]
-        if config.bootstrap:
-            with _resumed(random_states) as generators:
-                draws = [torch.randint(count, (count,), generator=own) for own in generators]
-            self._rows = self._rows.gather(1, torch.stack(draws))
         self._scorers = [Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)])]
         if validation is not None:
             rows = _row_numbers([member.validation_rows for member in members], len(validation))

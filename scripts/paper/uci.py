@@ -27,14 +27,15 @@ def protocol(source: Path, name: str, loss: str, most_splits: int, updates: int)
     recipe = RECIPE | {"loss": loss, "width": 100 if name.startswith("protein") else 50}
     epochs = math.ceil(updates / max(len(splits[0].fitting) // 256, 1))
     runs = [
-        {"seed": k, "rows": each.fitting, "validation_rows": each.validation} for k, each in enumerate(splits)
+        {"learning_rate": rate, "seed": k, "rows": each.fitting, "validation_rows": each.validation}
+        for rate, (k, each) in product(RATES, enumerate(splits))
     ]
+    models = regression.fit_many(x, y, runs, epochs=epochs, patience=50, validate_every=1, **recipe)
     best = [(-math.inf, RATES[0], 1)] * len(splits)
-    for rate in RATES:
-        search = {"learning_rate": rate, "epochs": epochs, "patience": 50, "validate_every": 1}
-        for k, model in enumerate(regression.fit_many(x, y, runs, **search, **recipe)):
-            rows = splits[k].validation
-            best[k] = max(best[k], (model.evaluate(x[rows], y[rows]).ll, rate, model.best_epochs[0]))
+    for run, model in zip(runs, models, strict=True):
+        k, rows = run["seed"], run["validation_rows"]
+        choice = model.evaluate(x[rows], y[rows]).ll, run["learning_rate"], model.best_epochs[0]
+        best[k] = max(best[k], choice)
 
     runs = [
         {"seed": len(splits) + k, "rows": splits[k].train, "learning_rate": rate, "epochs": epochs}
