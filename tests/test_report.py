@@ -11,6 +11,7 @@ from scipy import stats
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.scores import Rows
 from dynuq.evaluation.summary import ScoredRun, Summary, differ
+from dynuq.report.details import decomposition_table
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings
 from dynuq.report.folder import write_report
@@ -23,12 +24,12 @@ MOVING = np.arange(ROWS) % 2 == 0
 NAME = r"=1+1 $\oops$ <img src=x onerror=alert(1)>|_%"
 
 
-def scores(error=0.01, sigma=0.01, noise=NOISE, data="ab"):
+def scores(error=0.01, sigma=0.01, noise=NOISE, data="ab", claim=None):
     """Errors of size `error`, by a model that claims `sigma`."""
     residuals, rows = error * noise, len(noise)
     density = {}
     if sigma:
-        claim = stats.norm(0, sigma)
+        claim = claim or stats.norm(0, sigma)
         density = {"variances": np.full_like(noise, sigma**2), "pit": claim.cdf(residuals)}
         density |= {"marginal_log_probs": claim.logpdf(residuals), "log_probs": claim.logpdf(residuals)[:, 0]}
     strata = {"moving": MOVING[:rows], "resting": ~MOVING[:rows]}
@@ -98,6 +99,18 @@ def test_a_lead_from_smaller_errors_alone_is_all_reduction():
     assert f"{lead} uncertainty 0.00." in findings({"Data": rows})["Data"]
     widths = [bar.get_width() for bar in panels("decomposition", *rows)[1].patches]
     assert widths == pytest.approx([np.log(2), 0, 0, 0], abs=1e-9)
+
+
+def test_terms_that_heavy_tails_blow_up_are_drawn_as_their_difference():
+    errors, claim = np.vstack([NOISE[1:], [[1e4]]]), stats.t(3)
+    ordinary = scores(1, claim.std(), errors)
+    heavy = scores(1, claim.std(), errors, claim=claim)
+    terms = heavy.decomposition
+    assert terms.shape > 500
+    widths = [bar.get_width() for bar in panels("decomposition", summary(heavy))[0].patches]
+    assert widths == pytest.approx([terms.reduction, terms.resolution, terms.shape - terms.miscalibration])
+    for each, noted in ((heavy, True), (ordinary, False)):
+        assert ("their difference" in to_text(decomposition_table({"Data": [summary(each)]}))) == noted
 
 
 def test_residual_figure_holds_every_error_and_marks_the_rmse():

@@ -29,6 +29,11 @@ def decomposition_table(results: Results) -> Table:
             "So few rows inflate resolution and miscalibration alike: by about 0.03 a dimension at 200, "
             "and 0.01 at 1,000."
         )
+    if any(each.terms_cancel for summaries in results.values() for each in summaries):
+        notes.append(
+            "Where miscalibration and shape are both large, read only their difference: a few rows lie far "
+            "out in tails that the model expects and a Gaussian would not."
+        )
     return _table("The LL's terms", results, ["LL", *map(str.title, _TERMS)], rows, notes)
 
 

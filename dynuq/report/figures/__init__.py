@@ -24,7 +24,7 @@ CHARTS = (
         "Where the LL comes from",
         uncertainty.decomposition,
         "Nats above knowing nothing; the diamond is their sum. Reduction is earned by smaller errors alone, "
-        "and the other three by the uncertainty. A lead is the best LL's terms less another's.",
+        "and the others by the uncertainty. A lead is the best LL's terms less another's.",
     ),
     Chart(
         "reliability",

@@ -30,24 +30,28 @@ def strata_of(series: Sequence[Series]) -> list[str]:
 def decomposition(new: NewPanel, series: list[Series]) -> None:
     if not (series := with_density(series)):
         return
+    names = [*_TERMS]
     terms = {
         each.label: np.array([sign * each.summary.term(name) for name, (sign, _) in _TERMS.items()])
         for each in series
     }
-    _stack(new("LL above the baseline", xlabel="nats"), terms)
+    if any(each.summary.terms_cancel for each in series):  # apart, they would dwarf the others
+        names[2:] = ["shape - miscalibration"]
+        terms = {label: np.append(own[:2], own[2:].sum()) for label, own in terms.items()}
+    _stack(new("LL above the baseline", xlabel="nats"), names, terms)
     summaries = [each.summary for each in series]
     if len(order := ranked(summaries, "ll")) > 1 and comparable(summaries):
         best = series[summaries.index(order[0])].label
         leads = {f"over {label}": terms[best] - own for label, own in terms.items() if label != best}
-        _stack(new(f"lead of {best}", xlabel="nats"), leads)
+        _stack(new(f"lead of {best}", xlabel="nats"), names, leads)
 
 
-def _stack(axes: Axes, bars: dict[str, np.ndarray]) -> None:
+def _stack(axes: Axes, names: list[str], bars: dict[str, np.ndarray]) -> None:
     """Gains pile up to the right of zero, and losses to the left."""
     values, rows = np.nan_to_num([*bars.values()], posinf=0, neginf=0), np.arange(len(bars))
     gains, losses = values.clip(min=0), values.clip(max=0)
     starts = np.where(values < 0, losses.cumsum(1) - losses, gains.cumsum(1) - gains)
-    for (name, (_, colour)), widths, lefts in zip(_TERMS.items(), values.T, starts.T, strict=True):
+    for name, (_, colour), widths, lefts in zip(names, _TERMS.values(), values.T, starts.T, strict=False):
         axes.barh(rows, widths, 0.45, lefts, color=colour, label=name)
     axes.plot(values.sum(1), rows, "D", color="black", markerfacecolor="white", markersize=5)
     for row, (label, own) in enumerate(bars.items()):
