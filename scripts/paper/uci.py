@@ -21,24 +21,24 @@ RECIPE = PLAIN_ADAM | {"layers": 1, "batch_size": 256, "initialization": "xavier
 ROUNDING = 0.005
 
 
-def protocol(source: Path, name: str, loss: str, most_splits: int, updates: int) -> Arrays:
+def protocol(source: Path, name: str, loss: str, most_splits: int, updates: int, seed: int) -> Arrays:
     """[splits] each."""
-    x, y, splits = uci_data.load(source, name, most_splits)
+    x, y, splits = uci_data.load(source, name, most_splits, first := 100 * seed)
     recipe = RECIPE | {"loss": loss, "width": 100 if name.startswith("protein") else 50}
     epochs = math.ceil(updates / max(len(splits[0].fitting) // 256, 1))
     runs = [
         {"learning_rate": rate, "seed": k, "rows": each.fitting, "validation_rows": each.validation}
-        for rate, (k, each) in product(RATES, enumerate(splits))
+        for rate, (k, each) in product(RATES, enumerate(splits, first))
     ]
     models = regression.fit_many(x, y, runs, epochs=epochs, patience=50, validate_every=1, **recipe)
     best = [(-math.inf, RATES[0], 1)] * len(splits)
     for run, model in zip(runs, models, strict=True):
-        k, rows = run["seed"], run["validation_rows"]
+        k, rows = run["seed"] - first, run["validation_rows"]
         choice = model.evaluate(x[rows], y[rows]).ll, run["learning_rate"], model.best_epochs[0]
         best[k] = max(best[k], choice)
 
     runs = [
-        {"seed": len(splits) + k, "rows": splits[k].train, "learning_rate": rate, "epochs": epochs}
+        {"seed": first + len(splits) + k, "rows": splits[k].train, "learning_rate": rate, "epochs": epochs}
         for k, (_, rate, epochs) in enumerate(best)
     ]
     models = regression.fit_many(x, y, runs, validation=None, validate_every=1000, **recipe)
@@ -58,12 +58,16 @@ def agrees(ours: np.ndarray, published: str) -> bool:
 
 
 if __name__ == "__main__":
-    study = Study(uci_data.with_uci_options(options(__doc__)))
+    parser = uci_data.with_uci_options(options(__doc__))
+    parser.add_argument("--seed", type=int, default=0, help="for other weights and validation rows")
+    study = Study(parser)
+    if seed := study.options.seed:
+        study.folder /= f"seed{seed}"
     names = uci_data.chosen_sets(study, uci_data.SMALL + uci_data.LARGE)
 
     def uci_scores(folder: Path, name: str, loss: str) -> Arrays:
         size = (2, 2) if study.budget == "tiny" else (20, 100_000 if name in uci_data.LARGE else 20_000)
-        return protocol(study.options.folder, name, loss, *size)
+        return protocol(study.options.folder, name, loss, *size, seed)
 
     cases = list(product(names, WITH_VARIANCE))
     results, agreeing = dict(zip(cases, study.each(uci_scores, cases), strict=True)), 0

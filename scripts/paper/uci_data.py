@@ -42,13 +42,15 @@ def chosen_sets(study: Study, usual: list[str]) -> list[str]:
     return names
 
 
-def load(folder: Path, name: str, most_splits: int) -> tuple[np.ndarray, np.ndarray, list[Split]]:
+def load(
+    folder: Path, name: str, most_splits: int, seed: int = 0
+) -> tuple[np.ndarray, np.ndarray, list[Split]]:
     def read(stem: str, kind: type = int) -> np.ndarray:
         return np.loadtxt(folder / name / "data" / f"{stem}.txt", kind, encoding="utf-8-sig", ndmin=1)
 
     data, splits = read("data", float), []
     for index in range(min(read("n_splits")[0], most_splits)):
         train = read(f"index_train_{index}")
-        parts = np.split(np.random.default_rng(index).permutation(train), [int(0.8 * len(train))])
+        parts = np.split(np.random.default_rng(seed + index).permutation(train), [int(0.8 * len(train))])
         splits.append(Split(train, read(f"index_test_{index}"), *parts))
     return data[:, read("index_features")], data[:, read("index_target")], splits
