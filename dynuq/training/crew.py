@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dynuq.ensemble import Ensemble
+from dynuq.losses import OBJECTIVES
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable
 from dynuq.training.forking import shared
@@ -80,8 +81,16 @@ class Crew:
         ]
 
     def is_too_large_for(self, active: Tensor) -> bool:
-        """Never on a GPU, where a step waits for launches and idle members are as good as free."""
-        return self._device.type == "cpu" and 0 < int(active.sum()) < _LEAST_ACTIVE * len(self._own.members)
+        """Never on a GPU, where a step waits for launches and idle members are as good as free.
+
+        Nor with a user's own loss, which may tell the members apart by their places.
+        """
+        members = self._own.members
+        return (
+            self._device.type == "cpu"
+            and 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)
+            and all(member.objective in OBJECTIVES.values() for member in members)
+        )
 
     @contextmanager
     def working(self) -> Iterator[None]:
