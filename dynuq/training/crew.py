@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from dynuq.ensemble import Ensemble
-from dynuq.losses import OBJECTIVES
 from dynuq.training.config import Config
 from dynuq.training.data import ResidentTable
 from dynuq.training.forking import shared
@@ -89,7 +88,7 @@ class Crew:
         return (
             self._device.type == "cpu"
             and 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)
-            and all(member.objective in OBJECTIVES.values() for member in members)
+            and not any(member.has_users_loss for member in members)
         )
 
     @contextmanager

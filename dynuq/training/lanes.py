@@ -13,7 +13,6 @@ from itertools import pairwise
 
 import torch
 
-from dynuq.losses import OBJECTIVES
 from dynuq.network import Network
 from dynuq.training.forking import Forks, can_fork, shared
 from dynuq.training.member import Member
@@ -52,7 +51,7 @@ class Lanes:
         self._count, self._threads, size, teams = 1, torch.get_num_threads(), len(members), 1
         self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * size
         if self._on_cpu:
-            if all(each.objective in OBJECTIVES.values() for each in members):  # a user's may keep state
+            if not any(each.has_users_loss for each in members):  # which may keep state
                 self._count = max(min(size, self._threads, int(flop / _PYTHON_FLOP)), 1)
             self._threads = max(min(self._threads, int(flop / _THREAD_FLOP)) // self._count, 1)
             units = size * batch * sum(network.sizes[1:-1])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.losses import Objective
+from dynuq.losses import OBJECTIVES, Objective
 
 T = TypeVar("T")
 
@@ -32,6 +32,10 @@ class Member:
     rows: Tensor | None = None
     validation_rows: Tensor | None = None
     epochs: int | None = None
+
+    @property
+    def has_users_loss(self) -> bool:
+        return self.objective not in OBJECTIVES.values()
 
     def resampled(self, table_rows: int, generator: torch.Generator) -> Self:
         """With as many rows, drawn from its own with replacement."""
