@@ -39,3 +39,9 @@ def load_reference(reference: str) -> Any:
     if not hasattr(module, attribute):
         raise InputError(f"module {name!r} ({module.__file__}) has no attribute {attribute!r}.")
     return getattr(module, attribute)
+
+
+def reference_to(function: object) -> str | None:
+    """`module:name` if that name leads to this very object, as a lambda's or a closure's does not."""
+    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None

@@ -16,6 +16,7 @@ from dynuq.errors import InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.model_file import model_bytes, read_model
 from dynuq.outcomes import Outcomes
+from dynuq.row_sample import RowSample
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -41,10 +42,12 @@ class DynamicsModel:
         data_fingerprint: str,
         outcomes: Outcomes | None = None,
         calibration_fingerprint: str | None = None,
+        seen: Mapping[str, RowSample] | None = None,
     ) -> None:
         self._features = features
         self._ensemble = ensemble
         self._outcomes = outcomes
+        self._seen = dict(seen or {})
         self.config = dict(config)
         self.data_fingerprint = data_fingerprint
         self.calibration_fingerprint = calibration_fingerprint
@@ -124,6 +127,18 @@ class DynamicsModel:
         self._features.check(data)
         return self._features.targets(self._tensor(data.observations), self._tensor(data.next_observations))
 
+    def overlap(self, data: Transitions) -> dict[str, float]:
+        """The shares of these rows that the model met in "training", "validation" and "recalibration".
+
+        Shares of zero are left out. The share of a part with over 8,192 rows is estimated from a sample.
+        """
+        shares = {part: sample.share_of(data) for part, sample in self._seen.items()}
+        # A file from before models kept such samples recognises only a whole part.
+        fingerprint = data.fingerprint()
+        whole = {"training": self.data_fingerprint, "recalibration": self.calibration_fingerprint}
+        shares |= {part: 1.0 for part, own in whole.items() if own == fingerprint}
+        return {part: share for part, share in shares.items() if share}
+
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
         path = model_path(path)
@@ -133,7 +148,7 @@ class DynamicsModel:
 
     def _bytes(self) -> bytes:
         parts = (self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
-        return model_bytes(*parts, self.calibration_fingerprint)
+        return model_bytes(*parts, self.calibration_fingerprint, self._seen)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:

@@ -18,6 +18,7 @@ from dynuq.features import Features
 from dynuq.network import ACTIVATIONS, Layer, Network
 from dynuq.outcomes import Outcomes
 from dynuq.recalibration import Recalibration
+from dynuq.row_sample import RowSample
 from dynuq.scaling import Scaling
 from dynuq.task import Task
 
@@ -34,6 +35,7 @@ def model_bytes(
     fingerprint: str,
     outcomes: Outcomes | None,
     calibration_fingerprint: str | None,
+    seen: Mapping[str, RowSample],
 ) -> bytes:
     header = {
         "format_version": FORMAT_VERSION,
@@ -53,6 +55,7 @@ def model_bytes(
         "network": _shape(ensemble),
     }
     tensors = _tensors(ensemble, "")
+    tensors |= {f"seen.{part}": torch.tensor(sample.hashes) for part, sample in seen.items()}
     if outcomes:
         shape = _shape(outcomes.ensemble)
         header["outcomes"] = {"names": outcomes.names, "uses_goal": outcomes.uses_goal, "network": shape}
@@ -60,7 +63,9 @@ def model_bytes(
     return to_bytes(header, tensors)
 
 
-def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None]:
+def read_model(
+    path: Path,
+) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None, dict[str, RowSample]]:
     """What `model_bytes` was given."""
     with opened(path, "model", FORMAT_VERSION) as (header, tensors):
         if header.get("kind") == _REGRESSION:
@@ -87,7 +92,20 @@ def read_model(path: Path) -> tuple[Features, Ensemble, dict[str, Any], str, Out
             raise ValueError("its columns are not those of its network")
         features.task.check_sizes(features.observation_size, features.action_size)
         config, data = dict(header["config"]), header["data"]
-        return features, ensemble, config, data["fingerprint"], outcomes, data["calibration_fingerprint"]
+        seen = {
+            name.removeprefix("seen."): RowSample(hashes.numpy())
+            for name, hashes in tensors.items()
+            if name.startswith("seen.")
+        }
+        return (
+            features,
+            ensemble,
+            config,
+            data["fingerprint"],
+            outcomes,
+            data["calibration_fingerprint"],
+            seen,
+        )
 
 
 def regression_bytes(ensemble: Ensemble, config: Mapping[str, Any], best_epochs: list[int]) -> bytes:

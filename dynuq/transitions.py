@@ -17,7 +17,7 @@ from dynuq.task import Task
 FORMAT_VERSION = 1
 
 _REQUIRED = ("observations", "actions", "next_observations")
-_OPTIONAL = ("rewards", "terminals", "timeouts", "desired_goals", "contacts")
+_OPTIONAL = ("rewards", "terminals", "timeouts", "desired_goals", "contacts", "next_unknown")
 
 
 class Transitions:
@@ -32,6 +32,8 @@ class Transitions:
         timeouts: [B], true where the episode was cut short.
         desired_goals: [B, G] or None.
         contacts: [B] or None, true where the agent touched the object.
+        next_unknown: [B] or None, true where the next observation was not recorded, and only repeats the
+            observation. Such a row counts for rewards and endings, and not for the dynamics.
         task: What is known of the environment, or None.
         meta: How the data came about, as JSON values.
     """
@@ -47,6 +49,7 @@ class Transitions:
         timeouts: ArrayLike | None = None,
         desired_goals: ArrayLike | None = None,
         contacts: ArrayLike | None = None,
+        next_unknown: ArrayLike | None = None,
         task: Task | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
@@ -59,6 +62,7 @@ class Transitions:
         self.timeouts = never.copy() if timeouts is None else as_flags("timeouts", timeouts)
         self.desired_goals = None if desired_goals is None else as_matrix("desired_goals", desired_goals)
         self.contacts = None if contacts is None else as_flags("contacts", contacts)
+        self.next_unknown = None if next_unknown is None else as_flags("next_unknown", next_unknown)
         self.task = task
         self.meta = dict(meta or {})
         self._check_agreement()
@@ -89,6 +93,10 @@ class Transitions:
         """The chosen rows: a slice, row numbers or a mask."""
         chosen = {name: array[rows] for name, array in self.arrays().items()}
         return type(self)(**chosen, task=self.task, meta=self.meta)
+
+    def with_known_next(self) -> Self:
+        """The rows whose next observation was recorded: those that dynamics are trained and scored on."""
+        return self if self.next_unknown is None else self[~self.next_unknown]
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays that are present, under the dataset format's keys."""

@@ -12,6 +12,7 @@ from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError
 from dynuq.model import DynamicsModel
 from dynuq.recalibration import KNOTS, Recalibration
+from dynuq.row_sample import RowSample
 from dynuq.training.data import Table, as_table
 from dynuq.transitions import Transitions
 
@@ -38,8 +39,11 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
     raw = replace(model._ensemble, recalibration=None)
     fitted = fit_recalibration(raw, as_table(model._features, data))
     ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
-    calibrated = DynamicsModel(model._features, ensemble, config, model.data_fingerprint, model._outcomes)
-    calibrated.history, calibrated.calibration_fingerprint = model.history, data.fingerprint()
+    seen = model._seen | {"recalibration": RowSample.of(data)}
+    calibrated = DynamicsModel(
+        model._features, ensemble, config, model.data_fingerprint, model._outcomes, data.fingerprint(), seen
+    )
+    calibrated.history = model.history
     return calibrated
 
 

@@ -5,12 +5,14 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from dynuq._files import PathLike
+from dynuq._references import reference_to
 from dynuq.distributions import HEADS
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import DivergenceError, InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_from
 from dynuq.model import DynamicsModel
+from dynuq.row_sample import RowSample
 from dynuq.task import Task
 from dynuq.training.calibrating import calibrate
 from dynuq.training.checkpoint import Checkpoint
@@ -79,6 +81,8 @@ def fit(
     (model,) = fit_many(train, val, [chosen], task=task, init=init, objective=objective, progress=progress)
     if isinstance(model, DivergenceError):
         raise model
+    if callable(loss):
+        model.config["loss_function"] = reference_to(loss)
     return model
 
 
@@ -126,6 +130,10 @@ def fit_many(
         known = complete_task(features.task, task)
         outcomes = fit_outcomes(features, known, train, val, configs[0], device, progress)
 
+    seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
+    for part in seen.keys() & (init._seen if init else {}):
+        assert init
+        seen[part] = RowSample.union([seen[part], init._seen[part]])
     fingerprint, models = train.fingerprint(), list[DynamicsModel | DivergenceError]()
     for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
         own_members = range(index * config.members, (index + 1) * config.members)
@@ -136,7 +144,7 @@ def fit_many(
             continue
         ensemble = replace(outcome.ensemble.select(kept), has_variance=own_objective.fits_variance)
         stored = asdict(config) | {"split": list(config.split)}
-        model = DynamicsModel(features, ensemble, stored, fingerprint, outcomes)
+        model = DynamicsModel(features, ensemble, stored, fingerprint, outcomes, seen=seen)
         model.history = outcome.history.select(own_members).records()
         models.append(calibrate(model, val) if config.calibrate and ensemble.has_variance else model)
     return models
