@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import metadata
 from numbers import Integral
 from typing import Any, Self
@@ -21,8 +21,9 @@ from dynuq.collectors import global_generators
 from dynuq.collectors.journal import Journal
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
 from dynuq.collectors.spreading import on_workers
+from dynuq.envs.screening import screen
 from dynuq.envs.tasks import get_task
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -117,7 +118,26 @@ class Collection:
 
         arrays = {key: np.concatenate([rows[key] for rows in blocks])[:wanted] for key in blocks[0]}
         arrays["timeouts"][-1] = not arrays["terminals"][-1]
-        return Transitions(**arrays, task=self.task, meta=meta)
+        data = Transitions(**arrays, task=self.task, meta=meta)
+        recipe = self.rollouts.recipe
+        return data if isinstance(recipe.env, str) or recipe.task else self._as_it_behaved(data)
+
+    def _as_it_behaved(self, data: Transitions) -> Transitions:
+        """An environment that the caller made may be wrapped or set up in ways that only its steps show."""
+        task = self.task
+        if task != self.rollouts.plain_task:
+            _, screened, disagreements = screen(data, task)
+            if {"reward", "terminated"} & {*screened.overruled}:
+                cause = disagreements[0].partition("\n")[0]
+                warn_of_data(f"{cause}\nThe data gets no built-in Task, so models learn from its rows.")
+                task = self.rollouts.plain_task
+        ends = data.episode_ends()[:-1]  # the last episode was cut to size
+        if (
+            len(limits := {*np.diff(ends, prepend=0)[data.timeouts[ends - 1]].tolist()}) == 1
+            and task.time_limit
+        ):
+            task = replace(task, time_limit=limits.pop())
+        return data.replace(task=task)
 
     def check_gave(self, data: Transitions) -> None:
         """Refuse to resume onto a finished dataset that was collected otherwise."""

@@ -1,6 +1,7 @@
 """The blocks that a long collection has finished, kept on disk so that it can go on."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from dynuq.collectors.rollouts import Rows
 FORMAT_VERSION = 1
 
 RECIPE = "recipe.json"
+_OWN_FILES = re.compile(r"\.?(recipe\.json|blocks-from-\d+\.npz)(\.[0-9a-f]{8}\.tmp)?")
 
 
 class Journal:
@@ -54,12 +56,9 @@ class Journal:
         self._saved = len(blocks)
 
     def clear(self) -> None:
-        for path in (
-            self._folder / RECIPE,
-            *self._folder.glob("*blocks-from-*"),
-            *self._folder.glob(f".{RECIPE}.*"),
-        ):
-            path.unlink(missing_ok=True)
+        for path in self._folder.iterdir():
+            if _OWN_FILES.fullmatch(path.name):
+                path.unlink(missing_ok=True)
 
     def _file(self, first_block: int) -> Path:
         return self._folder / f"blocks-from-{first_block}.npz"

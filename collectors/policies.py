@@ -12,7 +12,7 @@ import numpy as np
 
 from dynuq._references import load_reference
 from dynuq.collectors.experts import EXPERTS
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.task import Space, Task
 
 Act = Callable[[Any, np.random.Generator, bool], np.ndarray]
@@ -113,16 +113,23 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
 
 def _remembering(agent: Any) -> Act:
     """SB3's protocol, in which planners and recurrent policies are told when an episode starts."""
-    state = None
+    state, normaliser = None, _normaliser(agent)
 
     def choose(observation: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
         nonlocal state
+        if normaliser:
+            observation = normaliser.normalize_obs(observation)
         action, state = agent.predict(
             observation, state=state, episode_start=np.array([first]), deterministic=True
         )
         return action
 
     return choose
+
+
+def _normaliser(agent: Any) -> Any:
+    """The agent's `VecNormalize`, or None."""
+    return agent.get_vec_normalize_env() if hasattr(agent, "get_vec_normalize_env") else None
 
 
 def _check_agent(name: str, agent: Any, env: gym.Env) -> None:
@@ -133,6 +140,13 @@ def _check_agent(name: str, agent: Any, env: gym.Env) -> None:
                 f"agent {name} has the {kind} {expected}, and the environment has {actual}.\n"
                 "Use an agent that was trained on this environment."
             )
+    own, real = getattr(agent, "action_space", env.action_space), env.action_space
+    bounds = [[space.low, space.high] for space in (own, real) if isinstance(space, gym.spaces.Box)]
+    if len(bounds) == 2 and not np.allclose(bounds[0], bounds[1]):
+        warn_of_data(
+            f"agent {name} acts in {own}, and the environment takes {real}.\n"
+            "If it was trained under a wrapper such as RescaleAction, collect under the same one."
+        )
 
 
 def _layout(space: gym.Space) -> object:

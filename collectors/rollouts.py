@@ -7,10 +7,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from dynuq.collectors import global_generators
 from dynuq.collectors.policies import make_policy
-from dynuq.envs.making import make_env, task_of
+from dynuq.envs.making import make_env, plain_task_of, task_of
 from dynuq.errors import InputError
 from dynuq.task import Task
 
@@ -81,12 +82,16 @@ class Rollouts:
             )
 
         self.spec = spec = self._env.spec
-        self.native = bool(
-            isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in
-        )
-        self._envs: gym.vector.VectorEnv | _BatchOfOne = (
-            gym.make_vec(spec.id, _NATIVE_BLOCK) if spec and self.native else _BatchOfOne(self._env)
-        )
+        self._envs: gym.vector.VectorEnv | _BatchOfOne = _BatchOfOne(self._env)
+        if isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in:
+            batch = gym.make_vec(spec.id, _NATIVE_BLOCK)
+            # In the other modes, an episode's last observation is replaced, or a step after it is an error.
+            if AutoresetMode(batch.metadata.get("autoreset_mode", "NextStep")) is AutoresetMode.NEXT_STEP:
+                self._envs = batch
+            else:
+                batch.close()
+        self.native = not isinstance(self._envs, _BatchOfOne)
+        self.plain_task = plain_task_of(self._env)
 
     @property
     def longest_block(self) -> int:

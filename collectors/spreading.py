@@ -12,7 +12,8 @@ from threading import Lock
 
 import gymnasium as gym
 
-from dynuq._workers import Cluster, WorkerLostError, Workers
+from dynuq._children import WorkerLostError
+from dynuq._workers import Cluster, Workers
 from dynuq.collectors.policies import is_agent_file
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dynuq._version import __version__
-from dynuq.errors import DivergenceError, DivergenceWarning, InputError
+from dynuq.errors import DataWarning, DivergenceError, DivergenceWarning, InputError
 
 if TYPE_CHECKING:
     from dynuq.collectors import collect
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from dynuq.transitions import Transitions
 
 __all__ = [
+    "DataWarning",
     "DivergenceError",
     "DivergenceWarning",
     "DynamicsModel",
@@ -50,7 +51,7 @@ _HOMES = {
     "fit": "training.fitting",
     "sweep": "experiments.sweeping",
 }
-_MODULES = ("agents", "envs", "evaluation", "formats", "losses", "regression")
+_MODULES = ("agents", "distributions", "envs", "evaluation", "formats", "losses", "regression")
 
 
 def __getattr__(name: str) -> Any:

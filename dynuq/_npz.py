@@ -41,13 +41,24 @@ def read_arrays(archive: NpzFile, names: Iterable[str]) -> dict[str, np.ndarray]
     return {name: archive[name] for name in sizes}
 
 
+def is_scalar(archive: NpzFile, name: str) -> bool:
+    assert archive.zip
+    return f"{name}.npy" in archive.zip.namelist() and _header(archive, name)[0] == ()
+
+
 def _declared_sizes(archive: NpzFile, name: str) -> tuple[int, int]:
     """The array's bytes by its own header, and by the zip's."""
+    shape, dtype, stored = _header(archive, name)
+    if dtype.hasobject:
+        raise InputError(f"{name} is pickled, and dynuq never loads pickles.\nSave it as a plain array.")
+    return math.prod(shape) * dtype.itemsize, stored
+
+
+def _header(archive: NpzFile, name: str) -> tuple[tuple[int, ...], np.dtype, int]:
+    """The array's shape and dtype, and the bytes that follow them."""
     assert archive.zip
     entry = archive.zip.getinfo(f"{name}.npy")
     with archive.zip.open(entry) as file:
         first_version = npy.read_magic(file) == (1, 0)
         shape, _, dtype = (npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0)(file)
-        if dtype.hasobject:
-            raise InputError(f"{name} is pickled, and dynuq never loads pickles.\nSave it as a plain array.")
-        return math.prod(shape) * dtype.itemsize, entry.file_size - file.tell()
+        return shape, dtype, entry.file_size - file.tell()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 Report = Callable[[int, str], None]
 """Takes the amount done so far, and a note to show beside it."""
@@ -17,7 +18,8 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
     from rich import progress
     from rich.console import Console
 
-    console = Console(stderr=True)
+    # In a notebook, rich draws a bar through ipywidgets. Without those, plain lines do.
+    console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
     if not (console.is_terminal or console.is_jupyter):
         tenths_logged, started = 0, time.monotonic()
 

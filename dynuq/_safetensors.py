@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from dynuq._files import check_version, reading
@@ -16,11 +14,13 @@ from dynuq._memory import check_data_fits
 from dynuq.errors import InputError
 
 _KEY = "dynuq"
-_DAMAGE = (SafetensorError, OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
 
 
 def to_bytes(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     """Not to a file, because safetensors' own writer makes one that only its owner can read."""
+    from safetensors.torch import save  # here, so that training in memory does without it
+
     on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
     return save(on_cpu, {_KEY: json.dumps({**header, "checksum": _checksum(on_cpu)})})
 
@@ -28,7 +28,9 @@ def to_bytes(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
 @contextmanager
 def opened(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """The header and the tensors. Whatever the block finds missing or misshapen is reported as damage."""
-    with reading(path, kind, _DAMAGE), safe_open(path, framework="pt") as file:
+    from safetensors import SafetensorError, safe_open
+
+    with reading(path, kind, (SafetensorError, *_DAMAGE)), safe_open(path, framework="pt") as file:
         if _KEY not in (file.metadata() or {}):
             raise InputError(
                 f"this safetensors file is not a dynuq {kind}. Name one that `dynuq train` wrote."

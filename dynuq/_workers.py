@@ -1,5 +1,6 @@
 """Work spread over local processes or a Dask cluster. It outlasts the death of a worker."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from dynuq._children import WorkerLostError, end_with
 from dynuq._references import local_files
 from dynuq.errors import InputError
 
@@ -19,10 +21,6 @@ _LOST = "the worker died several times, perhaps for lack of memory."
 
 Work = Callable[[Any, Any], Any]
 """(what all items share, an item) -> a result."""
-
-
-class WorkerLostError(OSError):
-    """Stands in for the result of an item whose worker died each time."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class Processes:
             parallel = Parallel(self.count, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             try:
                 for index, result in parallel(
-                    delayed(_numbered)(work, *each, shared) for each in chosen.items()
+                    delayed(_in_a_child)(os.getpid(), work, *each, shared) for each in chosen.items()
                 ):
                     del left[index]
                     deaths = 0
@@ -123,6 +121,12 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Workers]:
 
 def _numbered(work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
     return index, work(shared, item)
+
+
+def _in_a_child(parent: int, work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
+    if os.getpid() != parent:
+        end_with(parent)
+    return _numbered(work, index, item, shared)
 
 
 def _itself(value: Any) -> Any:

@@ -1,14 +1,13 @@
 """A trained ensemble as a regression from inputs to a distribution of targets, in their own units."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
-from dynuq.distributions.base import VARIANCE_FLOOR
+from dynuq.distributions.base import VARIANCE_FLOOR, draw
 from dynuq.network import Layer, Network
 from dynuq.recalibration import Recalibration
 from dynuq.scaling import Scaling
@@ -35,23 +34,28 @@ class Ensemble:
     has_variance: bool = True
     recalibration: Recalibration | None = None
 
-    @cached_property
+    @property
     def layers(self) -> list[Layer]:
         return self.network.layers(self.parameters)
 
-    @cached_property
+    @property
     def floor(self) -> Tensor:
         """[E, 1, D]: the least squared scale, in the targets' units."""
         return VARIANCE_FLOOR * self.targets.std.square()
 
+    @property
+    def held_still(self) -> Tensor:
+        """[D]: the targets that `holding_still` has fixed."""
+        return (HEADS[self.head].mean_from(self.layers[-1].weight) == 0).flatten(0, 1).all(0)
+
     def __call__(self, inputs: Tensor) -> Distribution:
         """[B, in] -> a distribution over [E, B, D]."""
-        whitened = self.inputs.whiten(inputs)
+        whitened, layers = self.inputs.whiten(inputs), self.layers
         chunk = max(_CACHED_ROWS // len(whitened), 256)
-        if whitened.is_cpu and whitened.shape[1] > chunk:
-            outputs = torch.cat([self.network(self.layers, part) for part in whitened.split(chunk, 1)], 1)
+        if whitened.is_cpu and not torch.compiler.is_compiling() and whitened.shape[1] > chunk:
+            outputs = torch.cat([self.network(layers, part) for part in whitened.split(chunk, 1)], 1)
         else:
-            outputs = self.network(self.layers, whitened)
+            outputs = self.network(layers, whitened)
         prediction = HEADS[self.head].from_outputs(outputs.to(inputs.dtype))
         if not self.has_variance:
             prediction = Point(prediction.mean)
@@ -70,19 +74,14 @@ class Ensemble:
         """Each member without a random share of its hidden units, and the others' weights scaled up."""
         parameters = self.parameters.clone()
         for weight, _ in self.network.layers(parameters)[1:]:
-            kept = torch.rand(*weight.shape[:2], 1, generator=generator) >= dropout
+            kept = draw(torch.rand, (*weight.shape[:2], 1), generator, weight) >= dropout
             weight.mul_(kept.to(weight) / (1 - dropout))
         return replace(self, parameters=parameters)
 
     def rewhitened(self, inputs: Scaling, targets: Scaling) -> Self:
-        """The same predictions under other statistics: the first and last layers absorb the change.
-
-        An input whose spread grew a thousandfold was as good as constant. Whatever was learned from
-        it would explode on the new data, so it is forgotten.
-        """
+        """The same predictions under other statistics: the first and last layers absorb the change."""
         (first_weight, first_bias), *middle, (last_weight, last_bias) = self.layers
-        growth = inputs.std / self.inputs.std
-        weight = first_weight.double() * (growth < 1e3).mT
+        growth, weight = inputs.std / self.inputs.std, first_weight.double()
         first = Layer(
             weight * growth.mT, first_bias + (inputs.mean - self.inputs.mean) / self.inputs.std @ weight
         )

@@ -1,5 +1,7 @@
 """What dynuq raises and warns."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -14,6 +16,22 @@ class DivergenceError(RuntimeError):
 
 class DivergenceWarning(RuntimeWarning):
     """Part of a training blew up, and the model is what was left."""
+
+
+class DataWarning(UserWarning):
+    """Something in the data would mislead a training or a score. The message says what was done about it."""
+
+
+def warn_of_data(message: str) -> None:
+    warn_caller(DataWarning(message))
+
+
+def warn_caller(warning: Warning) -> None:
+    """Warn at the line of the user's program that called dynuq, however deep the cause lies."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("dynuq", "torch", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
 
@@ -75,18 +76,18 @@ class Features:
         if self.columns == tuple(range(self.observation_size)) and not self.task.derived:
             result = observation + change
         else:
-            # One product places the targets and computes the derived columns.
-            after = _take(observation, self.columns) + change
-            result = after @ _constant(self._placement, after.dtype, after.device)
+            # By index, since a product with a matrix of ones would be rounded on a GPU with TF32 on.
+            after = pad(_take(observation, self.columns) + change, (0, 1))
+            added, subtracted = self._placement
+            result = _take(after, added) - _take(after, subtracted)
         return _wrap(result, tuple(column in self.task.angles for column in range(self.observation_size)))
 
     @cached_property
     def _placement(self) -> tuple[tuple[int, ...], ...]:
-        """[D, O]: how much of each target column goes into each observation column."""
+        """For each observation column, the target that is added and the one that is subtracted. D is none."""
+        places = {column: index for index, column in enumerate(self.columns)} | {None: len(self.columns)}
         pairs = [self.task.derived.get(column, (column, None)) for column in range(self.observation_size)]
-        return tuple(
-            tuple((target == plus) - (target == minus) for plus, minus in pairs) for target in self.columns
-        )
+        return tuple(tuple(places[column] for column in side) for side in zip(*pairs, strict=True))
 
     @property
     def discrete_actions(self) -> Space | None:
@@ -105,13 +106,32 @@ class Features:
         self.check_origin(
             role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
         )
+        self.check_actions(data.actions, f"{role} has")
         ours, theirs = (
-            [*task.observation_names, *task.action_names] for task in (self.task, data.task or NO_TASK)
+            [name.casefold() for name in (*task.observation_names, *task.action_names)]
+            for task in (self.task, data.task or NO_TASK)
         )
-        if ours != theirs and sorted(ours) == sorted(theirs):
-            raise InputError(
-                f"{role} has the model's columns in another order.\nConvert it with: {', '.join(ours)}."
-            )
+        if len(ours) != len(theirs) or ours == theirs:
+            return
+        fix = f"Convert it with: {', '.join((*self.task.observation_names, *self.task.action_names))}."
+        if sorted(ours) == sorted(theirs):
+            raise InputError(f"{role} has the model's columns in another order.\n{fix}")
+        for own, other in zip(ours, theirs, strict=True):
+            if own != other and other in ours:
+                raise InputError(f"{role} has the column {other!r} where the model has {own!r}.\n{fix}")
+        if not self.task.name:  # a user's own Task may well rename the columns of a log
+            warn_of_data(f"{role} has other columns than the model: {', '.join(theirs)}.\n{fix}")
+
+    def check_actions(self, actions: Any, subject: str) -> None:
+        """A discrete action that is not among the choices would be one-hot encoded as none of them."""
+        if space := self.discrete_actions:
+            wrong = (actions < space.low[0]) | (actions > space.high[0]) | (actions * 1 % 1 != 0)
+            if wrong.any():
+                raise InputError(
+                    f"{subject} the action {actions[wrong][0].item():g}, and the actions are the whole "
+                    f"numbers from {space.low[0]} to {space.high[0]}.\nStable-Baselines3 ignores where a "
+                    "Discrete space starts, so wrap such an environment to start at 0."
+                )
 
     def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
         ours = (self.task.name, self.observation_size, self.action_size)
@@ -152,10 +172,16 @@ def _describe(name: str, observation_size: int, action_size: int) -> str:
     return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
 
 
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)  # what is cached may later meet autograd
 def _constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Made once, because a planner steps the model thousands of times a second."""
+    if torch.compiler.is_compiling():  # a tracer's tensors hold no values, and must not be kept
+        return torch.tensor(values, dtype=dtype, device=device)
+    return _kept_constant(values, dtype, device)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # what is cached may later meet autograd
+def _kept_constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=dtype, device=device)
 
 

@@ -16,7 +16,7 @@ from dynuq.errors import InputError
 from dynuq.features import NO_TASK, Features
 from dynuq.model_file import model_bytes, read_model
 from dynuq.outcomes import Outcomes
-from dynuq.row_sample import RowSample
+from dynuq.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -130,14 +130,14 @@ class DynamicsModel:
     def overlap(self, data: Transitions) -> dict[str, float]:
         """The shares of these rows that the model met in "training", "validation" and "recalibration".
 
-        Shares of zero are left out. The share of a part with over 8,192 rows is estimated from a sample.
+        Shares under 1% are left out. The share of a part with over 8,192 rows is estimated from a sample.
         """
         shares = {part: sample.share_of(data) for part, sample in self._seen.items()}
         # A file from before models kept such samples recognises only a whole part.
         fingerprint = data.fingerprint()
         whole = {"training": self.data_fingerprint, "recalibration": self.calibration_fingerprint}
         shares |= {part: 1.0 for part, own in whole.items() if own == fingerprint}
-        return {part: share for part, share in shares.items() if share}
+        return {part: share for part, share in shares.items() if share >= NOTABLE_SHARE}
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
@@ -165,9 +165,11 @@ class DynamicsModel:
             action = action[..., None]
         try:
             if (obs.shape[-1], action.shape[-1]) == (features.observation_size, features.action_size):
-                batch = np.broadcast_shapes(obs.shape[:-1], action.shape[:-1])
+                batch = torch.broadcast_tensors(obs[..., 0], action[..., 0])[0].shape
+                if not torch.compiler.is_compiling():
+                    features.check_actions(action, "the model was given")
                 return obs.expand(*batch, -1), action.expand(*batch, -1)
-        except (IndexError, ValueError):
+        except (IndexError, RuntimeError):
             pass
         raise InputError(
             f"the model takes observations [..., {features.observation_size}] and actions "

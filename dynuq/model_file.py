@@ -22,7 +22,7 @@ from dynuq.row_sample import RowSample
 from dynuq.scaling import Scaling
 from dynuq.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _REGRESSION = "regression"
 _Group = Layer | Scaling | Recalibration
@@ -38,7 +38,8 @@ def model_bytes(
     seen: Mapping[str, RowSample],
 ) -> bytes:
     header = {
-        "format_version": FORMAT_VERSION,
+        # The oldest version that says it all, so that older releases read what they can.
+        "format_version": 2 if features.task.overruled else 1,
         "dynuq_version": __version__,
         "config": config,
         "task": features.task.to_json(),
@@ -109,7 +110,7 @@ def read_model(
 
 
 def regression_bytes(ensemble: Ensemble, config: Mapping[str, Any], best_epochs: list[int]) -> bytes:
-    header = {"format_version": FORMAT_VERSION, "dynuq_version": __version__, "kind": _REGRESSION}
+    header = {"format_version": 1, "dynuq_version": __version__, "kind": _REGRESSION}
     header |= {"config": config, "best_epochs": best_epochs, "network": _shape(ensemble)}
     return to_bytes(header, _tensors(ensemble, ""))
 

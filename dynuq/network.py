@@ -43,7 +43,7 @@ class Network:
 
     def initial_parameters(self, generator: torch.Generator, scheme: str = "torch") -> Tensor:
         """One member's [P]: as `torch.nn.Linear` draws them, or by "xavier" or "lecun" with zero biases."""
-        parameters = torch.zeros(1, self.parameter_count + self.padding)
+        parameters = torch.zeros(1, self.parameter_count + self.padding, dtype=torch.float32)
         for (block,), (fan_in, fan_out) in zip(self.blocks(parameters), pairwise(self.sizes), strict=True):
             if scheme == "lecun":
                 block[:-1].normal_(0, 1 / math.sqrt(fan_in), generator=generator)

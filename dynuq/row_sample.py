@@ -8,6 +8,8 @@ import numpy as np
 
 from dynuq.transitions import Transitions
 
+NOTABLE_SHARE = 0.01
+"""Of shared rows. Fewer hardly move a score, and a state at rest may repeat by itself."""
 _MOST_HASHES = 8192
 _CHUNK = 2**14
 

@@ -14,8 +14,8 @@ class Scaling(NamedTuple):
     std: Tensor
 
     @classmethod
-    def fit(cls, chunks: Iterable[Tensor]) -> Self:
-        """For one member, from rows that come as pieces [B, columns]."""
+    def fit(cls, chunks: Iterable[Tensor], constant: float = 1.0) -> Self:
+        """For one member, from rows that come as pieces [B, columns]. `constant` is such a column's std."""
         moments = [(len(part), *torch.var_mean(part.double(), dim=0, correction=0)) for part in chunks]
         counts, variances, means = zip(*moments, strict=True)
         shares, offsets = (
@@ -28,8 +28,8 @@ class Scaling(NamedTuple):
             (shares @ (torch.stack(variances) + (offsets - offset).square())).sqrt(),
         )
         # What varies by rounding alone is constant, and is only centred.
-        constant = std <= 4 * torch.finfo(torch.float64).eps * mean.abs()
-        return cls(mean[None, None], std.masked_fill(constant, 1.0)[None, None])
+        is_constant = std <= 4 * torch.finfo(torch.float64).eps * mean.abs()
+        return cls(mean[None, None], std.masked_fill(is_constant, constant)[None, None])
 
     @classmethod
     def join(cls, members: Sequence["Scaling"]) -> Self:

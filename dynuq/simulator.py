@@ -56,17 +56,20 @@ class Simulator:
         )
         self._reward: TransitionFunction | None = task.reward or learned.get("reward")
         self.terminated: TransitionFunction | None = task.terminated or learned.get("terminated")
-        space = task.observation_space
+        space = None if "observation_space" in task.overruled else task.observation_space
         bounded = space and any(map(math.isfinite, (*space.low, *space.high)))
         self._bounds = (
-            torch.tensor([space.low, space.high], device=self.device).unbind() if space and bounded else None
+            torch.tensor([space.low, space.high], dtype=torch.float32, device=self.device).unbind()
+            if space and bounded
+            else None
         )
 
     @property
     def reward(self) -> TransitionFunction:
         if self._reward is None:
             raise InputError(
-                "there is no reward: no Task gives one, and the model has not learned one.\n"
+                "there is no reward: no Task gives one that the data bears out, and the model has not "
+                "learned one.\n"
                 "Pass a Task with a reward (task=, --task), or train on data that has rewards."
             )
         return self._reward
@@ -90,7 +93,7 @@ class Simulator:
         change, *spreads = self._draw(self._features.inputs(obs, action), generator, member, measure)
         sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
         next_obs = self._advance(obs, change.nan_to_num(0.0).mul_(sound[:, None]))
-        reward = self.reward(obs, action, next_obs, goal) * sound
+        reward = self.reward(obs, action, next_obs, goal).to(next_obs.dtype) * sound
         ended = (
             self.terminated(obs, action, next_obs, goal) & sound
             if self.terminated

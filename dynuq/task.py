@@ -60,7 +60,11 @@ class Task:
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
             rather than predicted.
         time_limit: Steps after which an episode is truncated.
+        overruled: What the data has contradicted, out of "reward", "terminated", "success", "cost",
+            "observation_space" and "action_space". dynuq fills it in. A built-in function that is named
+            here is not used, and the bounds of such a space are not enforced.
         reward: A transition's reward.
+        reward_tolerance: The root mean squared error that `reward` may have before the data overrules it.
         terminated: Whether a transition ends its episode.
         success: Whether a transition reaches the goal.
         cost: What planners minimise in place of the negative reward, where that is too sparse.
@@ -82,7 +86,9 @@ class Task:
     action_space: Space | None = None
     goal_space: Space | None = None
     time_limit: int | None = None
+    overruled: Sequence[str] = field(default=(), repr=False)
     reward: TransitionFunction | None = field(default=None, compare=False, repr=False)
+    reward_tolerance: float = field(default=0.0, compare=False, repr=False)
     terminated: TransitionFunction | None = field(default=None, compare=False, repr=False)
     success: TransitionFunction | None = field(default=None, compare=False, repr=False)
     cost: TransitionFunction | None = field(default=None, compare=False, repr=False)
@@ -99,6 +105,7 @@ class Task:
                 "moving_above": float(self.moving_above),
                 "achieved_goal": tuple(map(column, self.achieved_goal)),
                 "angles": tuple(map(column, self.angles)),
+                "overruled": tuple(sorted({*self.overruled})),
                 "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
             }
         except (TypeError, ValueError):
@@ -143,6 +150,8 @@ class Task:
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: getattr(self, name) for name in _plain_fields()}
+        if not self.overruled:  # stored runs are recognised by this text
+            del plain["overruled"]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
 
     @classmethod

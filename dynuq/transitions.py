@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,13 +11,23 @@ from numpy.typing import ArrayLike
 
 from dynuq._files import PathLike, check_output_file, check_version, replacing
 from dynuq._npz import open_npz, read_arrays
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _REQUIRED = ("observations", "actions", "next_observations")
 _OPTIONAL = ("rewards", "terminals", "timeouts", "desired_goals", "contacts", "next_unknown")
+
+EPISODE_MARKS = {
+    "terminal": ("terminals", "terminal", "terminated", "terminations"),
+    "timeout": ("timeouts", "timeout", "truncated", "truncations"),
+    "done": ("dones", "done"),
+    "episode": ("episode", "episodes", "episode_id", "episode_index", "trajectory", "trajectory_id"),
+    "start": ("episode_starts", "is_first"),
+}
+"""The names under which people store each kind of mark."""
+_FOREIGN_MARKS = {name for names in EPISODE_MARKS.values() for name in names} - {*_OPTIONAL}
 
 
 class Transitions:
@@ -90,13 +100,52 @@ class Transitions:
         return f"Transitions({name}{len(self)} rows, {len(self.episode_ends())} episodes)"
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        """The chosen rows: a slice, row numbers or a mask."""
+        """The chosen rows: a slice, row numbers or a mask.
+
+        An episode that loses its last row ends, as a timeout, with the last one that it keeps.
+        """
+        rows = rows if isinstance(rows, slice) else as_array(rows)
         chosen = {name: array[rows] for name, array in self.arrays().items()}
-        return type(self)(**chosen, task=self.task, meta=self.meta)
+        part = type(self)(**chosen, task=self.task, meta=self.meta)
+        ends = self.terminals | self.timeouts
+        episodes = (ends.cumsum() - ends)[rows]
+        if (np.diff(np.arange(len(self))[rows]) > 0).all():  # shuffled rows have no episodes to keep apart
+            part.timeouts = part.timeouts | (np.append(np.diff(episodes) > 0, False) & ~part.terminals)
+        return part
+
+    @classmethod
+    def join(cls, parts: Sequence["Transitions"]) -> Self:
+        """The rows of several datasets, one after another. Each dataset ends an episode.
+
+        The result has the first dataset's Task. It has rewards, goals and contacts only if all have them.
+        """
+        if not parts:
+            raise InputError("there are no datasets to join. Give a list of at least one.")
+        for index, part in enumerate(parts):
+            if not _have_same_columns(parts[0], part):
+                raise InputError(
+                    f"datasets 0 and {index} have different columns or Tasks.\nJoin data of one environment."
+                )
+        each = [part.arrays() for part in parts]
+        if any("next_unknown" in own for own in each):
+            each = [{"next_unknown": np.zeros_like(own["terminals"])} | own for own in each]
+        shared = [name for name in each[0] if all(name in own for own in each)]
+        arrays: dict[str, Any] = {name: np.concatenate([own[name] for own in each]) for name in shared}
+        last = np.cumsum([len(part) for part in parts]) - 1
+        arrays["timeouts"][last] |= ~arrays["terminals"][last]
+        return cls(**arrays, task=next((part.task for part in parts if part.task), None))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other arrays, another `task` or other `meta`. It shares the arrays that stay."""
+        return type(self)(**{**self.arrays(), "task": self.task, "meta": self.meta, **changes})
 
     def with_known_next(self) -> Self:
         """The rows whose next observation was recorded: those that dynamics are trained and scored on."""
-        return self if self.next_unknown is None else self[~self.next_unknown]
+        if self.next_unknown is None:
+            return self
+        if self.next_unknown.all():
+            raise InputError("no row has a next observation, so the data shows no dynamics. Use other rows.")
+        return self[~self.next_unknown].replace(next_unknown=None)
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays that are present, under the dataset format's keys."""
@@ -107,6 +156,10 @@ class Transitions:
     def episode_ends(self) -> np.ndarray:
         """One past the last row of each episode. The data's last row ends one too."""
         return np.append(np.flatnonzero((self.terminals | self.timeouts)[:-1]) + 1, len(self))
+
+    def continues(self) -> np.ndarray:
+        """[B]: whether the following row starts exactly where this one ended, whatever the flags say."""
+        return np.append((self.next_observations[:-1] == self.observations[1:]).all(1), False)
 
     def fingerprint(self) -> str:
         """A hash of the observations, actions and next observations."""
@@ -147,14 +200,16 @@ class Transitions:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         path = Path(path)
         check_output_file(path, overwrite)
-        meta = self.meta | {"format_version": FORMAT_VERSION, "task": self.task and self.task.to_json()}
+        # The oldest version that says it all, so that older releases read what they can.
+        version = 2 if self.next_unknown is not None or (self.task and self.task.overruled) else 1
+        meta = self.meta | {"format_version": version, "task": self.task and self.task.to_json()}
         contents: dict[str, Any] = {**self.arrays(), "meta": json.dumps(meta)}
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, **contents)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """Read an npz file. Keys that the format does not know are ignored."""
+        """Read an npz file in dynuq's format. `dynuq.formats.read` also understands other people's keys."""
         path = Path(path)
         with open_npz(path) as archive:
             meta = json.loads(read_arrays(archive, ["meta"])["meta"].item()) if "meta" in archive else {}
@@ -164,15 +219,42 @@ class Transitions:
                     f"it lacks {', '.join(missing)}; its keys are: {', '.join(archive) or 'none'}.\n"
                     "Save it with those keys, or read it with dynuq.formats.read."
                 )
+            if has_foreign_marks(archive):
+                warn_of_data(
+                    f"'{path}' marks its episodes under keys that Transitions.load does not read, so their "
+                    "ends may be lost.\nRead it with dynuq.formats.read."
+                )
             task = meta.pop("task", None)
             arrays = read_arrays(archive, (name for name in (*_REQUIRED, *_OPTIONAL) if name in archive))
             return cls(**arrays, task=Task.from_json(task) if task else None, meta=meta)
 
 
+def has_foreign_marks(keys: Iterable[str]) -> bool:
+    return any(key.casefold() in _FOREIGN_MARKS for key in keys)
+
+
+def _have_same_columns(first: Transitions, second: Transitions) -> bool:
+    ours, theirs = first.arrays(), second.arrays()
+    if any(ours[name].shape[1:] != theirs[name].shape[1:] for name in ours.keys() & theirs.keys()):
+        return False
+    if not (first.task and second.task):
+        return True
+    labels = ((task.name, task.observation_names, task.action_names) for task in (first.task, second.task))
+    return all(
+        not one or not other or str(one).casefold() == str(other).casefold()
+        for one, other in zip(*labels, strict=True)
+    )
+
+
+def as_array(values: Any) -> np.ndarray:
+    """A tensor may be on any device and carry gradients. It is recognised without importing torch."""
+    return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
+
+
 def as_matrix(name: str, values: ArrayLike) -> np.ndarray:
     """[B, columns] of finite numbers. A flat array is one column."""
     try:
-        array = np.asarray(values)
+        array = as_array(values)
     except ValueError:
         raise InputError(f"the rows of {name} differ in length. Give one rectangular array.") from None
     if array.dtype.kind not in "biuf":

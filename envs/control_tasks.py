@@ -35,6 +35,22 @@ def _running(obs: Tensor, action: Tensor, next_obs: Tensor, velocity: int, effor
     return (obs[..., velocity] + next_obs[..., velocity]) / 2 - effort * action.square().sum(-1)
 
 
+def _cart_pole_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return next_obs.new_ones(next_obs.shape[:-1])
+
+
+def _pole_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return (~_pole_fell(obs, action, next_obs, goal)).to(next_obs.dtype)
+
+
+def _hopper_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return _running(obs, action, next_obs, 5, 1e-3) + ~_hopper_fell(obs, action, next_obs, goal)
+
+
+def _cheetah_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
+    return _running(obs, action, next_obs, 8, 0.1)
+
+
 def _with_velocities(hidden: str, *joints: str) -> list[str]:
     return [*joints, *(f"{name}_velocity" for name in (hidden, *joints))]
 
@@ -55,7 +71,7 @@ CART_POLE = Task(
     action_names=("direction",),
     action_space=Space((0,), (1,), "int64", discrete=True),
     time_limit=500,
-    reward=lambda obs, action, next_obs, goal: next_obs.new_ones(next_obs.shape[:-1]),
+    reward=_cart_pole_reward,
     terminated=_cart_pole_ends,
     planning={"horizon": 30},
 )
@@ -66,7 +82,7 @@ INVERTED_PENDULUM = Task(
     action_names=("force",),
     action_space=Space((-3.0,), (3.0,)),
     time_limit=1000,
-    reward=lambda *transition: 1.0 * ~_pole_fell(*transition),
+    reward=_pole_reward,
     terminated=_pole_fell,
 )
 
@@ -75,9 +91,8 @@ HOPPER = Task(
     observation_names=_with_velocities("x", "height", "torso", "thigh", "leg", "foot"),
     action_space=Space((-1.0,) * 3, (1.0,) * 3),
     time_limit=1000,
-    reward=lambda obs, action, next_obs, goal: (
-        _running(obs, action, next_obs, 5, 1e-3) + ~_hopper_fell(obs, action, next_obs, goal)
-    ),
+    reward=_hopper_reward,
+    reward_tolerance=0.05,
     terminated=_hopper_fell,
     planning={"horizon": 30},
 )
@@ -97,6 +112,7 @@ HALF_CHEETAH = Task(
     ),
     action_space=Space((-1.0,) * 6, (1.0,) * 6),
     time_limit=1000,
-    reward=lambda obs, action, next_obs, goal: _running(obs, action, next_obs, 8, 0.1),
+    reward=_cheetah_reward,
+    reward_tolerance=0.35,
     planning={"horizon": 30},
 )

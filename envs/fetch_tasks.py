@@ -5,7 +5,7 @@ from math import inf
 from typing import Any
 
 from dynuq.envs.goals import distance, reaching
-from dynuq.task import Space, Task, TransitionFunction
+from dynuq.task import Space, Task
 
 _RADIUS = 0.05
 _FINGERS = ("right_finger", "left_finger")
@@ -16,11 +16,18 @@ def _xyz(*names: str) -> list[str]:
     return [f"{name}_{axis}" for name in names for axis in "xyz"]
 
 
-def _carrying_cost(reach_weight: float) -> TransitionFunction:
+def _reaching_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    return distance(next_obs[..., 0:3], goal)
+
+
+def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any, reach_weight: float = 2.0) -> Any:
     """The object's distance from the goal, and some of the gripper's from the object."""
-    return lambda obs, action, next_obs, goal: (
-        distance(next_obs[..., 3:6], goal) + reach_weight * distance(next_obs[..., 0:3], next_obs[..., 3:6])
-    )
+    gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
+    return distance(block, goal) + reach_weight * distance(gripper, block)
+
+
+def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    return _carrying_cost(obs, action, next_obs, goal, reach_weight=0.1)
 
 
 def _touching(env: Any) -> bool:
@@ -40,7 +47,7 @@ FETCH_REACH = Task(
     goal_space=Space((-inf,) * 3, (inf,) * 3, "float64"),
     time_limit=50,
     **reaching(0, 3, _RADIUS),
-    cost=lambda obs, action, next_obs, goal: distance(next_obs[..., 0:3], goal),
+    cost=_reaching_cost,
     planning={"horizon": 5},
 )
 
@@ -58,7 +65,7 @@ FETCH_PICK_AND_PLACE = replace(
     derived={6: (3, 0), 7: (4, 1), 8: (5, 2)},
     observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
     **reaching(3, 6, _RADIUS),
-    cost=_carrying_cost(2.0),
+    cost=_carrying_cost,
     touching=_touching,
     planning={"horizon": 10, "penalty": 7.0},
 )
@@ -68,6 +75,6 @@ FETCH_PUSH = replace(FETCH_PICK_AND_PLACE, name="FetchPush")
 FETCH_SLIDE = replace(
     FETCH_PICK_AND_PLACE,
     name="FetchSlide",
-    cost=_carrying_cost(0.1),
+    cost=_striking_cost,
     planning={"horizon": 30, "penalty": 2.0},
 )

@@ -1,5 +1,6 @@
 """The sparse reward of goal environments. Written with operators alone, so it takes arrays or tensors."""
 
+from dataclasses import dataclass
 from typing import Any
 
 GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
@@ -14,10 +15,27 @@ def sparse_reward(achieved: Any, goal: Any, radius: float) -> Any:
     return (distance(achieved, goal) <= radius) * 1.0 - 1.0
 
 
+@dataclass(frozen=True)
+class _Success:
+    """Not a closure, so that it can be pickled, and is equal to its copy."""
+
+    start: int
+    stop: int
+    radius: float
+
+    def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+        return distance(next_obs[..., self.start : self.stop], goal) <= self.radius
+
+
+class _Reward(_Success):
+    def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+        return sparse_reward(next_obs[..., self.start : self.stop], goal, self.radius)
+
+
 def reaching(start: int, stop: int, radius: float) -> dict[str, Any]:
     """The fields of a Task whose goal is to bring these observation columns within `radius`."""
     return {
         "achieved_goal": range(start, stop),
-        "reward": lambda obs, action, next_obs, goal: sparse_reward(next_obs[..., start:stop], goal, radius),
-        "success": lambda obs, action, next_obs, goal: distance(next_obs[..., start:stop], goal) <= radius,
+        "reward": _Reward(start, stop, radius),
+        "success": _Success(start, stop, radius),
     }

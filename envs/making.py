@@ -16,6 +16,8 @@ from dynuq.envs.tasks import ENV_IDS, TASKS
 from dynuq.errors import InputError
 from dynuq.task import Task
 
+ALTERING_WRAPPERS = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
+
 
 def make_env(name: str, render: bool = False) -> gym.Env:
     """`name` is a built-in Task's, a Gymnasium id, or `module:id` for an id that `module` registers."""
@@ -36,13 +38,18 @@ def make_env(name: str, render: bool = False) -> gym.Env:
 
 def task_of(env: gym.Env) -> Task:
     """The environment's built-in Task or, without one, its name, spaces and time limit."""
-    name, limit = (
-        (env.spec.id, env.spec.max_episode_steps) if env.spec else (type(env.unwrapped).__name__, None)
-    )
-    found = describe(name, env.observation_space, env.action_space, limit)
+    found = plain_task_of(env)
     if found.name in TASKS and _is_stock(env, found.name):
         return replace(TASKS[found.name].with_spaces_of(found), time_limit=found.time_limit)
     return found
+
+
+def plain_task_of(env: gym.Env) -> Task:
+    """The environment's name, spaces and time limit."""
+    name, limit = (
+        (env.spec.id, env.spec.max_episode_steps) if env.spec else (type(env.unwrapped).__name__, None)
+    )
+    return describe(name, env.observation_space, env.action_space, limit)
 
 
 def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space) -> Task:
@@ -57,7 +64,10 @@ def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_s
         and not spec.get("additional_wrappers")
         and _has_stock_arguments(name, spec.get("kwargs") or {})
     ):
-        found = TASKS[name].with_spaces_of(found)
+        with contextlib.suppress(InputError):  # a wrapper that the spec does not show has changed the columns
+            assert found.observation_space and found.action_space
+            TASKS[name].check_sizes(found.observation_space.size, found.action_space.size)
+            found = TASKS[name].with_spaces_of(found)
     return replace(found, time_limit=limit)
 
 
@@ -80,7 +90,7 @@ def _is_stock(env: gym.Env, env_id: str) -> bool:
             env.env.observation_space,
             env.env.action_space,
         )
-        if altered or isinstance(env, gym.ObservationWrapper | gym.ActionWrapper | gym.RewardWrapper):
+        if altered or isinstance(env, ALTERING_WRAPPERS):
             return False
         env = env.env
     return env.spec is not None and _has_stock_arguments(env_id, env.spec.kwargs)

@@ -16,6 +16,11 @@ def describe(name: str, observation: gym.Space, action: gym.Space, time_limit: i
     goal = None
     if isinstance(observation, spaces.Dict) and set(observation.keys()) == GOAL_KEYS:
         goal, observation = observation["desired_goal"], observation["observation"]
+    if goal is not None and not isinstance(goal, spaces.Box):
+        raise InputError(
+            f"{name}'s goal is {_brief(goal)}; dynuq takes goals that are a Box.\n"
+            "Wrap the environment in gymnasium.wrappers.FlattenObservation."
+        )
     if not _is_flat_box(observation):
         raise InputError(
             f"{name}'s observation space is {_brief(observation)}; dynuq takes a flat Box or a goal "
@@ -56,3 +61,15 @@ def _plain(space: gym.Space) -> Space:
         return Space((int(space.start),), (int(space.start + space.n - 1),), "int64", discrete=True)
     assert isinstance(space, spaces.Box)
     return Space(tuple(space.low.ravel().tolist()), tuple(space.high.ravel().tolist()), str(space.dtype))
+
+
+def observation_space_of(task: Task) -> gym.Space[Any]:
+    if task.goal_space is None:
+        return to_gym(task.observation_space)
+    if len(task.achieved_goal) != task.goal_space.size:
+        raise InputError(
+            "a goal environment needs a Task that says which observation columns are the achieved goal.\n"
+            "Pass task=dynuq.Task(name, achieved_goal=[...], reward=...)."
+        )
+    goals = {name: to_gym(task.goal_space) for name in ("achieved_goal", "desired_goal")}
+    return gym.spaces.Dict(goals | {"observation": to_gym(task.observation_space)})

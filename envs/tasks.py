@@ -1,6 +1,7 @@
 """The built-in Tasks by name. This module needs no simulator."""
 
 from dataclasses import fields, replace
+from typing import Any
 
 from dynuq._references import load_reference
 from dynuq.envs import control_tasks, fetch_tasks
@@ -41,12 +42,27 @@ def get_task(task: str | Task) -> Task:
 
 
 def complete_task(stored: Task, given: str | Task | None = None) -> Task:
-    """A Task with its functions: the one given, or else the built-in Task of the stored one's name."""
+    """A Task with its functions: the one given, or else the built-in Task of the stored one's name.
+
+    What the data has overruled in the stored Task is overruled in the result.
+    """
     if given is not None:
-        return get_task(given).with_spaces_of(stored)
+        task = get_task(given).with_spaces_of(stored)
+        return without_overruled(replace(task, overruled=(*task.overruled, *stored.overruled)))
     if stored.name not in ENV_IDS:
         return stored
     known = TASKS[ENV_IDS[stored.name]]
     unstored = [each.name for each in fields(Task) if not each.compare]
     filled = {name: getattr(stored, name) or getattr(known, name) for name in unstored}
-    return replace(stored.with_spaces_of(known), **filled)
+    return without_overruled(replace(stored.with_spaces_of(known), **filled))
+
+
+def without_overruled(task: Task) -> Task:
+    """Without the built-in functions that the data has overruled. A user's own may differ on purpose."""
+    dropped: dict[str, Any] = {name: None for name in task.overruled if is_built_in(task, name)}
+    return replace(task, **dropped)
+
+
+def is_built_in(task: Task, function: str) -> bool:
+    own = getattr(task, function)
+    return callable(own) and any(own == getattr(known, function) for known in TASKS.values())

@@ -9,6 +9,7 @@ import dynuq
 from dynuq import DivergenceError, DivergenceWarning, InputError, Transitions, losses
 from dynuq.training.fitting import fit_many
 from dynuq.training.options import resolve, to_toml
+from dynuq.training.training_data import TrainingData
 
 
 def noisy_line(rows, seed=0):
@@ -83,7 +84,9 @@ def test_side_by_side_equals_one_at_a_time(slide, quick_fit):
         "activation": "silu",
     }
     recipes = [small | {"loss": "mm", "seed": 1}, small | {"loss": "beta-nll:0.25", "seed": 2}]
-    for recipe, model in zip(recipes, fit_many(train, val, list(map(resolve, recipes))), strict=True):
+    for recipe, model in zip(
+        recipes, fit_many(TrainingData.check(train, val), list(map(resolve, recipes))), strict=True
+    ):
         assert_close(means(model, val), means(quick_fit(train, val, **recipe), val), atol=1e-3, rtol=0)
 
 
@@ -196,20 +199,6 @@ def test_options_outrank_the_file_and_that_the_preset(tmp_path):
 def test_bad_settings_are_named(slide, options, message):
     with pytest.raises(InputError, match=message):
         dynuq.fit(slide, **options)
-
-
-@pytest.mark.gpu
-def test_a_model_from_cuda_scores_alike_on_the_cpu(fetch, quick_fit, tmp_path):
-    model = quick_fit(fetch, device="auto")
-    model.save(tmp_path)
-    on_cpu = dynuq.DynamicsModel.load(tmp_path)
-    assert dynuq.evaluate(model, fetch).ll == pytest.approx(dynuq.evaluate(on_cpu, fetch).ll, abs=1e-3)
-    here, there = (
-        each.step(fetch.observations, fetch.actions, None, torch.Generator().manual_seed(0))
-        for each in (on_cpu, model)
-    )
-    assert there.is_cuda
-    assert_close(there.cpu(), here, atol=1e-4, rtol=0)
 
 
 def test_the_best_preset_grows_with_the_data_unless_the_shape_is_given(cli, slide, monkeypatch):

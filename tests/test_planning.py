@@ -153,9 +153,3 @@ def test_control_refuses_with_the_fix(cli, model, slide, quick_fit, line, messag
 def test_a_goal_task_needs_the_goal(model):
     with pytest.raises(InputError, match="dictionary"):
         Planner(model).predict(np.zeros(4))
-
-
-@pytest.mark.gpu
-def test_plans_on_cuda(pole, quick_fit):
-    planner = Planner(quick_fit(pole, epochs=40, width=32, device="cuda"))
-    assert not dynuq.collect("InvertedPendulum", 40, policy=planner).terminals.any()

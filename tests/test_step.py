@@ -209,15 +209,3 @@ def test_auto_device_takes_a_gpu_if_there_is_one(monkeypatch):
     for present, expected in ((True, "cuda"), (False, "cpu")):
         monkeypatch.setattr(torch.cuda, "is_available", lambda present=present: present)
         assert hardware.choose_device("auto").type == expected
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("settings", "tolerance"), [({}, 1e-3), ({"cuda_graph": True}, 1e-3), ({"precision": "bf16"}, 0.1)]
-)
-def test_cuda_trains_like_the_cpu(settings, tolerance):
-    data, settings = table(), config(activation="silu", **settings)
-    cpu, cuda = (Training(MIXED, data, data, settings, torch.device(name)).run() for name in ("cpu", "cuda"))
-    assert_close(
-        cuda.ensemble.to("cpu")(data.inputs).mean, cpu.ensemble(data.inputs).mean, atol=tolerance, rtol=0
-    )

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 import dynuq
 from dynuq.simulator import Simulator
-from dynuq.training.fitting import choose_features
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
+from dynuq.training.training_data import choose_features
 
 V1 = Path(__file__).parent / "samples/v1"
 

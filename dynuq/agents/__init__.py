@@ -1,10 +1,34 @@
 """A model as an environment, planners that search through it, and agents that learn it as they go."""
 
-from dynuq.agents.gym_envs import ModelEnv, ModelVectorEnv
-from dynuq.agents.mbpo import MBPO
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from dynuq.agents.optimizers import CEM, ICEM, MPPI
-from dynuq.agents.pets import PETS
 from dynuq.agents.planner import Planner
-from dynuq.agents.sb3_env import SB3ModelEnv
+
+if TYPE_CHECKING:
+    from dynuq.agents.gym_envs import ModelEnv, ModelVectorEnv
+    from dynuq.agents.mbpo import MBPO
+    from dynuq.agents.pets import PETS
+    from dynuq.agents.sb3_env import SB3ModelEnv
 
 __all__ = ["CEM", "ICEM", "MBPO", "MPPI", "PETS", "ModelEnv", "ModelVectorEnv", "Planner", "SB3ModelEnv"]
+
+# Loaded on first use: planning needs neither Gymnasium nor Stable-Baselines3.
+_HOMES = {
+    "MBPO": "mbpo",
+    "PETS": "pets",
+    "ModelEnv": "gym_envs",
+    "ModelVectorEnv": "gym_envs",
+    "SB3ModelEnv": "sb3_env",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dynuq.agents.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'dynuq.agents' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

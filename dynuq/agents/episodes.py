@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from dynuq.agents import observations
-from dynuq.envs.spaces import to_gym
+from dynuq.envs.screening import screen
+from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.model import DynamicsModel
 from dynuq.simulator import Simulator
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
+
+_MOST_SCREENED = 50_000  # rows of `starts`; the model's Task has already met all of its training rows
 
 
 class Result(NamedTuple):
@@ -60,10 +64,10 @@ class Episodes:
         if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError("num_envs and max_episode_steps must be at least 1.")
         model._features.check(starts, "starts")
-        self.task = complete_task(model._features.task, task).with_spaces_of(_spaces_of(starts))
+        self.task = _task_for(model, starts, task).with_spaces_of(_spaces_of(starts))
         self.simulator = Simulator(model, self.task)
         self._reward = self.simulator.reward
-        self.observation_space = observations.observation_space(self.task)
+        self.observation_space = observation_space_of(self.task)
         self.action_space = to_gym(self.task.action_space)
         self.blown_up = 0
         self._members, self._penalty, self._max_disagreement = members, penalty, max_disagreement
@@ -73,6 +77,7 @@ class Episodes:
         assert self.task.observation_space and self.task.action_space
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
         self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
+        self._features = model._features
         first = slice(None) if start_anywhere else np.append(0, starts.episode_ends()[:-1])
         self._start_states, self._start_goals = starts.observations[first], None
         if self.task.goal_space:
@@ -98,9 +103,14 @@ class Episodes:
     ) -> None:
         """Begin new episodes in these rows. `options` may place their "state" and "goal"."""
         options, drawn = options or {}, rng.integers(len(self._start_states), size=len(rows))
-        self._states[rows] = options.get("state", self._start_states[drawn])
-        if self._goals is not None and self._start_goals is not None:
-            self._goals[rows] = options.get("goal", self._start_goals[drawn])
+        for name, values, starts in (
+            ("state", self._states, self._start_states),
+            ("goal", self._goals, self._start_goals),
+        ):
+            if values is not None and starts is not None:
+                values[rows] = (
+                    np.broadcast_to(options[name], values.shape)[rows] if name in options else starts[drawn]
+                )
         self._member[rows] = rng.integers(self.simulator.members, size=len(rows))
         self._steps[rows] = 0
         self._started = True
@@ -124,8 +134,12 @@ class Episodes:
             raise InputError(
                 f"step takes an action from {self.action_space} for each environment, without NaN."
             )
+        self._features.check_actions(actions, "step was given")
         obs, goal = self._tensor(self._states), self._tensor(self._goals)
-        action = self._tensor(actions.reshape(len(obs), -1).clip(*self._action_bounds))
+        actions = actions.reshape(len(obs), -1)
+        action = self._tensor(
+            actions.copy() if "action_space" in self.task.overruled else actions.clip(*self._action_bounds)
+        )
         member: Any = (
             self._tensor(self._member) if self._members == "episode" else {"mean": "mean"}.get(self._members)
         )
@@ -171,6 +185,23 @@ class Episodes:
 
     def _tensor(self, array: np.ndarray | None) -> Any:
         return None if array is None else torch.from_numpy(array).to(self.simulator.device)
+
+
+def _task_for(model: DynamicsModel, starts: Transitions, given: str | Task | None) -> Task:
+    """As far as `starts` bears it out. A model can do without a function only if it has learned its own."""
+    stored = model._features.task
+    _, screened, disagreements = screen(starts[:_MOST_SCREENED], stored, given)
+    learned = model._outcomes.names if model._outcomes else ()
+    needed = {"reward"} | ({"terminated"} if starts.terminals.any() else set())
+    if stuck := (needed & {*screened.overruled}) - {*stored.overruled, *learned}:
+        cause = " ".join(sentence.partition("\n")[0] for sentence in disagreements)
+        warn_of_data(f"{cause}\nThe Task's function stays. To follow the data, train a model on it.")
+        lifted = {*stuck, *(("success", "cost") if "reward" in stuck else ())}
+        screened = replace(stored, overruled=[name for name in screened.overruled if name not in lifted])
+    else:
+        for sentence in disagreements:
+            warn_of_data(sentence)
+    return complete_task(screened, given)
 
 
 def _spaces_of(data: Transitions) -> Task:

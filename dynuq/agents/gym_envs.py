@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from dynuq.agents.episodes import Episodes
+from dynuq.errors import InputError, unknown
 from dynuq.model import DynamicsModel
 from dynuq.transitions import Transitions
 
@@ -45,11 +46,27 @@ class ModelEnv(gym.Env):
 
 
 class ModelVectorEnv(VectorEnv):
-    """Many `ModelEnv`s in one batch. As in Gymnasium, the step after an episode's last resets it."""
+    """Many `ModelEnv`s in one batch.
+
+    Args:
+        autoreset_mode: One of Gymnasium's three. By default the step after an episode's last resets it.
+    """
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
-    def __init__(self, model: DynamicsModel, starts: Transitions, num_envs: int, **options: Any) -> None:
+    def __init__(
+        self,
+        model: DynamicsModel,
+        starts: Transitions,
+        num_envs: int,
+        *,
+        autoreset_mode: str | AutoresetMode = AutoresetMode.NEXT_STEP,
+        **options: Any,
+    ) -> None:
+        names = [mode.value for mode in AutoresetMode]
+        if autoreset_mode not in (*AutoresetMode, *names):
+            raise unknown("autoreset mode", autoreset_mode, names)
+        self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
         self._episodes = Episodes(model, starts, num_envs, **options)
         self._ended = np.zeros(num_envs, dtype=bool)
         self.num_envs = num_envs
@@ -66,17 +83,35 @@ class ModelVectorEnv(VectorEnv):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
         super().reset(seed=seed)
         self._episodes.seed_noise(self.np_random)
-        self._episodes.restart(np.arange(self.num_envs), self.np_random, options)
-        self._ended[:] = False
+        mask = np.asarray((options or {}).get("reset_mask", np.ones(self.num_envs, dtype=bool)))
+        if mask.dtype != bool or mask.shape != (self.num_envs,):
+            raise InputError(f"reset_mask must be an array of {self.num_envs} booleans.")
+        self._episodes.restart(np.flatnonzero(mask), self.np_random, options)
+        self._ended[mask] = False
         return self._episodes.observe(), {}
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
-        reward, terminated, truncated, info = self._episodes.step(actions)
+        mode = self.metadata["autoreset_mode"]
+        if mode is AutoresetMode.DISABLED and self._ended.any():
+            raise InputError('an episode has ended. Call reset(options={"reset_mask": ended}) before step().')
+        reward, terminated, truncated, measured = self._episodes.step(actions)
         if len(resetting := np.flatnonzero(self._ended)):
             self._episodes.restart(resetting, self.np_random)
-            self._episodes.blown_up -= int(info["blown_up"][resetting].sum())
-            for values in (reward, terminated, truncated, *info.values()):
+            self._episodes.blown_up -= int(measured["blown_up"][resetting].sum())
+            for values in (reward, terminated, truncated, *measured.values()):
                 values[resetting] = 0
-        info |= {f"_{name}": ~self._ended for name in info}
+        info: Info = measured | {f"_{name}": ~self._ended for name in measured}
         self._ended = terminated | truncated
+        if mode is AutoresetMode.SAME_STEP and self._ended.any():
+            info |= self._restart_at_once(measured)
         return self._episodes.observe(), reward, terminated, truncated, info
+
+    def _restart_at_once(self, measured: Info) -> Info:
+        """Returns what Gymnasium reports of the episodes that ended."""
+        ended, self._ended = self._ended, np.zeros_like(self._ended)
+        final_obs = np.full(self.num_envs, None)
+        for row in np.flatnonzero(ended).tolist():
+            final_obs[row] = self._episodes.observe(row)
+        self._episodes.restart(np.flatnonzero(ended), self.np_random)
+        final_info = measured | {f"_{name}": ended for name in measured}
+        return {"final_obs": final_obs, "_final_obs": ended, "final_info": final_info, "_final_info": ended}

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from stable_baselines3 import SAC
-from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
+from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples, RolloutReturn
 from torch import Tensor
 
 from dynuq.agents import observations
-from dynuq.agents.online import ModelBasedAgent, as_env
+from dynuq.agents.online import ModelBasedAgent, checked_env
+from dynuq.envs.spaces import observation_space_of
+from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
+from dynuq.glitches import find_glitches, without_glitches
 from dynuq.simulator import Simulator
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -35,7 +38,9 @@ class _Mixture:
         self, task: Task, real: _Rows, imagined: _Rows, real_ratio: float, generator: torch.Generator
     ) -> None:
         self._task, self._generator = task, generator
-        self._rows = _Rows(*(torch.cat(pair).float() for pair in zip(real, imagined, strict=True)))
+        self._rows = _Rows(
+            *(torch.cat(pair).to(torch.get_default_dtype()) for pair in zip(real, imagined, strict=True))
+        )
         self._real, self._real_ratio = len(real.obs), real_ratio if len(imagined.obs) else 1.0
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
@@ -89,14 +94,23 @@ class MBPO(ModelBasedAgent, SAC):
                 "MBPO draws its own batches. For HER or n-step returns, train SAC in an SB3ModelEnv."
             )
         sac = {"learning_starts": 0 if data else 250, "gradient_steps": 5, "learning_rate": 1e-3, **sac}
-        SAC.__init__(self, policy, as_env(env), **sac)
+        SAC.__init__(self, policy, checked_env(env, sac.get("seed")), **sac)
         self.rollouts, self.rollout_length, self.rollout_every = rollouts, rollout_length, rollout_every
         self.real_ratio, self.penalty, self.blown_up = real_ratio, penalty, 0
         self._mixture: _Mixture | None = None
         self._imagined_at = 0
-        self._set_up_dynamics(task, data, refit_every, model_settings)
-        if self.env:
-            observations.observation_space(self.task)  # refuses goals that it could not imagine
+        loading = not sac.get("_init_setup_model", True)
+        self._set_up_dynamics(task, data, refit_every, model_settings, loading)
+        if self.env and not loading:
+            observation_space_of(self.task)  # refuses goals that it could not imagine
+
+    def collect_rollouts(self, env: Any, callback: Any, *args: Any, **kwargs: Any) -> RolloutReturn:
+        """SB3 drops the step at which a callback stops it, and gives the next one a stale observation."""
+        rollout = super().collect_rollouts(env, callback, *args, **kwargs)
+        if not rollout.continue_training:
+            names = ("replay_buffer", "buffer_actions", "new_obs", "rewards", "dones", "infos")
+            self._store_transition(*(callback.locals[name] for name in names))
+        return rollout
 
     def _store_transition(
         self,
@@ -126,7 +140,13 @@ class MBPO(ModelBasedAgent, SAC):
     def _imagine(self) -> _Mixture:
         data, space = self.transitions, self.task.action_space
         assert data and self.dynamics and space
-        simulator = Simulator(self.dynamics.to(self.device), self.task)
+        if self.dynamics.config.get("robust"):
+            data = without_glitches(data, find_glitches(data))
+        if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
+            data = data[data.terminals | ~data.next_unknown]
+        simulator = Simulator(
+            self.dynamics.to(self.device), complete_task(self.dynamics.task or self.task, self.task)
+        )
         generator = torch.Generator(self.device).manual_seed((self.seed or 0) * 1_000_003 + len(data))
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         columns = (
@@ -138,7 +158,7 @@ class MBPO(ModelBasedAgent, SAC):
             data.terminals,
         )
         real = _Rows(*(torch.as_tensor(column, device=self.device) for column in columns))
-        low, high = torch.tensor([space.low, space.high], device=self.device)
+        low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=self.device)
 
         starts = torch.randint(len(data), (self.rollouts,), generator=generator, device=self.device)
         obs, goal, steps = real.obs[starts], real.goal[starts], list[list[Tensor]]()

@@ -1,20 +1,25 @@
 """What PETS and MBPO share: the real transitions so far, a model that keeps up with them, and their file."""
 
+import io
 import math
+import os
 import tempfile
 import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from dynuq._files import check_version, reading, replacing
 from dynuq.agents.observations import unpack
-from dynuq.envs.making import make_env, task_of
+from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
@@ -22,6 +27,7 @@ from dynuq.features import Features
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.fitting import fit
+from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 from dynuq.transitions import Transitions
 
@@ -47,16 +53,17 @@ class ModelBasedAgent(BaseAlgorithm):
         data: Transitions | None,
         refit_every: int,
         settings: Mapping[str, Any] | None,
+        loading: bool,
     ) -> None:
         self.format_version = FORMAT_VERSION
         self.refit_every, self.model_settings = refit_every, dict(settings or {})
         self.dynamics: DynamicsModel | None = None
         self._data, self._fitted_rows = data, 0
         self._pending: dict[int, list[dict[str, Any]]] = defaultdict(list)
-        if self.env is None:  # `load` fills in the rest
+        if self.env is None or loading:  # `load` fills in the rest
             return
-        if self._vec_normalize_env:
-            raise InputError("the model learns in the environment's own units. Leave VecNormalize out.")
+        self._check_units()
+        choose_device(str(self.model_settings.get("device", self.device)))
         self.task = complete_task(_task_of(self.env), task)
         self._stored_task = self.task.to_json()
         assert self.task.observation_space and self.task.action_space
@@ -74,21 +81,20 @@ class ModelBasedAgent(BaseAlgorithm):
     @property
     def transitions(self) -> Transitions | None:
         """All real transitions: the dataset it started from, and what it has done since."""
-        parts = [] if self._data is None else [self._data.arrays()]
+        parts = [] if self._data is None else [self._data.replace(task=self.task)]
         for rows in filter(None, self._pending.values()):
-            parts.append({name: np.array([row[name] for row in rows]) for name in rows[0]})
-        if not parts:
-            return None
-        names = [name for name in parts[-1] if all(name in part for part in parts)]
-        arrays: dict[str, Any] = {name: np.concatenate([part[name] for part in parts]) for name in names}
-        ends = np.cumsum([len(part["actions"]) for part in parts]) - 1
-        arrays["timeouts"][ends] = ~arrays["terminals"][ends]
-        return Transitions(**arrays, task=self.task)
+            arrays: dict[str, Any] = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+            parts.append(Transitions(**arrays, task=self.task))
+        return Transitions.join(parts) if parts else None
 
     @property
     def real_steps(self) -> int:
         """The length of `transitions`."""
         return len(self._data or ()) + sum(map(len, self._pending.values()))
+
+    def _check_units(self) -> None:
+        if self._vec_normalize_env:
+            raise InputError("the model learns in the environment's own units. Leave VecNormalize out.")
 
     def _record(
         self,
@@ -125,6 +131,7 @@ class ModelBasedAgent(BaseAlgorithm):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
+        self._check_units()
         if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset
             self._data, self._pending = self.transitions, defaultdict(list)
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
@@ -162,30 +169,36 @@ class ModelBasedAgent(BaseAlgorithm):
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """SB3's zip file, with the model and the real transitions inside it in dynuq's formats."""
-        path = Path(path) if Path(path).suffix else Path(path).with_suffix(".zip")
-        with replacing(path) as temporary, tempfile.TemporaryDirectory() as folder:
-            super().save(temporary, exclude, include)
-            with zipfile.ZipFile(temporary, "a") as archive:
-                for name, content in ((_MODEL, self.dynamics), (_DATA, self.transitions)):
-                    if content is not None:
-                        content.save(Path(folder, name))
-                        archive.write(Path(folder, name), name)
+        content = io.BytesIO()
+        super().save(content, exclude, include)
+        with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "a") as archive:
+            for name, part in ((_MODEL, self.dynamics), (_DATA, self.transitions)):
+                if part is not None:
+                    part.save(Path(folder, name))
+                    archive.write(Path(folder, name), name)
+        if not isinstance(path, str | os.PathLike):
+            path.write(content.getvalue())
+            return
+        with replacing(Path(path if Path(path).suffix else f"{path}.zip")) as temporary:
+            temporary.write_bytes(content.getvalue())
 
     @classmethod
     def load(
         cls, path: Any, env: Any = None, *args: Any, task: str | Task | None = None, **kwargs: Any
     ) -> Self:
         """As in SB3, so only for files you trust. A Task of your own is not in the file: pass it again."""
-        path = Path(path) if Path(path).exists() or Path(path).suffix else Path(path).with_suffix(".zip")
-        with reading(path, "dynuq agent", (zipfile.BadZipFile,)), zipfile.ZipFile(path) as archive:
+        checking: Any = nullcontext()
+        if isinstance(path, str | os.PathLike):
+            path = Path(f"{path}.zip" if not Path(path).is_file() and Path(f"{path}.zip").exists() else path)
+            checking = reading(path, "dynuq agent", (zipfile.BadZipFile,))
+        with checking, zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
             agent = super().load(path, as_env(env), *args, **kwargs)
             check_version(agent.format_version, FORMAT_VERSION)
             agent.task = complete_task(Task.from_json(agent._stored_task), task)
-            with tempfile.TemporaryDirectory() as folder:
-                if _MODEL in archive.namelist():
-                    agent.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), agent.device)
-                if _DATA in archive.namelist():
-                    agent._data = Transitions.load(archive.extract(_DATA, folder))
+            if _MODEL in archive.namelist():
+                agent.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), agent.device)
+            if _DATA in archive.namelist():
+                agent._data = Transitions.load(archive.extract(_DATA, folder))
         return agent
 
 
@@ -194,9 +207,28 @@ def as_env(env: Any) -> Any:
     return make_env(env) if isinstance(env, str) else env
 
 
+def checked_env(env: Any, seed: int | None) -> Any:
+    """`as_env`, with a remedy for what SB3 would only assert."""
+    if seed is not None and not 0 <= seed < 2**32:
+        raise InputError(f"an agent's seed must be from 0 to {2**32 - 1}; got {seed}.")
+    space = getattr(env := as_env(env), "action_space", None)
+    if isinstance(space, spaces.Box) and not space.is_bounded():
+        raise InputError(
+            f"an agent needs the actions' bounds, and the environment's are {space}.\n"
+            "Give it finite ones: gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))."
+        )
+    return env
+
+
 def _task_of(envs: VecEnv) -> Task:
-    inner = envs.unwrapped
+    inner, own = envs.unwrapped, (envs.observation_space, envs.action_space)
+    if own != (inner.observation_space, inner.action_space):  # as under VecFrameStack
+        return describe("", *own)
     if isinstance(inner, DummyVecEnv):
         return task_of(inner.envs[0])
-    # The environments live in other processes, so only their spaces are at hand.
-    return describe("", envs.observation_space, envs.action_space)
+    found = describe("", *own)
+    if not isinstance(inner, SubprocVecEnv) or not (spec := inner.get_attr("spec", 0)[0]):
+        return found
+    altered = [wrapper for wrapper in ALTERING_WRAPPERS if inner.env_is_wrapped(wrapper, 0)[0]]
+    known = task_of_spec(vars(spec) | {"additional_wrappers": altered}, *own)
+    return known if known.reward else replace(found, time_limit=known.time_limit)

@@ -12,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from dynuq.distributions.base import draw
 from dynuq.errors import InputError
 
 Cost = Callable[[Tensor], Tensor]
@@ -118,14 +119,16 @@ OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"icem": ICEM, "cem": CEM, "mp
 def _noise(mean: Tensor, count: int, colour: float, generator: torch.Generator) -> Tensor:
     """[V, count, H, A] of unit variance, correlated along H."""
     problems, _, horizon, size = mean.shape
-    white = torch.randn(horizon, problems * count * size, generator=generator, device=mean.device)
-    coloured = _filter(horizon, colour).to(mean.device) @ white
+    white = draw(torch.randn, (horizon, problems * count * size), generator, mean)
+    coloured = _filter(horizon, colour).to(mean) @ white
     return coloured.view(horizon, problems, count, size).permute(1, 2, 0, 3)
 
 
 @lru_cache
 def _filter(horizon: int, colour: float) -> Tensor:
     """[H, H], which turns white noise into noise whose power falls as 1/f^colour."""
-    gain = torch.fft.rfftfreq(horizon).clamp(min=1 / horizon) ** (-colour / 2)
-    matrix = torch.fft.irfft(torch.fft.rfft(torch.eye(horizon)) * gain, n=horizon)
+    gain = torch.fft.rfftfreq(horizon, dtype=torch.float32, device="cpu").clamp(min=1 / horizon) ** (
+        -colour / 2
+    )
+    matrix = torch.fft.irfft(torch.fft.rfft(torch.eye(horizon).to(gain)) * gain, n=horizon)
     return matrix / matrix.norm(dim=1, keepdim=True)

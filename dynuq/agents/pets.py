@@ -1,6 +1,8 @@
 """PETS (Chua et al., 2018): plan through an ensemble, and refit it to what then happens."""
 
+import zlib
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
@@ -9,9 +11,9 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
-from dynuq.agents.online import ModelBasedAgent, as_env
+from dynuq.agents.observations import unpack
+from dynuq.agents.online import ModelBasedAgent, checked_env
 from dynuq.agents.planner import Planner
-from dynuq.errors import InputError
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -45,11 +47,16 @@ class PETS(ModelBasedAgent):
         sb3.pop("policy", None)  # SB3's `load` passes one
         supported = (spaces.Box, spaces.Discrete)
         super().__init__(
-            BasePolicy, as_env(env), 0.0, support_multi_env=True, supported_action_spaces=supported, **sb3
+            BasePolicy,
+            checked_env(env, sb3.get("seed")),
+            0.0,
+            support_multi_env=True,
+            supported_action_spaces=supported,
+            **sb3,
         )
         self.learning_starts, self.planner_settings = learning_starts, dict(planner_settings or {})
         self._planners: dict[str, Planner] = {}
-        self._set_up_dynamics(task, data, refit_every, model_settings)
+        self._set_up_dynamics(task, data, refit_every, model_settings, loading=not _init_setup_model)
         if _init_setup_model:
             self._setup_model()
 
@@ -102,6 +109,13 @@ class PETS(ModelBasedAgent):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, None]:
+        """Before the first fit it acts at random, as it does in `learn`."""
+        if self.dynamics is None:
+            states = np.asarray(unpack(observation)[0])
+            space = deepcopy(self.action_space)  # whose own draws `learn` depends on
+            space.seed(zlib.crc32(states.tobytes(), self.seed or 0))
+            actions = np.array([space.sample() for _ in np.atleast_2d(states)])
+            return (actions[0] if states.ndim == 1 else actions), None
         return self._planner("predict").predict(observation, state, episode_start, deterministic)
 
     def dump_logs(self) -> None:
@@ -125,10 +139,7 @@ class PETS(ModelBasedAgent):
 
     def _planner(self, use: str) -> Planner:
         """One for each use, so that an evaluation callback does not disturb the plans of `learn`."""
-        if self.dynamics is None:
-            raise InputError(
-                f"PETS has no model yet. Call learn() for at least {self.learning_starts} steps."
-            )
+        assert self.dynamics
         if use not in self._planners:
             settings: dict[str, Any] = {"seed": self.seed or 0, **self.planner_settings}
             self._planners[use] = Planner(self.dynamics, task=self.task, **settings)

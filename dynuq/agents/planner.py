@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._memory import check_fits
 from dynuq.agents.observations import unpack
 from dynuq.agents.optimizers import OPTIMIZERS, Optimizer
 from dynuq.envs.tasks import complete_task
@@ -74,11 +75,12 @@ class Planner:
                 "planning needs the actions' bounds, and the Task has none.\n"
                 "Pass a Task with action_space=dynuq.Space(low, high) (task=, --task)."
             )
+        self._check_fits(model, space.size)
         self._space, self._seed = space, seed
         self._low, self._high = torch.tensor(
             [space.low, space.high], dtype=torch.float32, device=model.device
         )
-        self._generator = torch.Generator(model.device).manual_seed(seed)
+        self._generator = torch.Generator(model.device).manual_seed(seed % 2**64)
         self._plans = torch.empty(0)
         self._steps = np.empty(0, dtype=np.int64)
 
@@ -114,6 +116,16 @@ class Planner:
         actions = actions[:, 0] if self._space.discrete else actions
         return (actions[0] if states.ndim == 1 else actions), None
 
+    def _check_fits(self, model: DynamicsModel, actions: int) -> None:
+        """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
+        rows = model.members * getattr(self.optimizer, "candidates", 1) * max(self.particles, 1)
+        each = 4 * self.horizon * (self._features.observation_size + actions) + 2 * model.config["width"]
+        check_fits(
+            4 * (rows * each + 4 * self.horizon**2),  # the trajectories, and the filter of coloured noise
+            f"planning {rows:,} trajectories of {self.horizon:,} steps",
+            "Lower --horizon, --candidates or --particles.",
+        )
+
     def _shift_plans(self, states: np.ndarray, count: int, episode_start: np.ndarray | None) -> None:
         starting = np.broadcast_to(False if episode_start is None else np.asarray(episode_start, bool), count)
         if starting.all():
@@ -124,7 +136,7 @@ class Planner:
             return
         self._plans = torch.cat([self._plans[:, :, 1:], self._plans[:, :, -1:]], dim=2)
         if starting.any():
-            self._plans[torch.tensor(starting)] = 0
+            self._plans[torch.tensor(starting, device="cpu")] = 0
             self._steps[starting] = 0
 
     def _cost(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Tensor:

@@ -42,6 +42,7 @@ def convert(
     """Make a dataset of transitions that you already have."""
     from dynuq import formats
     from dynuq._references import load_reference
+    from dynuq.formats.sources import expand
 
     columns = {"obs": obs, "actions": actions, "next_obs": next_obs, "reward": reward}
     ends = {"episode": episode, "done": done, "terminal": terminal, "timeout": timeout}
@@ -55,7 +56,9 @@ def convert(
         "encoding": encoding,
     }
     check_output_file(out, overwrite)
-    if out.exists() and any(source.exists() and out.samefile(source) for source in sources):
+    if out.exists() and any(
+        file.exists() and out.samefile(file) for each in sources for file in expand(each)
+    ):
         raise InputError(f"'{out}' is a source, which converting would replace. Choose another --out.")
     module, _, attribute = str(sources[0]).rpartition(":")
     if len(sources) == 1 and module and attribute.isidentifier() and not sources[0].exists():

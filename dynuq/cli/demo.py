@@ -16,9 +16,9 @@ def demo(
     """Compare the losses on both simulators, in a few minutes."""
     from dynuq._claims import claim_folder
     from dynuq.cli.output import present
-    from dynuq.experiments.demo import run_demo
+    from dynuq.experiments.demo import WRITES, run_demo
 
-    with claim_folder(out, overwrite):
+    with claim_folder(out, overwrite, writes=WRITES):
         results = run_demo(out, seed, device)
         records = [{"env": env} | each.to_json() for env, summaries in results.items() for each in summaries]
         present(results, records, out, json)

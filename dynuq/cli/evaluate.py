@@ -28,9 +28,10 @@ def evaluate(
 ) -> None:
     """Score runs on held-out data. Runs that differ only in their seed share a row."""
     from dynuq._claims import claim_folder
+    from dynuq._ownership import REPORT
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
 
-    with claim_folder(out, overwrite) if out else nullcontext():
-        name, scored, summaries = score_runs(runs, data, part, other, target, device, seed)
-        present({name: summaries}, [run.to_json() for run in scored], out, json, with_runs=True)
+    with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
+        scored, results = score_runs(runs, data, part, other, target, device, seed)
+        present(results, [run.to_json() for run in scored], out, json, with_runs=True)

@@ -41,5 +41,5 @@ def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_text, value)) or "–"
+        return ", ".join(map(_text, value[:40])) + ", …" * (len(value) > 40) or "–"
     return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

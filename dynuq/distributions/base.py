@@ -84,3 +84,11 @@ class Distribution(ABC):
     def map(self, function: Callable[[Tensor], Tensor]) -> Self:
         """Index, reshape or move every parameter alike."""
         return replace(self, **{each.name: function(getattr(self, each.name)) for each in fields(self)})
+
+
+def draw(
+    sampler: Callable[..., Tensor], shape: Sequence[int], generator: torch.Generator | None, like: Tensor
+) -> Tensor:
+    """`torch.rand` or `torch.randn`, the same whatever torch's defaults. The generator may be anywhere."""
+    device = generator.device if generator else like.device
+    return sampler(tuple(shape), generator=generator, device=device, dtype=torch.float32).to(like)

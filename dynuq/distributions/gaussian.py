@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from dynuq.distributions.base import VARIANCE_CEILING, VARIANCE_FLOOR, Distribution
+from dynuq.distributions.base import VARIANCE_CEILING, VARIANCE_FLOOR, Distribution, draw
 
 
 @dataclass(eq=False)
@@ -63,6 +63,5 @@ class Gaussian(Distribution):
         return error * (error / width).erf() + width / math.sqrt(math.pi) * (-((error / width) ** 2)).exp()
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        device = generator.device if generator else self.mean.device
-        noise = torch.randn(self.mean.shape, generator=generator, device=device)
-        return torch.addcmul(self.mean, self.variance.sqrt(), noise.to(self.mean))
+        noise = draw(torch.randn, self.mean.shape, generator, self.mean)
+        return torch.addcmul(self.mean, self.variance.sqrt(), noise)

@@ -5,7 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dynuq.distributions.base import Distribution
+from dynuq.distributions.base import Distribution, draw
 from dynuq.distributions.gaussian import Gaussian
 
 COMPONENTS = 3
@@ -74,7 +74,7 @@ class Mixture(Distribution):
         At β = 0 the gradient is the NLL's. Under one weight for all, a wide component would take the
         hard rows and learn nothing from them.
         """
-        own, beta = self.components.log_prob(value[..., None]), torch.as_tensor(beta)
+        own, beta = self.components.log_prob(value[..., None]), torch.as_tensor(beta).to(value)
         with torch.no_grad():
             joint = self.log_weights + own
             shares = (joint - joint.logsumexp(-1, keepdim=True)).clamp(min=Gaussian.LOWEST_RAW).exp()
@@ -88,9 +88,8 @@ class Mixture(Distribution):
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """No gradient passes through the choice of a component."""
         below = self.log_weights[..., :-1].exp().cumsum(-1)
-        device = generator.device if generator else below.device
-        draw = torch.rand(*below.shape[:-1], 1, generator=generator, device=device).to(below)
-        chosen = (draw >= below).sum(-1, keepdim=True)
+        uniform = draw(torch.rand, (*below.shape[:-1], 1), generator, below)
+        chosen = (uniform >= below).sum(-1, keepdim=True)
         return self.components.map(lambda x: x.gather(-1, chosen)[..., 0]).sample(generator)
 
     @classmethod

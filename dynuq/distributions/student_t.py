@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dynuq.distributions.base import NEUTRAL_TAILS, Distribution
+from dynuq.distributions.base import NEUTRAL_TAILS, Distribution, draw
 from dynuq.distributions.gaussian import Gaussian
 
 LEAST_DF, MOST_DF = 2.1, 200.0
@@ -78,12 +78,11 @@ class StudentT(Distribution):
         from scipy.special import stdtr
 
         t = (value - self.mean) / self.squared_scale.sqrt()
-        return torch.as_tensor(stdtr(self.df.numpy(force=True), t.numpy(force=True))).to(t)
+        return torch.from_numpy(stdtr(self.df.numpy(force=True), t.numpy(force=True))).to(t)
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """By Bailey's polar method, which needs no rejection."""
-        device = generator.device if generator else self.mean.device
-        turn, tail = torch.rand(2, *self.mean.shape, generator=generator, device=device).to(self.mean)
+        turn, tail = draw(torch.rand, (2, *self.mean.shape), generator, self.mean)
         radius = self.df * (-2 / self.df * (-tail).log1p()).expm1()
         return (
             self.mean + self.squared_scale.sqrt() * radius.clamp(min=1e-20).sqrt() * (math.tau * turn).cos()

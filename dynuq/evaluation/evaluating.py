@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._torch_defaults import cpu_by_default
 from dynuq.distributions import Prediction
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.evaluation.bootstrap import episode_numbers
-from dynuq.evaluation.scores import Evaluation, Rows
+from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
 from dynuq.features import target_columns
+from dynuq.glitches import describe_glitches, find_glitches
 from dynuq.model import DynamicsModel
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -21,7 +24,6 @@ _CHUNK = 2048
 _SAMPLES = 32  # a row; their noise averages out over the rows
 
 
-@torch.no_grad()
 def evaluate(
     model: DynamicsModel, data: Transitions, *, target: str | None = None, seed: int = 0
 ) -> Evaluation:
@@ -31,23 +33,61 @@ def evaluate(
         target: "object" or "state". By default the object's displacement, where the Task has an
             object and the model predicts it, and otherwise all that the model predicts.
         seed: Of the draws behind the scores that have no closed form.
+
+    Warns:
+        DataWarning: If the model has trained on some of the rows, or they hold suspicious values.
     """
+    scores = scores_of(model, data, target, seed)
+    if glitches := find_glitches(data.replace(task=model.task)):
+        found = describe_glitches(glitches, "the scored data", model.task)
+        warn_of_data(f"{found}\nThey are scored like the others, and may decide the RMSE and the LL.")
+    if flattering := scores.overlap.keys() & {"training", "recalibration"}:
+        seen = describe_overlap({part: scores.overlap[part] for part in sorted(flattering)})
+        warn_of_data(f"{seen}, which flatters the model.\nScore it on data that it has not seen.")
+    return replace(scores, suspicious_rows=sorted({glitch.row for glitch in glitches}))
+
+
+@torch.no_grad()
+@cpu_by_default()
+def scores_of(
+    model: DynamicsModel, data: Transitions, target: str | None = None, seed: int = 0
+) -> Evaluation:
+    """`evaluate` without its warnings, for validation rows that a training has already checked."""
     features = model._features
     features.check(data)
+    fingerprint, data = data.fingerprint(), data.with_known_next()
     target, columns = scored_columns(model, target)
     dimensions = [features.columns.index(column) for column in columns]
-    generator = torch.Generator().manual_seed(seed)
-
-    chunks = defaultdict(list)
+    varying = varying_dimensions(model, data, dimensions)
+    generator, chunks = torch.Generator().manual_seed(seed % 2**64), defaultdict(list)
     for prediction, actual in predictions(model, data):
-        for name, values in _row_scores(
-            prediction.marginal(dimensions), actual[:, dimensions], generator
-        ).items():
+        scores = _row_scores(prediction.marginal(dimensions), actual[:, dimensions], varying, generator)
+        for name, values in scores.items():
             chunks[name].append(values.cpu().numpy())
     arrays = {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
     rows = Rows(**arrays, episodes=episode_numbers(data), strata=_strata(features.task, data))
     floors = model._ensemble.floor.amin(0)[0, dimensions].cpu().numpy()
-    return Evaluation(target, [model.target_names[d] for d in dimensions], data.fingerprint(), rows, floors)
+    names = [model.target_names[d] for d in dimensions]
+    constant = [name for index, name in enumerate(names) if index not in varying]
+    return Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data))
+
+
+def varying_dimensions(model: DynamicsModel, data: Transitions, dimensions: list[int]) -> list[int]:
+    """The places in `dimensions` of all but the targets that are constant and are predicted exactly.
+
+    Those would pass for perfect accuracy, for intervals that are too wide, and for as many nats as the
+    variance floor allows. If nothing else is left, all stay.
+    """
+    prediction, actual = next(predictions(model, data))
+    errors = (prediction.mean - actual).abs().amax(0) - 1e-12 * actual[0].abs()
+    exact = [d for d in dimensions if errors[d] <= 0]
+    columns = {d: model._features.columns[d] for d in exact}
+    constant = {
+        d
+        for d, c in columns.items()
+        if not np.ptp(1.0 * data.next_observations[:, c] - data.observations[:, c])
+    }
+    return [index for index, d in enumerate(dimensions) if d not in constant] or [*range(len(dimensions))]
 
 
 def predictions(model: DynamicsModel, data: Transitions) -> Iterator[tuple[Prediction, Tensor]]:
@@ -60,17 +100,21 @@ def predictions(model: DynamicsModel, data: Transitions) -> Iterator[tuple[Predi
         yield model.predict(obs, action), model._features.targets(obs, next_obs)
 
 
-def _row_scores(prediction: Prediction, target: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
+def _row_scores(
+    prediction: Prediction, target: Tensor, varying: list[int], generator: torch.Generator
+) -> dict[str, Tensor]:
     samples = prediction.sample(_SAMPLES, generator)
     crps = predictive_crps(prediction, samples, target)
     scores = {"targets": target, "residuals": target - prediction.mean, "crps": crps}
-    scores["energy"] = energy_score(samples, target) if target.shape[1] > 1 else crps[:, 0]
+    scores["energy"] = (
+        energy_score(samples[..., varying], target[:, varying]) if len(varying) > 1 else crps[:, varying[0]]
+    )
     if not prediction.members.has_density:
         return scores
     return scores | {
         "variances": prediction.variance,
         "pit": prediction.cdf(target),
-        "log_probs": prediction.log_prob(target),
+        "log_probs": prediction.marginal(varying).log_prob(target[:, varying]),
         "marginal_log_probs": prediction.members.log_prob(target).logsumexp(0)
         - np.log(len(prediction.members.mean)),
     }

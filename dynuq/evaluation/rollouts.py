@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from dynuq._torch_defaults import cpu_by_default
 from dynuq.errors import InputError
 from dynuq.evaluation.calibration import LEVELS
-from dynuq.evaluation.evaluating import scored_columns
+from dynuq.evaluation.evaluating import scored_columns, varying_dimensions
 from dynuq.model import DynamicsModel
 from dynuq.simulator import Simulator
 from dynuq.transitions import Transitions
@@ -47,6 +48,7 @@ class RolloutScores:
 
 
 @torch.no_grad()
+@cpu_by_default()
 def evaluate_rollouts(
     model: DynamicsModel,
     data: Transitions,
@@ -67,8 +69,12 @@ def evaluate_rollouts(
     features.check(data)
     if horizon < 1 or starts < 1:
         raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")
-    simulator, generator = Simulator(model, features.task), torch.Generator(model.device).manual_seed(seed)
-    dimensions = [features.columns.index(column) for column in scored_columns(model, target)[1]]
+    simulator, generator = (
+        Simulator(model, features.task),
+        torch.Generator(model.device).manual_seed(seed % 2**64),
+    )
+    data, scored = data.with_known_next(), [*map(features.columns.index, scored_columns(model, target)[1])]
+    dimensions = [scored[index] for index in varying_dimensions(model, data, scored)]
     first, lengths = _windows(data, horizon, starts, np.random.default_rng(seed))
     steps, copies = np.arange(lengths.max())[:, None], math.ceil(_PARTICLES / model.members)
     rows = torch.from_numpy(first + np.minimum(steps, lengths - 1))  # [H, starts]
@@ -112,8 +118,7 @@ def _windows(
     data: Transitions, horizon: int, most: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """First rows and lengths of stretches in which each row goes on from the one before."""
-    broken = (data.next_observations[:-1] != data.observations[1:]).any(1)
-    ends = np.union1d(data.episode_ends(), np.flatnonzero(broken) + 1)
+    ends = np.union1d(data.episode_ends(), np.flatnonzero(~data.continues()) + 1)
     sizes = np.diff(ends, prepend=0)
     end_of_row = np.repeat(ends, sizes)
     left = end_of_row - np.arange(len(data))

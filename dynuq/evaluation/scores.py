@@ -1,6 +1,7 @@
 """What a model did on each held-out transition, and every score that follows from that."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -34,12 +35,16 @@ class Rows:
     def where(self, mask: np.ndarray) -> Self:
         return replace(self, **{name: array[mask] for name, array in self._arrays().items()}, strata={})
 
-    def column(self, d: int) -> Self:
+    def columns(self, chosen: list[int]) -> Self:
+        """The scores that are joint over the columns stay as they are."""
         own: dict[str, Any] = {
-            name: array[:, d : d + 1] for name, array in self._arrays().items() if array.ndim == 2
+            name: each[:, chosen] for name, each in self._arrays().items() if each.ndim == 2
         }
+        return replace(self, **own)
+
+    def column(self, d: int) -> Self:
         log_probs = None if self.marginal_log_probs is None else self.marginal_log_probs[:, d]
-        return replace(self, **own, energy=self.crps[:, d], log_probs=log_probs)
+        return replace(self.columns([d]), energy=self.crps[:, d], log_probs=log_probs)
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {f.name: array for f in fields(self) if isinstance(array := getattr(self, f.name), np.ndarray)}
@@ -49,13 +54,17 @@ class Rows:
 class Evaluation:
     """A model's scores on some transitions, in the data's units. docs/evaluating.md defines them.
 
-    Scores pool rows and dimensions. `strata` and `dimensions` hold the same for each part.
+    Scores pool the rows, and the dimensions that are not constant.
+    `strata` and `dimensions` hold the same for each part.
     An MSE model has None for those that need a density.
 
     Attributes:
         target: What was scored: "object", "state" or "columns".
         target_names: The observation columns whose change was scored.
         data_fingerprint: `Transitions.fingerprint` of the data.
+        constant_names: Those of `target_names` that never vary and are predicted exactly.
+        overlap: `DynamicsModel.overlap` with the data.
+        suspicious_rows: Rows with what looks like a bad reading. They are scored like the others.
     """
 
     target: str
@@ -63,17 +72,31 @@ class Evaluation:
     data_fingerprint: str
     _rows: Rows
     _floors: np.ndarray  # [D], in the data's units
+    constant_names: list[str] = field(default_factory=list)
+    overlap: dict[str, float] = field(default_factory=dict)
+    suspicious_rows: list[int] = field(default_factory=list)
     variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
     def __repr__(self) -> str:
         ll = "–" if self.ll is None else f"{self.ll:.2f}"
-        return f"RMSE {self.rmse:.3g}, LL {ll} on {self.subject}, {self.n:,} transitions"
+        seen = f" ({describe_overlap(self.overlap)})" if self.overlap else ""
+        return f"RMSE {self.rmse:.3g}, LL {ll} on {self.subject}, {self.n:,} transitions{seen}"
+
+    @cached_property
+    def varying(self) -> Self:
+        """The same scores, with arrays that leave the constant dimensions out."""
+        if not self.constant_names:
+            return self
+        chosen = [d for d, name in enumerate(self.target_names) if name not in self.constant_names]
+        names, rows = [self.target_names[d] for d in chosen], self._rows.columns(chosen)
+        return replace(self, target_names=names, _rows=rows, _floors=self._floors[chosen], constant_names=[])
 
     @property
     def subject(self) -> str:
         """What was scored, in words."""
         words = {"object": "the object's displacement", "state": "the whole state's change"}
-        return words.get(self.target, f"the change of {', '.join(self.target_names)}")
+        subject = words.get(self.target, f"the change of {', '.join(self.target_names)}")
+        return subject + f" without the constant {', '.join(self.constant_names)}" * bool(self.constant_names)
 
     @property
     def n(self) -> int:
@@ -101,17 +124,17 @@ class Evaluation:
 
     @cached_property
     def rmse(self) -> float:
-        return math.sqrt(np.mean(self.residuals**2))
+        return math.sqrt(self._squares().mean())
 
     @cached_property
     def target_std(self) -> float:
         """Pooled like `rmse`: the RMSE of the best constant."""
-        return math.sqrt(self._rows.targets.var(axis=0).mean())
+        return math.sqrt(self.varying._rows.targets.var(axis=0).mean())
 
     @cached_property
     def unchanged_rmse(self) -> float:
         """The RMSE of predicting that nothing changes."""
-        return math.sqrt(np.mean(self._rows.targets**2))
+        return math.sqrt(np.mean(self.varying._rows.targets**2))
 
     @cached_property
     def ll(self) -> float | None:
@@ -119,7 +142,7 @@ class Evaluation:
 
     @property
     def crps(self) -> float:
-        return float(self._rows.crps.mean())
+        return float(self.varying._rows.crps.mean())
 
     @property
     def energy_score(self) -> float:
@@ -128,7 +151,7 @@ class Evaluation:
     @property
     def sharpness(self) -> float | None:
         """The root of the mean predicted variance."""
-        return None if self.variances is None else math.sqrt(self.variances.mean())
+        return None if (variances := self.varying.variances) is None else math.sqrt(variances.mean())
 
     @cached_property
     def coverage(self) -> dict[float, float] | None:
@@ -144,11 +167,12 @@ class Evaluation:
 
     @cached_property
     def calibration_error(self) -> float | None:
-        return None if self.pit is None else calibration.calibration_error(self.pit)
+        return None if self.pit is None else calibration.calibration_error(self._required_pit())
 
     @cached_property
     def sparsification(self) -> Sparsification | None:
-        return None if self.variances is None else sparsification(self._squares(), self.variances.mean(1))
+        variances = self.varying.variances
+        return None if variances is None else sparsification(self._squares(), variances.mean(1))
 
     @cached_property
     def worst_share(self) -> float:
@@ -158,7 +182,8 @@ class Evaluation:
 
     @cached_property
     def decomposition(self) -> Decomposition:
-        return decompose_residuals(self.residuals, self.variances, self._rows.targets, self.ll, self._floors)
+        own = self.varying
+        return decompose_residuals(own.residuals, own.variances, own._rows.targets, own.ll, own._floors)
 
     @property
     def at_floor(self) -> bool:
@@ -179,6 +204,7 @@ class Evaluation:
                 target_names=[name],
                 _rows=self._rows.column(d),
                 _floors=self._floors[[d]],
+                constant_names=[],
             )
             for d, name in enumerate(self.target_names)
         }
@@ -186,10 +212,11 @@ class Evaluation:
     @cached_property
     def replicates(self) -> dict[str, np.ndarray]:
         """Scores on resampled episodes. All models get the same resamples of the same data."""
-        rows = {"rmse": self._squares(), "crps": self._rows.crps.mean(1)}
+        rows = {"rmse": self._squares(), "crps": self.varying._rows.crps.mean(1)}
         if self._rows.log_probs is not None and self.pit is not None:
             rows["ll"] = self._rows.log_probs
-            rows |= {f"coverage_{level}": (np.abs(2 * self.pit - 1) <= level).mean(1) for level in LEVELS}
+            levels = np.abs(2 * self._required_pit() - 1)
+            rows |= {f"coverage_{level}": (levels <= level).mean(1) for level in LEVELS}
         means = bootstrap.resampled_means(
             np.stack([*rows.values()]), self._rows.episodes, int(self.data_fingerprint, 16)
         )
@@ -201,7 +228,7 @@ class Evaluation:
         return {name: bootstrap.interval(values) for name, values in self.replicates.items()}
 
     def to_json(self) -> dict[str, Any]:
-        about = ("target", "target_names", "variance_floor")
+        about = ("target", "target_names", "constant_names", "overlap", "suspicious_rows", "variance_floor")
         return {
             **self._scores(),
             **{name: getattr(self, name) for name in about},
@@ -231,9 +258,14 @@ class Evaluation:
         }
 
     def _squares(self) -> np.ndarray:
-        return np.mean(self.residuals**2, axis=1)
+        return np.mean(self.varying.residuals**2, axis=1)
 
     def _required_pit(self) -> np.ndarray:
-        if self.pit is None:
+        if self.varying.pit is None:
             raise InputError("a model trained with MSE has no variance, and so no intervals. Use beta-nll.")
-        return self.pit
+        return self.varying.pit
+
+
+def describe_overlap(overlap: Mapping[str, float]) -> str:
+    shares = [f"{share:.0%} of the rows were {part} rows" for part, share in overlap.items()]
+    return " and ".join([*shares[:1], *(share.replace(" of the rows", "") for share in shares[1:])])

@@ -40,7 +40,10 @@ def detect_shift(model: DynamicsModel, familiar: Transitions, other: Transitions
 
     def disagreement(data: Transitions) -> np.ndarray:
         model._features.check(data)
-        each = [(prediction.epistemic / typical).sum(-1) for prediction, _ in predictions(model, data)]
+        each = [
+            (prediction.epistemic / typical).sum(-1)
+            for prediction, _ in predictions(model, data.with_known_next())
+        ]
         return torch.cat(each).nan_to_num(torch.finfo(torch.float64).max).cpu().numpy()
 
     false, true = roc_curve(disagreement(familiar), disagreement(other))

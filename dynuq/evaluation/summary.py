@@ -23,7 +23,10 @@ _CANCELLING_NATS = 20
 
 @dataclass(frozen=True)
 class ScoredRun:
-    """`rollouts` is None for a model that cannot simulate, and `shift` without other data or members."""
+    """`rollouts` is None for a model that cannot simulate, and `shift` without other data or members.
+
+    `cautions` are sentences that must stand beside its scores.
+    """
 
     name: str
     config: Mapping[str, Any]
@@ -32,6 +35,7 @@ class ScoredRun:
     evaluation: Evaluation
     rollouts: RolloutScores | None = None
     shift: ShiftDetection | None = None
+    cautions: Sequence[str] = ()
 
     @classmethod
     def measure(
@@ -55,9 +59,11 @@ class ScoredRun:
         return {
             "run": self.name,
             **{name: self.config[name] for name in ("loss", "beta", "seed")},
+            **({"loss_function": self.config["loss_function"]} if "loss_function" in self.config else {}),
             "members": self.members,
             "recalibrated": self.config["calibrate"],
             **self.evaluation.to_json(),
+            "cautions": list(self.cautions),
             "auroc": self.shift and self.shift.auroc,
             "rollouts": self.rollouts and self.rollouts.to_json(),
         }
@@ -78,6 +84,13 @@ class Summary:
     members: int
     runs: Sequence[ScoredRun]
     failed_seeds: int = 0
+
+    @classmethod
+    def of(cls, runs: Sequence[ScoredRun]) -> Self:
+        """A loss function of the user's own goes by its name."""
+        config = runs[0].config
+        loss = (config.get("loss_function") or config["loss"]).rpartition(":")[2]
+        return cls(loss, config["beta"], config["members"], runs)
 
     @property
     def rmse(self) -> tuple[float | None, float | None]:
@@ -153,7 +166,7 @@ def mean_coverage(evaluations: Sequence[Evaluation], level: float) -> float:
 def comparable(summaries: Sequence[Summary]) -> bool:
     """Whether all were scored on the same transitions and targets."""
     scored = {
-        frozenset((each.data_fingerprint, *each.target_names) for each in summary.evaluations())
+        frozenset((each.data_fingerprint, *each.varying.target_names) for each in summary.evaluations())
         for summary in summaries
     }
     return len(scored) <= 1

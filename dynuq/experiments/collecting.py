@@ -24,7 +24,7 @@ def collect_into(
     resume: bool,
 ) -> Transitions:
     with (
-        claim_file(out, overwrite or resume, RECIPE) as folder,
+        claim_file(out, overwrite or resume, RECIPE, [RECIPE]) as folder,
         Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler) as collection,
     ):
         journal = Journal(folder)

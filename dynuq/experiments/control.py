@@ -17,7 +17,7 @@ from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.video import Recorder, choose_headless_renderer
 from dynuq.errors import InputError, unknown
-from dynuq.model import DynamicsModel
+from dynuq.experiments.runs import load_run
 from dynuq.training.hardware import choose_device
 
 _TEST_EPISODES = 2**31  # collection numbers a seed's episodes from 0, so these are never in a dataset
@@ -93,7 +93,7 @@ def control(
             raise InputError(f"--video writes an animated GIF. Name it {video.with_suffix('.gif')}.")
         check_output_file(video, overwrite)
         choose_headless_renderer()
-    model = DynamicsModel.load(run, choose_device(device))
+    model = load_run(run)[0].to(choose_device(device))
     model._features.check_simulates()
 
     with closing(make_env(env_name, render=bool(video))) as env:

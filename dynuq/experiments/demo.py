@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from joblib import cpu_count
 
+from dynuq._ownership import REPORT
 from dynuq.collectors import collect
 from dynuq.evaluation.summary import Summary
 from dynuq.experiments.job import Job
@@ -28,6 +29,7 @@ STAGES = (
     Stage("ObjectSlide", "random", "expert", 60_000, 40),
     Stage("FetchPickAndPlace", "expert", "random", 20_000, 30),
 )
+WRITES = [*REPORT, *(f"{stage.env}{end}.npz" for stage in STAGES for end in ("", f"-{stage.other}"))]
 OTHER_SHARE = 0.05
 LOSSES = ("nll", "beta-nll:0.5", "mm", "mse")
 SEEDS = 2

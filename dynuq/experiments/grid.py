@@ -109,6 +109,8 @@ def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Po
 
 def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> Point:
     options = {**shared, **own}
+    if callable(options.get("loss")):
+        raise InputError("a sweep takes losses by name, such as 'mm'. Train a function with dynuq.fit.")
     if "loss" in own and str(own["loss"]).strip().lower() != "beta-nll":
         options.pop("beta", None)  # it is the β of a bare beta-nll
     if "beta" in own:

@@ -1,4 +1,4 @@
-"""What a dataset or a model holds, as JSON values. A dataset needs no torch."""
+"""What a dataset or a model holds, as JSON values."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dynuq.envs.screening import screen
+from dynuq.errors import warn_of_data
+from dynuq.glitches import describe_glitches, without_glitches
+from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 _MOST_ROWS = 20_000
@@ -45,9 +49,16 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         *_columns(data.actions, task.action_names if task else (), "action"),
     ]
     constant = [column["name"] for column in columns if column["min"] == column["max"]]
+    glitches, _, disagreements = screen(data, task or Task(""))
+    if glitches:
+        warn_of_data(describe_glitches(glitches, "the data", task))
+    for sentence in disagreements:
+        warn_of_data(sentence)
     return facts | {
         "constant_columns": constant,
-        **_action_effect(data),
+        "suspicious_rows": sorted({glitch.row for glitch in glitches}),
+        "task_disagreements": [sentence.partition("\n")[0] for sentence in disagreements],
+        **_action_effect(without_glitches(data, glitches).with_known_next()),
         "meta": data.meta,
         "columns": columns,
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._claims import check_same, claim_file, claim_folder
+from dynuq._ownership import RUN
 from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
 from dynuq.experiments.runs import load_run
@@ -14,9 +15,10 @@ from dynuq.model import DynamicsModel, model_path
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.config import SETTINGS, Config
-from dynuq.training.fitting import choose_features, fit_many
+from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
 from dynuq.training.schedule import with_lengths
+from dynuq.training.training_data import TrainingData, choose_features
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class Job:
         return self.out.suffix == ".safetensors"
 
     @contextmanager
-    def claim(self) -> Iterator[Path]:
+    def claim(self, writes: Sequence[str] = RUN) -> Iterator[Path]:
         """The checkpoint's folder. The checkpoint outlives the block only if there is work to go on with."""
         claim = claim_file if self.model_only else claim_folder
-        with claim(self.out, self.overwrite or self.resume, CHECKPOINT) as folder:
+        with claim(self.out, self.overwrite or self.resume, CHECKPOINT, [*writes, CHECKPOINT]) as folder:
             try:
                 yield folder
             except DivergenceError:
@@ -64,7 +66,7 @@ class Job:
         return parts
 
     def fit(
-        self, folder: Path, parts: Mapping[str, Part], runs: Mapping[Path, Config]
+        self, folder: Path, parts: Mapping[str, Part], data: TrainingData, runs: Mapping[Path, Config]
     ) -> list[DynamicsModel | DivergenceError]:
         """A model for each run's path. If the job resumes and they are all there, they are only read."""
         train, val = parts["train"].data, parts["val"].data
@@ -85,15 +87,23 @@ class Job:
                 f"'{self.out}' holds neither a checkpoint nor these runs, so there is nothing to resume.\n"
                 "Repeat its data and options, or choose another --out."
             )
-        return fit_many(train, val, configs, task=self.task, progress=True, checkpoint=checkpoint)
+        return fit_many(data, configs, progress=True, checkpoint=checkpoint)
 
 
 def _finished(path: Path, recipe: Mapping[str, Any]) -> DynamicsModel:
     model, origins = load_run(path)
-    check_same(
-        _recipe([asdict(Config()) | model.config], model._features.task, model.data_fingerprint, origins),
-        recipe,
+    started = _recipe(
+        [asdict(Config()) | model.config], model._features.task, model.data_fingerprint, origins
     )
+    if "robust" not in model.config:  # it is older than that setting
+        del started["values of robust"]
+    # The model's Task has followed the data, and the recipe's is as declared.
+    followed = ("overruled", "derived", "angles", "time_limit")
+    own, now = (
+        {name: value for name, value in each["Task fields"].items() if name not in followed}
+        for each in (started, recipe)
+    )
+    check_same(started | {"Task fields": own}, {**recipe, "Task fields": now})
     return model
 
 

@@ -21,6 +21,7 @@ from dynuq.training.hardware import choose_device
 
 _AGENTS: dict[str, Any] = {"pets": PETS, "mbpo": MBPO}
 _CHECKPOINT = "agent.zip"
+_WRITES = (_CHECKPOINT, "model.safetensors", "result.json", "learning_curve.csv", "learning_curve.png")
 _SAVE_EVERY = 200  # steps
 
 
@@ -72,7 +73,7 @@ def learn(
     where = choose_device(device)
 
     with (
-        claim_folder(out, overwrite or resuming, _CHECKPOINT),
+        claim_folder(out, overwrite or resuming, _CHECKPOINT, _WRITES),
         closing(make_env(env_name)) as env,
         closing(make_env(env_name)) as test_env,
     ):

@@ -5,17 +5,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dynuq.errors import DivergenceError, InputError
-from dynuq.evaluation import evaluate
+from dynuq.evaluation.bootstrap import episode_numbers
+from dynuq.evaluation.evaluating import scores_of
 from dynuq.model import DynamicsModel
-from dynuq.task import Task
+from dynuq.training.calibrating import recalibrated
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import OWN_SETTINGS, Config
 from dynuq.training.fitting import fit_many
 from dynuq.training.lanes import threads
-from dynuq.transitions import Transitions
+from dynuq.training.training_data import TrainingData
+
+_FOLDS = 4
 
 
 class Pack(NamedTuple):
@@ -27,16 +30,14 @@ class Pack(NamedTuple):
 
 class Trained(NamedTuple):
     model: DynamicsModel
-    scores: dict[str, float | str | None]
+    scores: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Problem:
     """All that the packs share."""
 
-    train: Transitions
-    val: Transitions
-    task: Task | None
+    data: TrainingData
     threads: int
 
 
@@ -68,10 +69,8 @@ def train_pack(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
 def _train(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
     warned: dict[Config, str] = {}
     models = fit_many(
-        problem.train,
-        problem.val,
+        problem.data,
         list(pack.configs.values()),
-        task=problem.task,
         checkpoint=Checkpoint(pack.folder, {"runs": list(pack.configs)}) if pack.folder else None,
         warn=warned.__setitem__,
     )
@@ -80,10 +79,22 @@ def _train(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
         if isinstance(model, DivergenceError):
             results[name] = str(model)
         else:
-            scores = evaluate(model, problem.val)
-            record = {"rmse": scores.rmse, "ll": scores.ll, "warning": warned.get(config)}
+            record = validation_scores(model, problem.data, config) | {"warning": warned.get(config)}
             results[name] = Trained(model.to("cpu"), record)
     return results
+
+
+def validation_scores(model: DynamicsModel, data: TrainingData, config: Config) -> dict[str, Any]:
+    """A recalibration is flattered by its own rows, so each fold is scored by one fitted to the others."""
+    val = data.usable(config.robust)[1].with_known_next()
+    scores = scores_of(model, val)
+    if model.calibration_fingerprint is None or len(val) < _FOLDS:
+        return {"rmse": scores.rmse, "ll": scores.ll}
+    folds, ll = episode_numbers(val) % _FOLDS, 0.0
+    for fold in range(_FOLDS):
+        own = scores_of(recalibrated(model, val[folds != fold]), val[folds == fold])
+        ll += own.n / len(val) * (own.ll or 0.0)
+    return {"rmse": scores.rmse, "ll": ll, "cross_fitted": True}
 
 
 def _cost(config: Config) -> int:

@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +12,11 @@ import numpy as np
 
 from dynuq import formats
 from dynuq._files import check_version, reading
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
 from dynuq.formats.sources import locate
+from dynuq.row_sample import NOTABLE_SHARE
+from dynuq.task import Task
+from dynuq.training.training_data import Source, TrainingData
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
@@ -27,19 +31,35 @@ class Origin:
     Attributes:
         fingerprint: Of the whole file's transitions.
         rows: [start, stop) ranges.
+        elsewhere: The file's place at training, if the run has moved and `path` is beside it now.
     """
 
     path: str
     fingerprint: str
     rows: list[list[int]]
+    elsewhere: str | None = None
+
+    @property
+    def row_numbers(self) -> np.ndarray:
+        return np.concatenate([np.arange(*span) for span in self.rows])
+
+    def find(self, load: Callable[[Path], Transitions]) -> Path:
+        """The one of its two places that holds its transitions, or else the first."""
+        for place in filter(None, (self.path, self.elsewhere) if self.elsewhere else ()):
+            with suppress(InputError):
+                self.take(load(Path(place)), Path(place))
+                return Path(place)
+        return Path(self.path)
 
     def take(self, data: Transitions, path: Path) -> Transitions:
+        if data.fingerprint() != self.fingerprint:
+            data = data.with_known_next()  # as earlier releases read a file without next observations
         if data.fingerprint() != self.fingerprint:
             raise InputError(
                 f"'{path}' does not hold the transitions that it, or '{self.path}', held at training.\n"
                 "Name the original with --data FILE --part test, or score other data with --data FILE."
             )
-        return data[np.concatenate([np.arange(*span) for span in self.rows])]
+        return data[self.row_numbers]
 
 
 class Part(NamedTuple):
@@ -64,6 +84,19 @@ def load_parts(
     return parts
 
 
+def checked(parts: Mapping[str, Part], task: str | Task | None, robust: bool) -> TrainingData:
+    """Its warnings number the rows as their files do. The test part is compared with the training rows."""
+    train, val = parts["train"], parts["val"]
+    sources = [Source(f"'{Path(part.origin.path).name}'", part.origin.row_numbers) for part in (train, val)]
+    data = TrainingData.check(train.data, val.data, task, sources=sources, robust=robust)
+    if "test" in parts and (share := data.seen["training"].share_of(parts["test"].data)) >= NOTABLE_SHARE:
+        warn_of_data(
+            f"{share:.0%} of the test rows are also training rows, so test scores will flatter the model.\n"
+            "Remove repeated episodes, or give test data of its own."
+        )
+    return data
+
+
 def origins_of(parts: Mapping[str, Part]) -> dict[str, Origin]:
     return {name: part.origin for name, part in parts.items()}
 
@@ -75,7 +108,8 @@ def _whole(path: Path) -> Part:
 
 def origins_text(folder: Path, origins: Mapping[str, Origin]) -> str:
     stored = {
-        name: asdict(origin) | {"relative_path": os.path.relpath(origin.path, folder.resolve())}
+        name: {"path": origin.path, "fingerprint": origin.fingerprint, "rows": origin.rows}
+        | {"relative_path": os.path.relpath(origin.path, folder.resolve())}
         for name, origin in origins.items()
     }
     return json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n"
@@ -90,5 +124,7 @@ def read_origins(path: Path) -> dict[str, Origin]:
         for name, part in stored["parts"].items():
             nearby = path.parent / part["relative_path"]
             found = str(nearby.resolve()) if nearby.exists() else part["path"]
-            origins[name] = Origin(found, part["fingerprint"], part["rows"])
+            origins[name] = Origin(
+                found, part["fingerprint"], part["rows"], None if found == part["path"] else part["path"]
+            )
         return origins

@@ -1,14 +1,17 @@
 """Recalibrate a stored run into a new one."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 from dynuq import formats
 from dynuq._claims import claim_folder
 from dynuq._files import check_output_file
+from dynuq._ownership import RUN
 from dynuq.errors import InputError
-from dynuq.evaluation import Evaluation, evaluate
+from dynuq.evaluation import Evaluation
+from dynuq.evaluation.evaluating import scores_of
 from dynuq.experiments.runs import load_run, save_run
 from dynuq.experiments.scoring import recorded_rows
 from dynuq.training.calibrating import calibrate
@@ -35,10 +38,11 @@ def recalibrate(
     source, rows = recorded_rows(origins, data, part if data else "val", load)
     model._features.check(rows, f"'{source}'")
 
-    with nullcontext() if model_only else claim_folder(out, overwrite):
+    with nullcontext() if model_only else claim_folder(out, overwrite, writes=RUN):
         calibrated = calibrate(model, rows)
         if model_only:
             calibrated.save(out, overwrite=overwrite)
         else:
-            save_run(out, calibrated, origins)
-    return evaluate(model, rows), evaluate(calibrated, rows)
+            found = {name: replace(own, path=str(own.find(load))) for name, own in origins.items()}
+            save_run(out, calibrated, found)
+    return scores_of(model, rows), scores_of(calibrated, rows)

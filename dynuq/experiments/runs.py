@@ -7,7 +7,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from dynuq._files import reading, replacing
-from dynuq.errors import InputError
+from dynuq._ownership import RUN, check_replaceable, is_signed
+from dynuq.errors import InputError, warn_caller
 from dynuq.experiments.parts import Origin, origins_text, read_origins
 from dynuq.model import DynamicsModel, model_path
 from dynuq.report.records import to_csv
@@ -20,6 +21,7 @@ _SCORES = ("train_ll", "train_rmse", "val_ll", "val_rmse")
 
 def save_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin]) -> None:
     """The caller has claimed `folder`. Whenever it holds a model, the other files belong to that model."""
+    check_replaceable(folder, RUN)
     texts = {
         _CONFIG: to_toml(model.config),
         _HISTORY: to_csv(model.history),
@@ -38,12 +40,24 @@ def load_run(path: Path) -> tuple[DynamicsModel, dict[str, Origin]]:
     if not file.exists() and file.with_name(CHECKPOINT).exists():
         raise InputError(f"the training in '{path}' has not finished.\nRepeat its command with --resume.")
     model, origins = DynamicsModel.load(file), {}
+    if caution := stale_caution(path):
+        warn_caller(UserWarning(f"{caution}\nRepeat that training's command with --resume."))
     if file.name == _MODEL:
         if (history := file.with_name(_HISTORY)).exists():
             model.history = _read_history(history)
         if (split := file.with_name(_SPLIT)).exists():
             origins = read_origins(split)
     return model, origins
+
+
+def stale_caution(path: Path) -> str | None:
+    """A sentence, if a training that was to replace this model has not finished."""
+    file = model_path(path).absolute()
+    folders = [file.with_name(f"{file.name}.partial"), *[file.parent] * (file.name == _MODEL)]
+    folders += [file.parents[2]] if file.parent.parent.name == "runs" else []  # as `compare` has it
+    if any(is_signed(folder / CHECKPOINT) for folder in folders):
+        return f"'{path}' is the old model: a training that was to replace it has not finished."
+    return None
 
 
 def _read_history(path: Path) -> list[dict[str, float]]:

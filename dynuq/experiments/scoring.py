@@ -1,19 +1,22 @@
 """Score stored runs, and group those that differ in their seed alone."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from hashlib import sha256
 from pathlib import Path
 
 from dynuq import formats
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError, unknown, warn_caller, warn_of_data
 from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.parts import PARTS, Origin
-from dynuq.experiments.runs import load_run
+from dynuq.experiments.runs import load_run, stale_caution
+from dynuq.model import DynamicsModel, model_path
 from dynuq.training.config import Config
 from dynuq.training.hardware import choose_device
+from dynuq.training.options import CUSTOM
 from dynuq.transitions import Transitions
 
 
@@ -25,15 +28,15 @@ def score_runs(
     target: str | None,
     device: str,
     seed: int,
-) -> tuple[str, list[ScoredRun], list[Summary]]:
-    """The data's name, each run's scores in order, and the table's rows."""
+) -> tuple[list[ScoredRun], dict[str, list[Summary]]]:
+    """Each run's scores in order, and for each dataset the table's rows. A model counts once."""
     if part not in (None, *PARTS):
         raise unknown("part", part, PARTS)
     where, load = (
         choose_device(Config(seed=seed, device=device).device),
         lru_cache(maxsize=1)(formats.read),
     )
-    unfamiliar, checked = formats.read(other) if other else None, []
+    unfamiliar, checked = formats.read(other) if other else None, dict[tuple, tuple]()
     for path in paths:
         model, origins = load_run(path)
         try:
@@ -44,23 +47,41 @@ def score_runs(
             scored_columns(model, target)
         except InputError as error:
             raise InputError(f"run '{path}': {error}") from None
-        if rows.fingerprint() == model.calibration_fingerprint:
-            warnings.warn(f"'{path}' was recalibrated on these very rows, which flatters it.", stacklevel=2)
+        identity = (sha256(model_path(path).read_bytes()).digest(), rows.fingerprint())
+        if identity in checked:
+            warn_caller(
+                UserWarning(f"'{path}' is the same model as '{checked[identity][0]}', and counts once.")
+            )
+        else:
+            checked[identity] = (path, model, origins, source, rows)
+    runs, groups = [], defaultdict[str, dict](lambda: defaultdict(list))
+    for path, model, origins, source, rows in checked.values():
+        run = ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed)
+        runs.append(replace(run, cautions=_cautions(path, run, origins, rows)))
         # The whole file's fingerprint, because each seed splits it differently.
         trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
-        checked.append((path, model, trained_on, source, rows))
+        dataset = model._features.task.name or source.stem
+        groups[dataset][_recipe(path, model), trained_on, source].append(runs[-1])
+    return runs, {
+        dataset: [Summary.of(seeds) for seeds in recipes.values()] for dataset, recipes in groups.items()
+    }
 
-    runs, groups, names = [], defaultdict(list), dict[str, None]()
-    for path, model, trained_on, source, rows in checked:
-        runs.append(ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed))
-        recipe = repr(sorted((model.config | {"seed": None}).items()))
-        groups[recipe, trained_on, source].append(runs[-1])
-        names[model._features.task.name or source.stem] = None
-    summaries = [
-        Summary(group[0].config["loss"], group[0].config["beta"], group[0].config["members"], group)
-        for group in groups.values()
-    ]
-    return ", ".join(names), runs, summaries
+
+def _recipe(path: Path, model: DynamicsModel) -> str:
+    """What runs must share to be seeds of one row. Nothing shows that two nameless functions are the same."""
+    if model.config["loss"] == CUSTOM and not model.config.get("loss_function"):
+        return str(path)
+    return repr([sorted((model.config | {"seed": None}).items()), model.task and model.task.to_json()])
+
+
+def _cautions(path: Path, run: ScoredRun, origins: Mapping[str, Origin], rows: Transitions) -> list[str]:
+    cautions = [stale] if (stale := stale_caution(path)) else []
+    # A model from before they kept a sample of their rows still knows its file.
+    trained_on_it = "train" in origins and rows.fingerprint() == origins["train"].fingerprint
+    if trained_on_it and "training" not in run.evaluation.overlap:
+        cautions.append(f"The scored rows include those that '{path}' trained on, which flatters it.")
+        warn_of_data(f"{cautions[-1]}\nLeave --data out to score the recorded test part.")
+    return cautions
 
 
 def recorded_rows(
@@ -68,17 +89,11 @@ def recorded_rows(
 ) -> tuple[Path, Transitions]:
     """The file to score, and the transitions from it."""
     if data and not part:
-        if "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
-            warnings.warn(
-                f"'{data}' includes the rows that the model trained on, which flatters it.\n"
-                "Leave --data out to score the recorded test part.",
-                stacklevel=2,
-            )
         return data, load(data)
     part = part or "test"
     if part not in origins:
         raise InputError(f"it has no recorded {part} part.\nName the transitions with --data FILE.")
-    source = data or Path(origins[part].path)
+    source = data or origins[part].find(load)
     if not (data or source.exists() or "*" in str(source)):
         raise InputError(
             f"its dataset '{source}' is gone.\nSay where it is now with --data FILE --part {part}."

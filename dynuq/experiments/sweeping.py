@@ -2,38 +2,43 @@
 
 import hashlib
 import json
-import shutil
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import joblib
 
+from dynuq._children import WorkerLostError
 from dynuq._claims import check_same, claim_folder
-from dynuq._files import PathLike, check_version, reading, write_text
+from dynuq._files import PathLike, check_version, is_temporary, reading, write_text
+from dynuq._ownership import is_signed
 from dynuq._progress import progress_bar
-from dynuq._workers import Processes, WorkerLostError, Workers, workers
+from dynuq._workers import Processes, Workers, workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
 from dynuq.experiments.grid import Grid, Point
-from dynuq.experiments.packs import Pack, Problem, Trained, packed, train_pack
-from dynuq.experiments.parts import Part, load_parts, origins_of
+from dynuq.experiments.packs import Pack, Problem, Trained, packed, train_pack, validation_scores
+from dynuq.experiments.parts import Part, checked, load_parts, origins_of
 from dynuq.experiments.runs import save_run
-from dynuq.model import model_path
+from dynuq.model import DynamicsModel, model_path
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
+from dynuq.training.checkpoint import CHECKPOINT
 from dynuq.training.config import Config
-from dynuq.training.fitting import choose_features
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve, size_of
 from dynuq.training.schedule import with_lengths
+from dynuq.training.training_data import TrainingData, choose_features
 
 FORMAT_VERSION = 1
 
 _RECIPE, _SCORES, _PARTIAL = "sweep.json", "validation.json", "partial"
+_WRITES = (_RECIPE, "table.csv", "table.json", "table.md", "sensitivity.png", "sensitivity.pdf")
 _DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
@@ -69,18 +74,21 @@ def sweep(
     on_gpu = scheduler is None and choose_device(first.device).type == "cuda"
     jobs = jobs or (1 if on_gpu else max(joblib.cpu_count() // threads, 1))
 
-    with claim_folder(out, overwrite or (out / _RECIPE).exists()), workers(jobs, scheduler) as spread:
+    with (
+        claim_folder(out, overwrite or (out / _RECIPE).exists(), writes=_WRITES),
+        workers(jobs, scheduler) as spread,
+    ):
         parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed)
-        problem = Problem(parts["train"].data, parts["val"].data, get_task(task) if task else None, threads)
-        recipe = _recipe(parts, problem.task, first.target)
+        recipe = _recipe(parts, get_task(task) if task else None, first.target)
+        problem = Problem(data := checked(parts, task, first.robust), threads)
         _adopt(out, recipe, overwrite)
 
         names, configs = list[str | None](), {}
         for _, config, options in plan.points:
             if isinstance(config, Config):
-                config = resolve(options, size=size_of(problem.train))
-                config = with_lengths(config, len(problem.train), len(problem.val))
-                configs[name := _run_name(config, recipe)] = config
+                config = resolve(options, size=size_of(data.train))
+                config = with_lengths(config, len(data.train), len(data.val))
+                configs[name := _run_name(config, recipe, options)] = config
             names.append(name if isinstance(config, Config) else None)
         wanted = {name for name in configs if overwrite or not model_path(out / "runs" / name).is_file()}
         packs = [{k: v for k, v in each.items() if k in wanted} for each in packed(configs, pack)]
@@ -95,8 +103,9 @@ def sweep(
                 else:
                     failures[name] = result
                 report(done, f"{len(failures)} failed" if failures else "")
-        shutil.rmtree(out / _PARTIAL, ignore_errors=True)
-
+        _clear_packs(out / _PARTIAL)
+        for name in configs.keys() - wanted:
+            _bring_up_to_date(out / "runs" / name, configs[name], data)
         trials = [_trial(point, name, out, failures) for point, name in zip(plan.points, names, strict=True)]
         write_sweep_report(out, trials)
     return trials
@@ -116,7 +125,7 @@ def _recipe(parts: Mapping[str, Part], task: Task | None, target: str) -> dict[s
 
 def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
     if overwrite:
-        shutil.rmtree(out / _PARTIAL, ignore_errors=True)
+        _clear_packs(out / _PARTIAL)
     elif (path := out / _RECIPE).exists():
         with reading(path, "sweep", _DAMAGE):
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -126,12 +135,19 @@ def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
     write_text(out / _RECIPE, to_json({"format_version": FORMAT_VERSION, "recipe": recipe}))
 
 
-def _run_name(config: Config, recipe: Mapping[str, Any]) -> str:
+def _run_name(config: Config, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> str:
     """It does not depend on the rest of the grid, which may therefore grow, nor on the device.
 
-    Stored sweeps are recognised by it, so a setting that `Config` gains must be left out at its default.
+    Stored sweeps are recognised by it, so a setting that `Config` gains must be left out where it is
+    as the preset has it.
     """
-    digest = _digest([asdict(replace(config, device="auto", cuda_graph=False)), recipe])
+    settings, preset = (
+        asdict(replace(config, device="auto", cuda_graph=False)),
+        {"preset": options.get("preset")},
+    )
+    if config.robust == resolve(preset).robust:
+        del settings["robust"]
+    digest = _digest([settings, recipe])
     loss, shape = (
         config.loss_spelling.replace(":", "-"),
         f"{config.layers}x{config.width}-{config.activation}",
@@ -153,12 +169,39 @@ def _train(
             results = dict.fromkeys(configs[index], str(results))
         yield from results.items()
         if folder := packs[index].folder:
-            shutil.rmtree(folder, ignore_errors=True)
+            _clear_pack(folder)
+
+
+def _clear_packs(partial: Path) -> None:
+    """The folder may be the user's too, so only checkpoints go, and the folders that they leave empty."""
+    packs = [folder for folder in partial.glob("*") if re.fullmatch(r"[0-9a-f]{10}", folder.name)]
+    for folder in filter(Path.is_dir, packs):
+        _clear_pack(folder)
+
+
+def _clear_pack(folder: Path) -> None:
+    for path in (folder / CHECKPOINT, *folder.glob(f".{CHECKPOINT}.*")):
+        if is_signed(path) or is_temporary(path):
+            path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
+        folder.parent.rmdir()
+
+
+def _bring_up_to_date(run: Path, config: Config, data: TrainingData) -> None:
+    """Earlier releases scored a recalibrated run on the rows that it was recalibrated on."""
+    if config.calibrate and not (stored := _stored_scores(run)).get("cross_fitted"):
+        write_text(run / _SCORES, to_json(stored | validation_scores(DynamicsModel.load(run), data, config)))
 
 
 def _trial(point: Point, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:
     if name is None or name in failures:
         return Trial(point.settings, error=failures[name] if name else str(point.config))
-    with reading(path := out / "runs" / name / _SCORES, "scores", _DAMAGE):
+    scores = _stored_scores(run := out / "runs" / name)
+    return Trial(point.settings, run, scores["rmse"], scores["ll"], scores["warning"])
+
+
+def _stored_scores(run: Path) -> dict[str, Any]:
+    with reading(path := run / _SCORES, "scores", _DAMAGE):
         scores = json.loads(path.read_text(encoding="utf-8-sig"))
-        return Trial(point.settings, path.parent, scores["rmse"], scores["ll"], scores["warning"])
+        return scores | {name: scores[name] for name in ("rmse", "ll", "warning")}

@@ -8,16 +8,18 @@ from itertools import islice
 from pathlib import Path
 
 from dynuq import formats
+from dynuq._ownership import REPORT
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
-from dynuq.evaluation import Evaluation, evaluate
+from dynuq.evaluation import Evaluation
+from dynuq.evaluation.evaluating import scores_of
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.job import Job
-from dynuq.experiments.parts import Part, origins_of
+from dynuq.experiments.parts import Part, checked, origins_of
 from dynuq.experiments.runs import save_run
 from dynuq.model import DynamicsModel
 from dynuq.training.config import Config
-from dynuq.training.fitting import choose_features
 from dynuq.training.options import resolve, size_of
+from dynuq.training.training_data import choose_features
 
 
 def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
@@ -26,14 +28,15 @@ def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
     with job.claim() as folder:
         parts = job.load(config)
         config = resolve(job.settings, job.config, size=size_of(parts["train"].data))
-        (model,) = job.fit(folder, parts, {job.out: config})
+        data = checked(parts, job.task, config.robust)
+        (model,) = job.fit(folder, parts, data, {job.out: config})
         if isinstance(model, DivergenceError):
             raise model
         if job.model_only:
             model.save(job.out, overwrite=True)
         else:
             save_run(job.out, model, origins_of(parts))
-    return model, evaluate(model, parts["val"].data)
+    return model, scores_of(model, data.usable(config.robust)[1])
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def comparing(
         raise InputError(f"seeds must be at least 1; got {seeds}.")
     if job.model_only:
         raise InputError("compare writes several models. Name a folder as --out.")
-    with job.claim():
+    with job.claim(REPORT):
         yield _compare(job, job.load(first), losses, seeds, other)
 
 
@@ -69,7 +72,8 @@ def _compare(
     folders = {
         job.out / "runs" / f"{each.loss_spelling.replace(':', '-')}-seed{each.seed}": each for each in configs
     }
-    models, summaries = zip(folders, job.fit(job.out, parts, folders), strict=True), []
+    data = checked(parts, job.task, recipes[0].robust)
+    models, summaries = zip(folders, job.fit(job.out, parts, data, folders), strict=True), []
     for recipe in recipes:
         runs = []
         for folder, model in islice(models, seeds):

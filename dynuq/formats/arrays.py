@@ -9,7 +9,7 @@ import numpy as np
 
 from dynuq._files import reading
 from dynuq._memory import check_data_fits
-from dynuq._npz import open_npz, read_arrays
+from dynuq._npz import is_scalar, open_npz, read_arrays
 from dynuq.errors import InputError
 from dynuq.transitions import as_flags, as_matrix
 
@@ -17,7 +17,7 @@ HDF5_DAMAGE = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowE
 
 
 class ArrayTable:
-    """Arrays are read only when asked for."""
+    """Arrays are read only when asked for. Single numbers, such as a count of `episodes`, are no columns."""
 
     def __init__(self, names: list[str], load: Callable[[str], np.ndarray]) -> None:
         self.names, self._load = names, load
@@ -48,7 +48,10 @@ class ArrayTable:
 @contextmanager
 def open_npz_table(path: Path) -> Iterator[ArrayTable]:
     with open_npz(path) as archive:
-        yield ArrayTable(archive.files, lambda name: read_arrays(archive, [name])[name])
+        yield ArrayTable(
+            [name for name in archive.files if not is_scalar(archive, name)],
+            lambda name: read_arrays(archive, [name])[name],
+        )
 
 
 @contextmanager
@@ -62,7 +65,7 @@ def open_hdf5_table(path: Path) -> Iterator[ArrayTable]:
             check_data_fits(arrays[name].nbytes)
             return arrays[name][()]
 
-        yield ArrayTable(list(arrays), load)
+        yield ArrayTable([name for name, array in arrays.items() if array.shape], load)
 
 
 def hdf5_arrays(file: Any) -> dict[str, Any]:

@@ -13,11 +13,18 @@ Marks = Mapping[str, tuple[str, np.ndarray]]
 
 
 class Ends(NamedTuple):
-    """`last` [B] is true at each episode's last row, and `basis` says how that is known."""
+    """`last` [B] is true at each episode's last row, and `basis` says how that is known.
+
+    Attributes:
+        complete: Whether the marks show all ends, as terminals alone do not.
+        doubt: A warning, if the marks may mean something else.
+    """
 
     last: np.ndarray
     terminal: np.ndarray
     basis: str
+    complete: bool
+    doubt: str
 
 
 def find_ends(marks: Marks, rows: int, layout: Layout, needed: bool) -> Ends:
@@ -45,7 +52,37 @@ def find_ends(marks: Marks, rows: int, layout: Layout, needed: bool) -> Ends:
     terminal = ends.get("terminal", never)
     if "terminal" not in ends and {"done", "timeout"} <= ends.keys():
         terminal = ends["done"] & ~ends["timeout"]
-    return Ends(last, terminal, " and ".join(bases) or "the end of the file")
+    doubt = ""
+    if ends.keys() & {"done", "terminal", "timeout"} == {"done"} and not layout.done:
+        lengths = np.diff(np.flatnonzero(ends["done"]), prepend=-1)
+        if len({*lengths.tolist()}) > 1:
+            name = marks["done"][0]
+            doubt = (
+                f"{name!r} ends episodes of different lengths and does not say why, so none counts as "
+                f"terminal.\nConvert with --terminal {name} if the environment ended them, adding "
+                f"--episode-length N for its time limit, or else with --done {name}."
+            )
+    elif layout.episode_length and marks.get("done", [0])[0] == marks.get("terminal", [1])[0]:
+        starts = np.maximum.accumulate(np.arange(rows) * np.append(True, last[:-1]))
+        terminal = terminal & (np.arange(rows) - starts + 1 < layout.episode_length)
+    complete |= bool(layout.episode_length or layout.one_episode or layout.done)
+    return Ends(last, terminal, " and ".join(bases) or "the end of the file", complete, doubt)
+
+
+def with_breaks(ends: Ends, observations: np.ndarray, next_observations: np.ndarray) -> Ends:
+    """Where marks are missing, an episode also ends at a row that the following one does not continue.
+
+    Shuffled rows never continue each other, and have no episodes to find.
+    """
+    if ends.complete or observations.shape != next_observations.shape:
+        return ends
+    # Up to rounding, in case the two were stored with different precision.
+    same = np.isclose(next_observations[:-1], observations[1:], rtol=1e-6, atol=0).all(1)
+    breaks = np.append(~same, False) & ~ends.last
+    if not 0 < breaks.mean() <= 0.5:
+        return ends
+    basis = "rows that the next does not continue"
+    return ends._replace(last=ends.last | breaks, basis=f"{ends.basis} and {basis}")
 
 
 def _ends_by(role: str, values: np.ndarray) -> np.ndarray:

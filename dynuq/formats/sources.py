@@ -8,8 +8,6 @@ from glob import glob
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dynuq._files import PathLike
 from dynuq._npz import open_npz
 from dynuq.envs.tasks import get_task
@@ -18,7 +16,7 @@ from dynuq.formats.arrays import open_hdf5_table, open_npz_table
 from dynuq.formats.layout import Layout
 from dynuq.formats.tables import to_transitions
 from dynuq.task import Task
-from dynuq.transitions import Transitions
+from dynuq.transitions import Transitions, has_foreign_marks
 
 _HDF5 = (".h5", ".hdf5", ".hdf")
 _TEXT = (".csv", ".tsv", ".txt", ".log", ".dat")
@@ -44,7 +42,7 @@ def read(
         None if task is None else get_task(task),
     )
     names = [source] if isinstance(source, str | os.PathLike) else source
-    if not (paths := [path for name in names for path in _expand(Path(name))]):
+    if not (paths := [path for name in names for path in expand(Path(name))]):
         raise InputError("there is no source to read. Name at least one.")
 
     parts: list[Transitions] = []
@@ -53,7 +51,7 @@ def read(
             parts.append(_read_one(path, layout.following(parts[0]) if parts else layout))
     data = parts[0] if len(parts) == 1 else _joined(parts, paths)
     if given:
-        return Transitions(**data.arrays(), task=given.with_spaces_of(data.task or given), meta=data.meta)
+        return data.replace(task=given.with_spaces_of(data.task or given))
     return data
 
 
@@ -63,7 +61,8 @@ def locate(path: Path) -> Path:
     return root / path if not path.exists() and (root / path).is_dir() else path
 
 
-def _expand(path: Path) -> list[Path]:
+def expand(path: Path) -> list[Path]:
+    """The files that a pattern or a folder of logs stands for."""
     if not path.exists() and (matches := glob(str(path))):  # noqa: PTH207
         return sorted(map(Path, matches))
     return (path.is_dir() and sorted(path.glob("*.[cC][sS][vV]"))) or [locate(path)]
@@ -106,26 +105,24 @@ def _read_one(path: Path, layout: Layout) -> Transitions:
 
 
 def _is_dataset(path: Path) -> bool:
+    """Whether dynuq wrote it. Anyone else's npz file is read as the same arrays in HDF5 would be."""
     with open_npz(path) as archive:
-        return "next_observations" in archive
+        return {"next_observations", "meta"} <= {*archive} and not has_foreign_marks(archive)
 
 
 def _joined(parts: Sequence[Transitions], paths: Sequence[Path]) -> Transitions:
     def shape(data: Transitions) -> Any:
         names = data.task and (data.task.name, data.task.observation_names, data.task.action_names)
-        return str(names).casefold(), {name: array.shape[1:] for name, array in data.arrays().items()}
+        return str(names).casefold(), {
+            name: array.shape[1:] for name, array in data.arrays().items() if name != "next_unknown"
+        }
 
     for part, path in zip(parts, paths, strict=True):
         if shape(part) != shape(parts[0]):
             raise InputError(
                 f"'{path}' and '{paths[0]}' have different columns or Tasks.\nConvert them one by one."
             )
-    arrays: dict[str, Any] = {
-        name: np.concatenate([part.arrays()[name] for part in parts]) for name in parts[0].arrays()
-    }
-    last = np.cumsum([len(part) for part in parts]) - 1
-    arrays["timeouts"][last] |= ~arrays["terminals"][last]
-    return Transitions(**arrays, task=parts[0].task, meta={"episode_ends": parts[0].meta.get("episode_ends")})
+    return Transitions.join(parts).replace(meta={"episode_ends": parts[0].meta.get("episode_ends")})
 
 
 @contextmanager

@@ -6,22 +6,19 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dynuq.errors import InputError
-from dynuq.formats.ends import Marks, find_ends
+from dynuq.errors import InputError, warn_of_data
+from dynuq.formats.ends import Ends, Marks, find_ends, with_breaks
 from dynuq.formats.layout import Columns, Layout, matching, patterns, plain
 from dynuq.task import Task
-from dynuq.transitions import Transitions
+from dynuq.transitions import EPISODE_MARKS, Transitions
 
 # What a column is taken for if no option names one.
 _USUAL = {
     "reward": ("rewards", "reward"),
-    "terminal": ("terminals", "terminal", "terminated", "terminations"),
-    "timeout": ("timeouts", "timeout", "truncated", "truncations"),
-    "done": ("dones", "done"),
-    "episode": ("episode", "episodes", "episode_id", "episode_index", "trajectory", "trajectory_id"),
-    "start": ("episode_starts", "is_first"),
+    **EPISODE_MARKS,
     "clock": ("step", "timestep", "time", "t"),
 }
+_OWN_KEYS = ("desired_goals", "contacts", "next_unknown")
 
 
 class Table(Protocol):
@@ -48,33 +45,68 @@ def to_transitions(table: Table, layout: Layout) -> Transitions:
 
     states = [table.numbers(name) for name in obs]
     ends = find_ends(_marks(table, roles), len(states[0]), layout, needed=not next_obs)
-    kept = np.ones_like(ends.last) if next_obs else ~ends.last
-    if not kept.any():
-        raise InputError(
-            f"by {ends.basis}, no episode has two rows, so there is no transition.\n"
-            "--episode names a column that stays the same within an episode, whose rows must be adjacent."
-        )
+    if next_obs:
+        kept = np.ones_like(ends.last)
+    else:
+        kept = ~ends.last | (ends.terminal & _acts_in(ends.terminal, table, actions))
+        if ends.last.all():
+            raise InputError(
+                f"by {ends.basis}, no episode has two rows, so there is no transition.\n"
+                "--episode names a column that stays the same within an episode, whose rows must be adjacent."
+            )
     moves = [table.numbers(name, kept) for name in actions]
     columns = {"observations": _beside(states), "actions": _beside(moves)}
     if "reward" in roles:
         columns["rewards"] = table.numbers(roles["reward"], kept)
-    columns |= {
-        name: table.numbers(name, kept) for name in ("desired_goals", "contacts") if name in table.names
-    }
-    arrays: dict[str, Any] = {name: values if next_obs else values[kept] for name, values in columns.items()}
+    columns |= {name: table.numbers(name, kept) for name in _OWN_KEYS if name in table.names}
     if next_obs:
-        arrays["next_observations"] = _beside([table.numbers(name) for name in next_obs])
-        arrays |= {"terminals": ends.terminal, "timeouts": ends.last & ~ends.terminal}
-    else:
-        # An episode's last row has no successor, so it serves only as the next observation of the one before.
-        successors = np.flatnonzero(kept) + 1
-        arrays |= {
-            "next_observations": columns["observations"][successors],
-            "timeouts": ends.last[successors],
+        columns["next_observations"] = _beside([table.numbers(name) for name in next_obs])
+        ends = with_breaks(ends, columns["observations"], columns["next_observations"])
+        arrays: dict[str, Any] = columns | {
+            "terminals": ends.terminal,
+            "timeouts": ends.last & ~ends.terminal,
         }
+    else:
+        arrays = _paired(columns, ends, kept)
+    if ends.doubt:
+        warn_of_data(ends.doubt)
     names: dict[str, Any] = {"observation_names": _names(obs, states), "action_names": _names(actions, moves)}
     task = Task("", **names) if any(names.values()) else None
     return Transitions(**arrays, task=task, meta={"episode_ends": ends.basis})
+
+
+def _acts_in(rows: np.ndarray, table: Table, actions: Sequence[str]) -> bool:
+    """A terminal row without an action only records where its episode ended."""
+    try:
+        for name in actions:
+            table.numbers(name, rows)
+    except InputError:
+        return False
+    return True
+
+
+def _paired(columns: dict[str, np.ndarray], ends: Ends, kept: np.ndarray) -> dict[str, Any]:
+    """Each row with its successor's observation. An episode's last row has no successor.
+
+    It is `kept` if it is terminal, as D4RL's own loader does, since it has the ending and often the reward.
+    """
+    rows = np.flatnonzero(kept)
+    successors = rows + ~ends.last[rows]
+    closes = ends.last[rows] | ~kept[successors]
+    terminals = closes & ends.terminal[successors]
+    arrays = {name: values[kept] for name, values in columns.items()}
+    arrays |= {"next_observations": columns["observations"][successors], "terminals": terminals}
+    arrays["timeouts"] = closes & ~terminals
+    if ends.last[rows].any():
+        arrays["next_unknown"] = ends.last[rows]
+    if "rewards" in arrays and not np.ptp(arrays["rewards"] * 1.0):
+        lost = columns["rewards"][~kept]
+        if ((lost != arrays["rewards"][0]) & (lost != 0)).any():
+            warn_of_data(
+                "the rewards vary only in the episodes' last rows, which have no next observation and are "
+                "left out.\nIf the environment ended those episodes, mark them with --terminal COL."
+            )
+    return arrays
 
 
 def _chosen(table: Table, layout: Layout, columns: Columns, option: str) -> list[str]:

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from dynuq._claims import claim_folder
 from dynuq._files import PathLike
+from dynuq._torch_defaults import for_training
 from dynuq.distributions import HEADS
 from dynuq.ensemble import Ensemble
 from dynuq.errors import DivergenceError, InputError
+from dynuq.regression.glitches import without_absurd_rows
 from dynuq.regression.model import RegressionModel, as_columns
 from dynuq.regression.runs import Run, shared_config
 from dynuq.training.calibrating import fit_recalibration
@@ -50,6 +52,7 @@ def fit(
     return model
 
 
+@for_training()
 def fit_many(
     x: ArrayLike | Tensor,
     y: ArrayLike | Tensor,
@@ -92,11 +95,19 @@ def fit_many(
     def show(epoch: int, ensemble: Ensemble) -> None:
         assert watch
         epochs = [epoch] * len(ensemble.parameters)
-        watch(epoch, [_model(run, ensemble, [*own], epochs) for run, own in zip(parsed, places, strict=True)])
+        watch(
+            epoch,
+            [_model(run, ensemble, [*own], epochs) for run, own in zip(parsed, places, strict=True)],
+        )
 
-    members = [member for run in parsed for member in run.members()]
-    training = Training(members, train, held_out, config, choose_device(config.device), whiten=whiten)
+    device = choose_device(config.device)
     with _checkpoint(checkpoint, parsed, [*train, *(held_out or ())], whiten) as stored:
+        if stored and not stored.allows_robust():
+            config = replace(config, robust=False)
+        if config.robust:
+            parsed, train, held_out = without_absurd_rows(parsed, train, held_out)
+        members = [member for run in parsed for member in run.members()]
+        training = Training(members, train, held_out, config, device, whiten=whiten)
         outcome = training.run(progress, checkpoint=stored, watch=show if watch else None)
 
     models = list[RegressionModel | DivergenceError]()

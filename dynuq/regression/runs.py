@@ -14,6 +14,7 @@ from dynuq.training.config import OWN_SETTINGS, Config
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve
 from dynuq.training.schedule import with_lengths
+from dynuq.transitions import as_array
 
 _ROWS = ("rows", "validation_rows")
 
@@ -56,7 +57,7 @@ class Run:
                 f"a validation share of {share} cannot divide {len(rows)} rows.\n"
                 "Give one between 0 and 1, a pair (x, y), or None."
             )
-        order = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))]
+        order = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed % 2**64))]
         return replace(self, rows=order[held:], validation_rows=order[:held])
 
     def sized(self, rows: int, validation_rows: int) -> Self:
@@ -90,7 +91,7 @@ def shared_config(runs: Sequence[Run], count: int) -> Config:
 def _row_numbers(name: str, given: Any, count: int) -> Tensor | None:
     if given is None:
         return None
-    rows = np.asarray(given)
+    rows = as_array(given)
     if (
         rows.ndim != 1
         or not rows.size

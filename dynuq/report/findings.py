@@ -3,12 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
 
 from dynuq.evaluation import bootstrap
 from dynuq.evaluation.calibration import LEVELS
 from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
 from dynuq.report.style import Results, labels
-from dynuq.report.table import number
+from dynuq.report.table import cautions, number
 
 Names = Mapping[Summary, str]
 
@@ -22,8 +23,8 @@ def findings(results: Results) -> dict[str, list[str]]:
     sentences = {}
     for dataset, summaries in results.items():
         names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
-        topics = (_accuracy, _lead, _intervals, _floor, _worst_rows, _shift)
-        sentences[dataset] = [sentence for topic in topics for sentence in topic(names)]
+        topics = (_accuracy, _lead, _intervals, _rollouts, _floor, _worst_rows, _shift)
+        sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
     return sentences
 
 
@@ -73,21 +74,51 @@ def _intervals(names: Names) -> Iterator[str]:
             for each in summaries
         ]
         where = " on moving transitions" if stratum else ""
-        yield f"Intervals{where} are {verdict}: those of 50/90/95% hold {_listed(held)}."
+        yield f"One step ahead, intervals{where} are {verdict}: those of 50/90/95% hold {_listed(held)}."
 
 
 def _verdict(summary: Summary, stratum: str | None) -> str:
-    """A gap counts if it is beyond both the tolerance and the error bars."""
+    held = {level: mean_coverage(summary.evaluations(stratum), level) for level in LEVELS}
+    bars = {level: bootstrap.interval(summary.replicates(f"coverage_{level}", stratum)) for level in LEVELS}
+    return _judged(held, bars)
+
+
+def _judged(held: Mapping[float, float], bars: Mapping[float, tuple[float, float]]) -> str:
+    """A gap between level and coverage counts if it is beyond both the tolerance and the error bars."""
     wide, narrow, unsure = False, False, False
-    for level in LEVELS:
-        gap = mean_coverage(summary.evaluations(stratum), level) - level
-        low, high = bootstrap.interval(summary.replicates(f"coverage_{level}", stratum))
+    for level, (low, high) in bars.items():
+        gap = held[level] - level
         wide |= gap > _TOLERANCE and low > level
         narrow |= gap < -_TOLERANCE and high < level
         unsure |= not abs(gap) <= _TOLERANCE
     if wide or narrow:
         return "of the wrong shape" if wide and narrow else "too wide" if wide else "too narrow"
     return "off, but within their wide error bars" if unsure else "about right"
+
+
+def _rollouts(names: Names) -> Iterator[str]:
+    """At the last step that all of a row's seeds reach with half of their rollouts."""
+    verdicts = defaultdict(list)
+    for summary, name in names.items():
+        runs = [run.rollouts for run in summary.runs if run.rollouts]
+        if not (runs and summary.has_density):
+            continue
+        if (steps := min(int((run.n >= run.n[0] / 2).sum()) for run in runs)) < 2:
+            continue
+        held = {level: fmean(run.coverage[level][steps - 1] for run in runs) for level in LEVELS}
+        count = min(run.n[steps - 1] for run in runs)
+        bars = {level: _binomial_interval(share, count) for level, share in held.items()}
+        shares = "/".join(f"{100 * share:.0f}" for share in held.values())
+        verdicts[steps, _judged(held, bars)].append(f"{shares}% for {name}")
+    for (steps, verdict), held_by in verdicts.items():
+        yield f"{steps} steps ahead, bands are {verdict}: those of 50/90/95% hold {_listed(held_by)}."
+
+
+def _binomial_interval(share: float, count: int) -> tuple[float, float]:
+    """Wilson's, of 95%. It takes a rollout's dimensions for one observation, so it errs on the wide side."""
+    weight = 1.96**2 / count
+    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    return (share + weight / 2 - half) / (1 + weight), (share + weight / 2 + half) / (1 + weight)
 
 
 def _floor(names: Names) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._files import write_text
+from dynuq._ownership import is_signed, not_ours
 from dynuq.report.details import detail_tables
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings
@@ -28,11 +29,26 @@ def write_report(folder: Path, results: Results, table: Table, records: Sequence
         "details.md": "\n".join(f"## {each.title}\n\n{to_markdown(each)}" for each in details),
         "details.tex": "\n".join(map(to_latex, details)),
     }
+    drawn = {chart: sheet.render() for chart, sheet in draw_all(results)}
+    earlier, now = _figures_listed(folder / PAGE), {chart.name for chart in drawn}
+    for path in _figure_files(folder, now - earlier):
+        raise not_ours(path)
+    for path in _figure_files(folder, earlier - now):
+        path.unlink()
+    # The page comes first, since it is the record of which figures are dynuq's.
+    panels = [(chart, rendering.panels) for chart, rendering in drawn.items()]
+    write_text(folder / PAGE, to_html(table, findings(results), details, panels))
     for name, text in texts.items():
         write_text(folder / name, text)
+    for chart, rendering in drawn.items():
+        rendering.save(folder / chart.name)
 
-    for chart in CHARTS:  # an earlier report's may have no successor
-        for suffix in ("png", "pdf"):
-            (folder / f"{chart.name}.{suffix}").unlink(missing_ok=True)
-    charts = [(chart, sheet.save(folder / chart.name)) for chart, sheet in draw_all(results)]
-    write_text(folder / PAGE, to_html(table, findings(results), details, charts))
+
+def _figures_listed(page: Path) -> set[str]:
+    text = page.read_bytes() if is_signed(page) else b""
+    return {chart.name for chart in CHARTS if f'<section id="{chart.name}"'.encode() in text}
+
+
+def _figure_files(folder: Path, names: set[str]) -> list[Path]:
+    paths = (folder / f"{name}.{suffix}" for name in sorted(names) for suffix in ("png", "pdf"))
+    return [path for path in paths if path.exists()]

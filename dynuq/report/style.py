@@ -2,16 +2,27 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 from dynuq.evaluation.summary import Summary
 
 Results = Mapping[str, Sequence[Summary]]
-"""For each dataset's name, the same losses in the same order."""
+"""For each dataset's name, its table's rows."""
 
 # Okabe and Ito's palette, which is safe for colour-blind readers.
 PALETTE = _BLUE, _VERMILION, _GREEN, _PURPLE, _ORANGE = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"
-_SKY, _YELLOW = "#56B4E9", "#F0E442"
+_SKY = "#56B4E9"
+_COLOURS = (
+    *PALETTE,
+    _SKY,
+    "#000000",
+    "#332288",
+    "#882255",
+    "#999933",
+    "#117733",
+    "#888888",
+)  # and Paul Tol's
 
 _LOSSES = {
     "nll": ("NLL", _VERMILION),
@@ -26,7 +37,7 @@ _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)), (0, (8, 3)), (0, 
 
 
 class Series(NamedTuple):
-    """A table's row as figures draw it. Rows of one loss share a colour, and differ in their dashes."""
+    """A table's row as figures draw it. A loss's first row has that loss's colour, and each other its own."""
 
     summary: Summary
     label: str
@@ -39,9 +50,11 @@ class Series(NamedTuple):
 
 
 def series_of(summaries: Sequence[Summary]) -> list[Series]:
+    own = [_LOSSES[each.loss][1] if each.loss in _LOSSES else None for each in summaries]
+    spare = cycle([colour for colour in _COLOURS if colour not in own])
     uses, series = Counter[str](), []
-    for summary, label in zip(summaries, labels(summaries), strict=True):
-        colour = _LOSSES[summary.loss][1] if summary.loss in _LOSSES else _YELLOW
+    for summary, label, colour in zip(summaries, labels(summaries), own, strict=True):
+        colour = colour if colour and not uses[colour] else next(spare)
         series.append(Series(summary, label, colour, _DASHES[uses[colour] % len(_DASHES)]))
         uses[colour] += 1
     return series

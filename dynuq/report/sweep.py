@@ -20,7 +20,7 @@ def write_sweep_report(folder: Path, trials: Sequence[Trial]) -> None:
     write_text(folder / "table.csv", to_csv(records))
     write_text(folder / "table.json", to_json(records))
     write_text(folder / "table.md", to_markdown(sweep_table(trials)))
-    sensitivity(trials).save(folder / "sensitivity")
+    sensitivity(trials).render().save(folder / "sensitivity")
 
 
 def sweep_table(trials: Sequence[Trial], most: int | None = None) -> Table:

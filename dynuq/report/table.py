@@ -1,10 +1,12 @@
 """The RMSE/LL table, in the form of the β-NLL paper's Table 2."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
+from dynuq.evaluation.scores import describe_overlap
 from dynuq.evaluation.summary import Summary, winner
 from dynuq.report.style import Results, labels, loss_name, run_names
 
@@ -47,27 +49,39 @@ def score_table(results: Results, with_runs: bool = False) -> Table:
     winners = [
         (winner(summaries, score), score) for summaries in results.values() for score in ("rmse", "ll")
     ]
-    rows = []
-    for summaries in zip(*results.values(), strict=True):
-        first = summaries[0]
+    rows, sizes = [], []
+    for line in _lines(results, with_runs):
+        first = next(filter(None, line))
         row = [run_names(first)] * with_runs + [
             loss_name(first.loss) + " recalibrated" * first.recalibrated,
             "" if first.beta is None else f"{first.beta:g}",
         ]
-        rows.append(row + [cell for summary in summaries for cell in _score_cells(summary, winners)])
-
+        rows.append(
+            row + [cell for each in line for cell in (_score_cells(each, winners) if each else ("", ""))]
+        )
+        sizes.append((first.members, len(first.runs) + first.failed_seeds))
     everything = [summary for summaries in results.values() for summary in summaries]
-    sizes = [(summary.members, len(summary.runs) + summary.failed_seeds) for summary in everything]
     notes = [note for dataset, summaries in results.items() for note in _dataset_notes(dataset, summaries)]
     if len(set(sizes)) == 1:
         notes.append(_size_note(*sizes[0]))
     else:
         header += [("", "Members"), ("", "Seeds")]
-        rows = [[*row, *map(str, size)] for row, size in zip(rows, sizes[: len(rows)], strict=True)]
+        rows = [[*row, *map(str, size)] for row, size in zip(rows, sizes, strict=True)]
         notes.append("Mean ± standard deviation over seeds, where there are several.")
     floors = sorted({run.evaluation.variance_floor for summary in everything for run in summary.runs})
     notes += [f"LL in nats; variance floor {floor:g} in whitened units." for floor in floors]
     return Table("RMSE and LL", header, rows, notes)
+
+
+def _lines(results: Results, apart: bool) -> list[Sequence[Summary | None]]:
+    """For each line of the table, its summary in each dataset. Runs that stand `apart` have only one."""
+    if not apart:
+        return list(zip(*results.values(), strict=True))
+    return [
+        [summary if other == dataset else None for other in results]
+        for dataset, summaries in results.items()
+        for summary in summaries
+    ]
 
 
 def _score_cells(summary: Summary, winners: list[tuple[Summary | None, str]]) -> list[str]:
@@ -111,4 +125,22 @@ def _dataset_notes(dataset: str, summaries: Sequence[Summary]) -> list[str]:
                 f"{dataset}, {label}: left out after diverging are {summary.failed_seeds} whole seeds "
                 f"and {summary.lost_members} members of the others."
             )
-    return notes
+    return notes + [f"{dataset}: {caution}" for caution in cautions(summaries)]
+
+
+def cautions(summaries: Sequence[Summary]) -> list[str]:
+    """What makes these scores other than those of a finished model on fresh, sound rows."""
+    sentences, concerned = list[str](), defaultdict(list)
+    for label, summary in zip(labels(summaries), summaries, strict=True):
+        for run in summary.runs:
+            sentences += run.cautions
+            if overlap := run.evaluation.overlap:
+                concerned[describe_overlap(overlap)].append(label)
+            if rows := run.evaluation.suspicious_rows:
+                listed = ", ".join(map(str, rows[:10])) + ", …" * (len(rows) > 10)
+                sentences.append(
+                    f"Scored rows with suspicious values may decide the RMSE and the LL: {listed}."
+                )
+    for seen, names in concerned.items():
+        sentences.append(f"For {', '.join(dict.fromkeys(names))}, {seen}, which flatters the scores.")
+    return list(dict.fromkeys(sentences))

@@ -6,10 +6,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from dynuq._torch_defaults import for_training
 from dynuq.distributions import Distribution, Prediction
 from dynuq.distributions.base import NEUTRAL_TAILS
 from dynuq.ensemble import Ensemble
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
+from dynuq.glitches import describe_glitches, find_glitches, without_glitches
 from dynuq.model import DynamicsModel
 from dynuq.recalibration import KNOTS, Recalibration
 from dynuq.row_sample import RowSample
@@ -36,6 +38,19 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
     if not model._ensemble.has_variance:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     model._features.check(data)
+    if glitches := find_glitches(data.replace(task=model.task)):
+        found = describe_glitches(glitches, "the recalibration data", model.task)
+        warn_of_data(f"{found}\nThey are left out.")
+    if share := model.overlap(data).get("training"):
+        warn_of_data(
+            f"the model trained on {share:.0%} of the recalibration rows, so its intervals may come out too "
+            "narrow.\nUse validation data."
+        )
+    return recalibrated(model, without_glitches(data, glitches).with_known_next())
+
+
+def recalibrated(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+    """`calibrate`, on rows that have been checked."""
     raw = replace(model._ensemble, recalibration=None)
     fitted = fit_recalibration(raw, as_table(model._features, data))
     ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
@@ -47,12 +62,14 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
     return calibrated
 
 
+@for_training()
 def fit_recalibration(ensemble: Ensemble, table: Table) -> Recalibration:
     rows = slice(None, None, math.ceil(len(table.inputs) / _MOST_ROWS))
     inputs, targets = (values[rows].to(ensemble.parameters.device) for values in table)
     with torch.no_grad():
         chunks = [ensemble(part) for part in inputs.split(_CHUNK)]
-    members = type(chunks[0]).join(chunks, dim=1)
+    # As copies, since autograd refuses what was made in inference mode.
+    members, targets = type(chunks[0]).join(chunks, dim=1), targets.clone()
     each = [
         _fit_target(Prediction(members).marginal([d]).members, targets[:, [d]], ensemble.floor[..., [d]])
         for d in range(targets.shape[1])

@@ -10,7 +10,7 @@ from dynuq._claims import SaveTimer, check_same
 from dynuq._files import replacing
 from dynuq._safetensors import opened, to_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -20,6 +20,15 @@ class Checkpoint:
 
     def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
         self.path, self._recipe, self.timer = folder / CHECKPOINT, recipe, SaveTimer()
+        self._version = FORMAT_VERSION
+
+    def allows_robust(self) -> bool:
+        """A training from before that setting goes on as it began: on all rows, selecting by all of them."""
+        if not self.path.exists():
+            return True
+        with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, _):
+            self._version = header["format_version"]
+        return self._version > 1
 
     def read(self) -> tuple[int, dict[str, Tensor]] | None:
         """The epochs done and the state after them, if there is a file."""
@@ -30,6 +39,6 @@ class Checkpoint:
             return header["epoch"], state
 
     def write(self, epoch: int, state: Mapping[str, Tensor]) -> None:
-        header = {"format_version": FORMAT_VERSION, "recipe": self._recipe, "epoch": epoch}
+        header = {"format_version": self._version, "recipe": self._recipe, "epoch": epoch}
         with self.timer.saving(), replacing(self.path) as temporary:
             temporary.write_bytes(to_bytes(header, state))

@@ -30,9 +30,11 @@ class Config:
         choices=("torch", "xavier", "lecun"),
     )
     epochs: int | None = _setting(
-        None, "Passes over the data. Left out, it follows from the data's size.", least=1
+        None, "Passes over the data. Left out, it follows from the data's size.", least=1, most=10**9
     )
-    effort: float = _setting(1.0, "Multiplies the epochs that follow from the data's size.", above=0)
+    effort: float = _setting(
+        1.0, "Multiplies the epochs that follow from the data's size.", above=0, most=10**6
+    )
     batch_size: int = _setting(256, "Rows that each member sees in a step.", least=1)
     drop_last: bool = _setting(False, "Leave out an epoch's last, short batch. Otherwise it is filled up.")
     learning_rate: float = _setting(1e-2, "Adam's learning rate, at the schedule's peak.", above=0)
@@ -41,6 +43,9 @@ class Config:
     dropout: float = _setting(0.0, "Share of the hidden units that each row loses.", least=0, most=0.95)
     clip: float = _setting(1.0, "Largest gradient norm of each member; 0 turns clipping off.", least=0)
     bootstrap: bool = _setting(False, "Give each member its own fixed resample of the rows.")
+    robust: bool = _setting(
+        True, "Leave out bad readings, and let no few rows decide which weights are kept."
+    )
     patience: int = _setting(
         0, "Stop a member after so many epochs without a better score; 0 never does.", least=0
     )
@@ -89,8 +94,8 @@ def _checked(name: str, value: Any, kind: Any, **rules: Any) -> Any:
     value = kind(value)
     if "choices" in rules and value not in rules["choices"]:
         raise unknown(name, value, rules["choices"])
-    if "most" in rules and not rules["least"] <= value <= rules["most"]:
-        raise InputError(f"{name} must be between {rules['least']} and {rules['most']}; got {value}.")
+    if "most" in rules and not (least := rules.get("least", 0)) <= value <= rules["most"]:
+        raise InputError(f"{name} must be between {least} and {rules['most']:,}; got {value}.")
     if "least" in rules and not rules["least"] <= value < math.inf:
         raise InputError(f"{name} must be at least {rules['least']}, and finite; got {value}.")
     if "above" in rules and not rules["above"] < value < math.inf:

@@ -102,7 +102,7 @@ class Crew:
         self._do([team.epoch for team in self._teams_with(wanted)], epoch)
 
     def score(self, epoch: int, wanted: Tensor, out: Tensor) -> None:
-        """Write `Team.scores` to its members' places in `out` [2, 3, E], for those that are `wanted`."""
+        """Write `Team.scores` to its members' places in `out` [2, scores, E], for those that are `wanted`."""
         self._do([team.score for team in self._teams_with(wanted)], epoch)
         out[..., wanted] = torch.cat([team.scores for team in self.teams], dim=2)[..., wanted[self.chosen]]
 

@@ -55,9 +55,9 @@ class Whitening(NamedTuple):
     targets: Scaling
 
     @classmethod
-    def fit(cls, table: Table) -> "Whitening":
+    def fit(cls, table: Table, constant: float = 1.0) -> "Whitening":
         """The statistics of all rows, as one member's."""
-        return cls(*(Scaling.fit(_chunks(values)) for values in table))
+        return cls(*(Scaling.fit(_chunks(values), constant) for values in table))
 
     @classmethod
     def none(cls, table: Table) -> "Whitening":
@@ -85,7 +85,7 @@ class ResidentTable:
 
     def __init__(self, table: Table, reference: Whitening, members: Whitening, device: torch.device) -> None:
         self._sizes = [values.shape[1] for values in table]
-        whitened = torch.empty(len(table.inputs), sum(self._sizes))
+        whitened = torch.empty(len(table.inputs), sum(self._sizes), dtype=torch.float32)
         for scaling, values, columns in zip(
             reference, table, whitened.split(self._sizes, dim=1), strict=True
         ):

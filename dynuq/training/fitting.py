@@ -6,15 +6,15 @@ from typing import Any
 
 from dynuq._files import PathLike
 from dynuq._references import reference_to
+from dynuq._torch_defaults import for_training
 from dynuq.distributions import HEADS
-from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import DivergenceError, InputError
-from dynuq.features import NO_TASK, Features
+from dynuq.features import Features
 from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_from
 from dynuq.model import DynamicsModel
 from dynuq.row_sample import RowSample
 from dynuq.task import Task
-from dynuq.training.calibrating import calibrate
+from dynuq.training.calibrating import recalibrated
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import OWN_SETTINGS, SETTINGS, Config
 from dynuq.training.data import as_table
@@ -22,9 +22,10 @@ from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.loop import Training
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve, size_of
-from dynuq.training.outcome_fitting import fit_outcomes
+from dynuq.training.outcome_fitting import fit_outcomes, with_imagined_next
 from dynuq.training.schedule import with_lengths
 from dynuq.training.survivors import Warn, survivors, warn_user
+from dynuq.training.training_data import PARTS, Source, TrainingData
 from dynuq.transitions import Transitions
 
 _FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
@@ -53,7 +54,7 @@ def fit(
         config: A TOML file of settings, such as a run's `config.toml`.
         task: Replaces the Task that came with the data.
         init: A model to train further. It is left as it is. The result has its shape, and starts from
-            its predictions although the whitening follows the new data.
+            its predictions, unless the new data varies in a column that all but stood still in its own.
         settings: Any option of `dynuq train`, such as `beta`, `members`, `target`, `epochs`,
             `learning_rate`, `device` or `seed`. docs/training.md lists them.
 
@@ -72,13 +73,19 @@ def fit(
     for name in _FIXED_BY_INIT if inherited else ():
         if getattr(chosen, name) != inherited[name]:
             raise InputError(f"init has {name}={inherited[name]!r}, which training further cannot change.")
+    sources: Sequence[Source] = PARTS
     if val is None:
         training, held_out, unused = chosen.split
-        train, val = train.split((training + unused, held_out), chosen.seed)
+        rows = train.split_rows((training + unused, held_out), chosen.seed)
+        (train, val), sources = (train[own] for own in rows), tuple(Source("the data", own) for own in rows)
     if not init:  # whose shape stays, however much data there is
         chosen = resolve(options, config, size=size_of(train))
+    choose_device(chosen.device)
+    data = TrainingData.check(
+        train, val, task, features=init._features if init else None, sources=sources, robust=chosen.robust
+    )
     objective = objective_from(loss) if callable(loss) else None
-    (model,) = fit_many(train, val, [chosen], task=task, init=init, objective=objective, progress=progress)
+    (model,) = fit_many(data, [chosen], init=init, objective=objective, progress=progress)
     if isinstance(model, DivergenceError):
         raise model
     if callable(loss):
@@ -86,12 +93,11 @@ def fit(
     return model
 
 
+@for_training()
 def fit_many(
-    train: Transitions,
-    val: Transitions,
+    data: TrainingData,
     configs: Sequence[Config],
     *,
-    task: str | Task | None = None,
     init: DynamicsModel | None = None,
     objective: Objective | None = None,
     progress: bool = False,
@@ -101,12 +107,13 @@ def fit_many(
     """One ensemble for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
     shared = {*SETTINGS} - {*OWN_SETTINGS}
     assert all(getattr(each, name) == getattr(configs[0], name) for each in configs for name in shared)
-    configs = [with_lengths(config, len(train), len(val)) for config in configs]
+    configs = [with_lengths(config, len(data.train), len(data.val)) for config in configs]
+    if checkpoint and not checkpoint.allows_robust():
+        configs = [replace(config, robust=False) for config in configs]
     device = choose_device(configs[0].device)
-    features = init._features if init else choose_features(train, task, configs[0].target)
-    features.check(train, "the training data")
-    features.check(val, "the validation data")
-
+    features = _features(data, configs[0].target, init)
+    usable = data.usable(configs[0].robust)
+    train, val = (part.with_known_next() for part in usable)
     sizes = (
         features.input_size,
         HEADS[configs[0].head].outputs * len(features.columns),
@@ -127,14 +134,15 @@ def fit_many(
 
     outcomes = None
     if features.covers_state:
-        known = complete_task(features.task, task)
-        outcomes = fit_outcomes(features, known, train, val, configs[0], device, progress)
-
-    seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
-    for part in seen.keys() & (init._seen if init else {}):
-        assert init
-        seen[part] = RowSample.union([seen[part], init._seen[part]])
-    fingerprint, models = train.fingerprint(), list[DynamicsModel | DivergenceError]()
+        completed = [
+            with_imagined_next(part, features, outcome, objectives[0].fits_variance) for part in usable
+        ]
+        outcomes = fit_outcomes(
+            features, data.complete_task, completed[0], completed[1], configs[0], device, progress
+        )
+    earlier = init._seen if init else {}
+    seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
+    fingerprint, models = data.train.fingerprint(), list[DynamicsModel | DivergenceError]()
     for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
         own_members = range(index * config.members, (index + 1) * config.members)
         try:
@@ -146,11 +154,12 @@ def fit_many(
         stored = asdict(config) | {"split": list(config.split)}
         model = DynamicsModel(features, ensemble, stored, fingerprint, outcomes, seen=seen)
         model.history = outcome.history.select(own_members).records()
-        models.append(calibrate(model, val) if config.calibrate and ensemble.has_variance else model)
+        models.append(recalibrated(model, val) if config.calibrate and ensemble.has_variance else model)
     return models
 
 
-def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
-    if task is None:
-        return Features.choose(data, data.task or NO_TASK, target)
-    return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
+def _features(data: TrainingData, target: str, init: DynamicsModel | None) -> Features:
+    if init is None:
+        return Features.choose(data.train, data.task, target)
+    own = init._features.task  # whose angles and derived columns have shaped the network
+    return replace(init._features, task=replace(data.task, angles=own.angles, derived=own.derived))

@@ -8,10 +8,12 @@ import sys
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
-from threading import Thread
+from functools import cache, partial
 
 import torch
 from torch import Tensor
+
+from dynuq._children import end_with
 
 _in_worker: tuple[ThreadPoolExecutor, Callable[..., None]]
 
@@ -20,6 +22,16 @@ def can_fork() -> bool:
     """Only Linux forks safely, a daemon may have no children, and autograd refuses a fork beside a GPU."""
     daemon = multiprocessing.current_process().daemon
     return sys.platform == "linux" and not daemon and not torch.accelerator.is_available()
+
+
+@cache
+def keep_forks_from_hanging() -> None:
+    """Give the user's later forks, such as a `multiprocessing.Pool`'s, one thread each.
+
+    Once OpenMP has started threads, a fork that asks for them waits forever, since they stay in the parent.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 def shared(tensor: Tensor) -> Tensor:
@@ -33,7 +45,7 @@ class Forks:
 
     def __init__(self, count: int, threads: int, function: Callable[..., None]) -> None:
         self._pool = ProcessPoolExecutor(
-            count, multiprocessing.get_context("fork"), _start, (threads, function)
+            count, multiprocessing.get_context("fork"), _start, (os.getpid(), threads, function)
         )
         with warnings.catch_warnings():
             # Python cannot know that the other threads are torch's and BLAS's, which are idle.
@@ -47,20 +59,13 @@ class Forks:
         self._pool.shutdown()
 
 
-def _start(threads: int, function: Callable[..., None]) -> None:
+def _start(parent: int, threads: int, function: Callable[..., None]) -> None:
     global _in_worker
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    Thread(target=_end_with_parent, daemon=True).start()
+    end_with(parent)
     # OpenMP would hang on the forked thread, waiting for helpers that stayed in the parent.
     _in_worker = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,)), function
-
-
-def _end_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
 
 
 def _call(*arguments: object) -> None:

@@ -8,13 +8,15 @@ where that is possible and pays, since threads take turns at Python. Both give t
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 
 import torch
 
+from dynuq._children import WorkerLostError
 from dynuq.network import Network
-from dynuq.training.forking import Forks, can_fork, shared
+from dynuq.training.forking import Forks, can_fork, keep_forks_from_hanging, shared
 from dynuq.training.member import Member
 from dynuq.training.products import single_blas_thread
 
@@ -78,9 +80,16 @@ class Lanes:
                 for work in chosen:
                     do(works.index(work), epoch)
                 return
-            for lane in as_completed([submit(works.index(work), epoch) for work in chosen]):
-                lane.result()
+            try:
+                for lane in as_completed([submit(works.index(work), epoch) for work in chosen]):
+                    lane.result()
+            except BrokenProcessPool:
+                raise WorkerLostError(
+                    "a training process was killed, perhaps for lack of memory.\n"
+                    "Repeat the command with --resume to go on."
+                ) from None
 
+        keep_forks_from_hanging()
         with ExitStack() as stack:
             if self._on_cpu:
                 stack.enter_context(single_blas_thread())

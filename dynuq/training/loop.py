@@ -14,6 +14,7 @@ from dynuq.ensemble import Ensemble
 from dynuq.network import Network
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.config import Config
+from dynuq.training.continuing import continued
 from dynuq.training.crew import Crew, Roster
 from dynuq.training.data import ResidentTable, Table, Whitening
 from dynuq.training.forking import shared
@@ -51,17 +52,20 @@ class Training:
         whiten: bool = True,
     ) -> None:
         self.config, self.device = config, device
-        self._continued = init is not None
         generators = [torch.Generator().manual_seed(member.seed) for member in members]
         reference = Whitening.fit(train)
-        whitening = (reference if whiten else Whitening.none(train)).for_members(
-            train, [member.rows if whiten else None for member in members]
-        )
-        start = init.to("cpu").rewhitened(*whitening) if init else self._new(train, whitening, generators)
+        start = init and continued(init.to("cpu"), train)
+        self._continued = start is not None
+        if start is None:
+            whitening = (reference if whiten else Whitening.none(train)).for_members(
+                train, [member.rows if whiten else None for member in members]
+            )
+            start = self._new(train, whitening, generators)
+        whitening = Whitening(start.inputs, start.targets)
         if config.bootstrap:
             pairs = zip(members, generators, strict=True)
             members = [member.resampled(len(train.inputs), own) for member, own in pairs]
-        self._ensemble = replace(start, parameters=shared(start.parameters).to(device))
+        self._ensemble = replace(start, parameters=shared(start.parameters)).to(device)
         parameters = self._ensemble.parameters
         self._selection = Selection(parameters, members, config, keep_last=validation is None)
         self._scores = torch.stack(Scores.unknown(len(members))).repeat(2, 1, 1)
@@ -69,7 +73,7 @@ class Training:
         self._roster = Roster(
             members,
             self._ensemble,
-            Moments(*(shared(torch.zeros(parameters.shape)).to(device) for _ in Moments._fields)),
+            Moments(*(shared(torch.zeros_like(start.parameters)).to(device) for _ in Moments._fields)),
             shared(torch.stack([own.get_state() for own in generators])),
             ResidentTable(train, reference, whitening, device),
             validation and ResidentTable(validation, reference, whitening, device),
@@ -170,5 +174,7 @@ class Training:
         part = "train" if val.rmse.isnan().all() else "val"
         ll, rmse = (columns[f"{part}_{name}"][sound].nanmedian() for name in ("ll", "rmse"))
         note = f"{part} LL {'–' if ll.isnan() else f'{ll:.2f}'}, RMSE {rmse:.3g}"
-        note += " (median member)" if len(sound) > 1 else ""
+        targets = self._ensemble.targets.std.shape[2]
+        about = ["median member"] * (len(sound) > 1) + [f"all {targets} targets"] * (targets > 1)
+        note += f" ({', '.join(about)})" if about else ""
         return note if sound.all() else f"{note}, {(~sound).sum()} diverged"

@@ -44,7 +44,7 @@ class Adam:
         self.steps = parameters.new_zeros(())
         self._clip, self._weight_decay, self._apart = clip, weight_decay, apart
         runs = list(runs_of(learning_rates))
-        self._peaks = torch.tensor([rate for rate, _ in runs], device=parameters.device)
+        self._peaks = parameters.new_tensor([rate for rate, _ in runs])
         self._groups = [
             [[tensor[members]] for tensor in (parameters, self.gradient, self._mean, self._square)]
             for _, members in runs

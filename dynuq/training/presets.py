@@ -30,6 +30,7 @@ def _paper(beta: float | None, size: int) -> Settings:
         "schedule": "constant",
         "weight_decay": 0.0,
         "clip": 0.0,
+        "robust": False,
         "validate_every": 1,
         "precision": "fp32",
     }

@@ -30,7 +30,7 @@ def rate_factors(config: Config, epoch: int, steps: int) -> Tensor:
     """The share of the peak learning rate at each step of an epoch, counted from 1."""
     assert config.epochs is not None
     if config.schedule == "constant":
-        return torch.ones(steps)
+        return torch.ones(steps, dtype=torch.float32)
     done = (epoch - 1 + (torch.arange(steps, dtype=torch.float64) + 0.5) / steps) / config.epochs
     decay = 0.5 + 0.5 * torch.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))
     return torch.where(done < _WARM_UP, done / _WARM_UP, decay).float()

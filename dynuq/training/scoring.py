@@ -12,24 +12,35 @@ from dynuq.ensemble import Ensemble
 from dynuq.training.backprop import Forward
 from dynuq.training.data import ResidentTable
 
+_MOST_CAPPED = 8  # rows; and at most one in a hundred
+
 
 class Scores(NamedTuple):
-    """[E] each, in float64 on the CPU. `ll` and `rmse` are in the data's units."""
+    """[E] each, in float64 on the CPU. All but `relative_rmse` are in the data's units.
+
+    In `capped_ll` and `capped_rmse`, the few worst rows count only as much as the worst of the others.
+    """
 
     ll: Tensor
     rmse: Tensor
     relative_rmse: Tensor
+    capped_ll: Tensor
+    capped_rmse: Tensor
 
     @classmethod
     def unknown(cls, members: int) -> "Scores":
-        return cls(*torch.full((3, members), math.nan, dtype=torch.float64))
+        return cls(*torch.full((len(cls._fields), members), math.nan, dtype=torch.float64))
 
 
 class Scorer:
-    """Scores an ensemble, as its weights change, on each member's `rows` [E, B]."""
+    """Scores an ensemble as it trains, on each member's `rows` [E, B] and the `scored` targets [D]."""
 
-    def __init__(self, ensemble: Ensemble, data: ResidentTable, rows: Tensor) -> None:
-        self._ensemble, self._data, self._rows = ensemble, data, rows.to(ensemble.parameters.device)
+    def __init__(self, ensemble: Ensemble, data: ResidentTable, rows: Tensor, scored: Tensor) -> None:
+        device = ensemble.parameters.device
+        self._ensemble, self._data, self._rows = ensemble, data, rows.to(device)
+        self._columns = slice(None) if scored.all() else scored.nonzero()[:, 0].to(device)
+        self._std = ensemble.targets.std[..., self._columns]
+        self._size = data.target_size.to(device)[:, None, self._columns]
         # On a CPU, chunks that stay in the cache. On a GPU, few launches.
         units = len(rows) * sum(ensemble.network.sizes[1:-1])
         most = max((2**26 if self._rows.is_cuda else 2**19) // units, 128)
@@ -41,14 +52,23 @@ class Scorer:
         return Forward(self._ensemble.network, self._ensemble.parameters, self._chunk, torch.float32)
 
     def __call__(self) -> Scores:
-        count, sums = self._rows.shape[1], []
-        for start in range(0, count, self._chunk):
-            repeated = max(start + self._chunk - count, 0)  # the last chunk reaches back
-            inputs, targets = self._data.batch(self._rows.narrow(1, start - repeated, self._chunk))
-            prediction = HEADS[self._ensemble.head].from_outputs(self._pass.forward(inputs))
-            terms = prediction.log_prob(targets), (targets - prediction.mean).square()
-            sums.append(torch.stack([each[:, repeated:].sum(1, dtype=torch.float64) for each in terms]))
-        log_prob, square = torch.stack(sums).sum(0).cpu() / count
-        std = self._ensemble.targets.std[:, 0]
-        rmse, relative = ((square * unit**2).mean(1).sqrt() for unit in (std, 1 / self._data.target_size))
-        return Scores((log_prob - std.log()).sum(1), rmse, relative)
+        count = self._rows.shape[1]
+        losses = torch.cat([self._losses(start) for start in range(0, count, self._chunk)], dim=2)
+        cap = losses.topk(min(count // 100, _MOST_CAPPED) + 1, dim=2).values[..., -1:]
+        nll, square, relative = losses.mean(2)
+        capped_nll, capped_square, _ = losses.fmin(cap).mean(2)
+        units = self._std.log().sum((1, 2))
+        scores = (-nll - units, square.sqrt(), relative.sqrt(), -capped_nll - units, capped_square.sqrt())
+        return Scores(*torch.stack(scores).cpu())
+
+    def _losses(self, start: int) -> Tensor:
+        """[3, E, rows] for one chunk: the whitened NLL, the squared error and the relative squared error."""
+        repeated = max(start + self._chunk - self._rows.shape[1], 0)  # the last chunk reaches back
+        inputs, targets = self._data.batch(self._rows.narrow(1, start - repeated, self._chunk))
+        prediction = HEADS[self._ensemble.head].from_outputs(self._pass.forward(inputs))
+        log_prob, error = (
+            each[:, repeated:, self._columns]
+            for each in (prediction.log_prob(targets), targets - prediction.mean)
+        )
+        squares = [(error * unit).square().mean(2).double() for unit in (self._std, 1 / self._size)]
+        return torch.stack([-log_prob.sum(2, dtype=torch.float64), *squares])

@@ -30,7 +30,7 @@ class Selection:
         self, parameters: Tensor, members: Sequence[Member], config: Config, keep_last: bool
     ) -> None:
         assert config.epochs and config.validate_every
-        self._parameters, self._keep_last = parameters, keep_last
+        self._parameters, self._keep_last, self._robust = parameters, keep_last, config.robust
         self._patience, self._every = config.patience or math.inf, config.validate_every
         self._last_epoch = torch.tensor([member.epochs or config.epochs for member in members])
         self._best_score = torch.full((len(members),), -math.inf, dtype=torch.float64)
@@ -57,7 +57,10 @@ class Selection:
             self.diverged_at[due & ~sound] = epoch
             self.active &= sound | ~due
 
-        current = torch.where(self.has_ll, validation.ll, -validation.rmse)
+        if self._robust:
+            current = torch.where(self.has_ll, validation.capped_ll, -validation.capped_rmse)
+        else:
+            current = torch.where(self.has_ll, validation.ll, -validation.rmse)
         better = due & self.active & (self._keep_last | (current > self._best_score))
         self._best_score[better] = current[better]
         self.best_epoch[better] = epoch

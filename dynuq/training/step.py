@@ -36,7 +36,7 @@ class Stepper:
         self._passing, apart = _shields(network, parameters, members)
         rates = [each.learning_rate for each in members]
         self.adam = Adam(parameters, moments, rates, config.clip, config.weight_decay, apart)
-        betas = torch.tensor([each.beta for each in members], device=parameters.device).view(-1, 1, 1)
+        betas = parameters.new_tensor([each.beta for each in members]).view(-1, 1, 1)
         self._losses = [
             (_gradient_of(objective, HEADS[config.head]), stretch, betas[stretch])
             for objective, stretch in runs_of([each.objective for each in members])

@@ -29,7 +29,7 @@ class Team:
     generators' states rest in `random_states` [E, bytes], from where any process can take the next epoch.
 
     Attributes:
-        scores: The latest, on some of the training rows and on the validation rows, as [2, 3, E].
+        scores: The latest, on some of the training rows and on the validation rows, as [2, scores, E].
     """
 
     def __init__(
@@ -46,10 +46,12 @@ class Team:
         self.scores = shared(torch.stack(Scores.unknown(len(members))).expand(2, -1, -1))
         self._rows = _row_numbers([member.rows for member in members], len(train))
         count = self._rows.shape[1]
-        self._scorers = [Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)])]
+        # A constant target is predicted exactly in the end, and its LL until then is noise.
+        scored = ~train.constant_targets | train.constant_targets.all() | (not config.robust)
+        self._scorers = [Scorer(ensemble, train, self._rows[:, :: math.ceil(count / _PROBE_ROWS)], scored)]
         if validation is not None:
             rows = _row_numbers([member.validation_rows for member in members], len(validation))
-            self._scorers.append(Scorer(ensemble, validation, rows))
+            self._scorers.append(Scorer(ensemble, validation, rows, scored))
         self._batch, self.steps = min(config.batch_size, count), steps_an_epoch(config, count)
         self._stepper = Stepper(ensemble.network, ensemble.parameters, moments, train, members, config)
         self._built: dict[torch.dtype, Step] = {}
@@ -97,7 +99,9 @@ class Team:
         if not (share := self._config.dropout):
             return ()
         shape = (self._config.layers, self._config.width, self._batch)
-        draws = torch.stack([torch.rand(shape, generator=own) for own in generators], dim=1)
+        draws = torch.stack(
+            [torch.rand(shape, generator=own, dtype=torch.float32) for own in generators], dim=1
+        )
         return draws.ge_(share).div_(1 - share).to(self._device).unbind()
 
 

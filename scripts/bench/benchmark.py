@@ -27,6 +27,30 @@ def inference(device: torch.device) -> None:
     model_steps.run(device)
 
 
+def run(
+    data: dynuq.Transitions,
+    device: torch.device,
+    only: list[str] | None,
+    target: str,
+    patience: float = 10,
+    rows: int = 8_400_000,
+) -> None:
+    sections = {
+        "training": lambda: epoch.run(device),
+        "quality": lambda: quality.run(data, target, patience, device),
+        "inference": lambda: inference(device),
+        "memory": lambda: memory.run(data, rows, device),
+    }
+    print(
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"CPU, {torch.get_num_threads()} threads"
+    )
+    for name in only or sections:
+        print(f"\n{name.upper()}")
+        sections[name]()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -39,21 +63,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=8_400_000, help="for memory, DATA is repeated to so many")
     arguments = parser.parse_args()
     data, device = dynuq.formats.read(arguments.data), choose_device(arguments.device)
-
-    sections = {
-        "training": lambda: epoch.run(device),
-        "quality": lambda: quality.run(data, arguments.target, arguments.patience, device),
-        "inference": lambda: inference(device),
-        "memory": lambda: memory.run(data, arguments.rows, device),
-    }
-    print(
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"CPU, {torch.get_num_threads()} threads"
-    )
-    for name in arguments.only or sections:
-        print(f"\n{name.upper()}")
-        sections[name]()
+    run(data, device, arguments.only, arguments.target, arguments.patience, arguments.rows)
 
 
 if __name__ == "__main__":

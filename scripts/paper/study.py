@@ -26,8 +26,9 @@ LOSSES = {
 }
 WITH_VARIANCE = [loss for loss in LOSSES if loss != "mse"]
 
-# The paper's optimiser is plain Adam.
+# The paper's optimiser is plain Adam, and it selects weights by all validation rows.
 PLAIN_ADAM = {"members": 1, "schedule": "constant", "clip": 0.0, "precision": "fp32", "progress": False}
+PLAIN_ADAM |= {"robust": False}
 
 
 def options(description: str) -> ArgumentParser:

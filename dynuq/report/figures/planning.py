@@ -20,7 +20,10 @@ def rollouts(new: NewPanel, series: list[Series]) -> None:
         errors.plot(*_by_step([run.rmse for run in runs]), ".", markersize=3, **each.line)
         held.plot(*_by_step([run.coverage[0.9] for run in runs]), ".", markersize=3, **each.line)
     steps, unchanged = _by_step([run.unchanged_rmse for run in known[0][1]])
+    # While the object still rests, no change is all but exact, and would stretch the axis over many decades.
+    low = errors.get_ylim()[0]
     errors.plot(steps[unchanged > 0], unchanged[unchanged > 0], label="no change", **GUIDE)
+    errors.set_ylim(bottom=max(errors.get_ylim()[0], low / 3))
     legend(errors, "lower right")
     legend(held, "lower left")
 

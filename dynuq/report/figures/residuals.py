@@ -101,7 +101,7 @@ def against_sigma(new: NewPanel, series: list[Series]) -> None:
 
 
 def _pooled(evaluations: Sequence[Evaluation], name: str) -> np.ndarray:
-    return np.concatenate([getattr(each, name).ravel() for each in evaluations])
+    return np.concatenate([getattr(each.varying, name).ravel() for each in evaluations])
 
 
 def _shares(evaluations: Sequence[Evaluation], edges: np.ndarray) -> np.ndarray:

@@ -1,10 +1,11 @@
 """A figure as equal panels that each stand alone, so that a page can flow them to any screen's width."""
 
+import math
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -22,10 +23,24 @@ _WIDTH, _HEIGHT, _DPI = 3.6, 3.0, 160  # of a panel, in inches
 _LEFT, _BOTTOM, _RIGHT, _TOP = 0.68, 0.52, 0.16, 0.48
 _MOST_COLUMNS = 4
 _MOST_LETTERS = 42
+_LONG_LEGEND = 6  # entries
 
 
 class NewPanel(Protocol):
     def __call__(self, title: str, **settings: Any) -> Axes: ...
+
+
+class Rendering(NamedTuple):
+    """A figure's two files, and each panel's title and PNG."""
+
+    png: bytes
+    pdf: bytes
+    panels: list[tuple[str, bytes]]
+
+    def save(self, stem: Path) -> None:
+        for suffix, content in ((".png", self.png), (".pdf", self.pdf)):
+            with replacing(stem.with_suffix(suffix)) as temporary:
+                temporary.write_bytes(content)
 
 
 class Sheet:
@@ -47,22 +62,17 @@ class Sheet:
         self.panels.append((dataset, axes))
         return axes
 
-    def save(self, stem: Path) -> list[tuple[str, bytes]]:
-        """Write the figure as PNG and as PDF. Returns each panel's title and PNG."""
+    def render(self) -> Rendering:
         cells, png, pdf = self._arrange(), BytesIO(), BytesIO()
         self.figure.savefig(png, format="png", dpi=_DPI)
         with rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
             self.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-        for suffix, content in ((".png", png), (".pdf", pdf)):
-            with replacing(stem.with_suffix(suffix)) as temporary:
-                temporary.write_bytes(content.getvalue())
-
         picture, width, height, tiles = Image.open(png), round(_WIDTH * _DPI), round(_HEIGHT * _DPI), []
         for (_, axes), (row, column) in zip(self.panels, cells, strict=True):
             part = picture.crop((column * width, row * height, (column + 1) * width, (row + 1) * height))
             part.convert("RGB").save(tile := BytesIO(), "png")
             tiles.append((axes.get_title().replace("\n", ", "), tile.getvalue()))
-        return tiles
+        return Rendering(png.getvalue(), pdf.getvalue(), tiles)
 
     def _arrange(self) -> list[tuple[int, int]]:
         cells: list[tuple[int, int]] = []
@@ -93,8 +103,19 @@ def _tick_logs(axes: Axes) -> None:
 def legend(axes: Axes, where: Any, **settings: Any) -> None:
     handles, names = axes.get_legend_handles_labels()
     style: dict[str, Any] = {"fontsize": 7, "framealpha": 0.7, "edgecolor": "none", "labelspacing": 0.25}
+    if len(names) > _LONG_LEGEND:  # in a corner it would hide the curves, so it gets a strip of its own
+        where, style = "upper center", style | {"fontsize": 5, "handlelength": 1.2, "columnspacing": 0.8}
+        names, settings = [shortened(name, 28) for name in names], {"ncols": 2, "borderaxespad": 0}
+        _make_room_above(axes, min(0.05 * math.ceil(len(names) / 2) + 0.04, 0.6))
     for text in axes.legend(handles, [*map(shortened, names)], loc=where, **style | settings).get_texts():
         text.set_parse_math(False)
+
+
+def _make_room_above(axes: Axes, share: float) -> None:
+    """Stretch the vertical axis, so that this share of the panel is empty at its top."""
+    scale = axes.yaxis.get_transform()
+    low, high = scale.transform(axes.get_ylim())
+    axes.set_ylim(*scale.inverted().transform([low, low + (high - low) / (1 - share)]))
 
 
 def shortened(text: str, most: int = _MOST_LETTERS) -> str:

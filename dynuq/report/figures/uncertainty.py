@@ -108,7 +108,9 @@ def sparsification(new: NewPanel, series: list[Series]) -> None:
 
 def dimensions(new: NewPanel, series: list[Series]) -> None:
     names = list(
-        dict.fromkeys(name for each in series for name in each.summary.runs[0].evaluation.target_names)
+        dict.fromkeys(
+            name for each in series for name in each.summary.runs[0].evaluation.varying.target_names
+        )
     )
     for first in range(0, len(names), _MOST_DIMENSIONS) if len(names) > 1 else ():
         shown = names[first : first + _MOST_DIMENSIONS]

@@ -1,0 +1,59 @@
+"""A suspicious value: how it is reported, and how its row is left out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+_MOST_LISTED = 20  # rows in a warning
+
+
+class Glitch(NamedTuple):
+    """A suspicious value: `getattr(data, array)[row, column]`. Rewards have the one column 0."""
+
+    row: int
+    array: str
+    column: int
+    value: float
+    reason: str = "is far from all other values"
+
+
+def sound_rows(data: Transitions, glitches: Sequence[Glitch]) -> np.ndarray:
+    """[B]: true for rows that are whole transitions, and have no glitch."""
+    sound = np.ones(len(data), bool) if data.next_unknown is None else ~data.next_unknown
+    sound[[glitch.row for glitch in glitches]] = False
+    return sound
+
+
+def without_glitches(data: Transitions, glitches: Sequence[Glitch]) -> Transitions:
+    """A row that ends an episode keeps its reward and its ending if only its next observation is wrong."""
+    if not glitches:
+        return data
+    lost = [
+        each.row for each in glitches if each.array != "next_observations" or not data.terminals[each.row]
+    ]
+    unknown, kept = ~sound_rows(data, glitches), np.ones(len(data), bool)
+    kept[lost] = False
+    part = data.replace(next_unknown=unknown)[kept]
+    part.next_observations[unknown[kept]] = part.observations[unknown[kept]]
+    return part if unknown[kept].any() else part.replace(next_unknown=None)
+
+
+def describe_glitches(
+    glitches: Sequence[Glitch], source: str, task: Task | None, numbers: np.ndarray | None = None
+) -> str:
+    """Two lines for a warning. `numbers` [B] are the rows' numbers in `source`, if they have others there."""
+    rows = list(dict.fromkeys(int(each.row if numbers is None else numbers[each.row]) for each in glitches))
+    listed = ", ".join(map(str, rows[:_MOST_LISTED]))
+    listed += f" and {len(rows) - _MOST_LISTED:,} more" * (len(rows) > _MOST_LISTED)
+    first = glitches[0]
+    names = {"actions": task.action_names, "rewards": (), "desired_goals": ()} if task else {}
+    own = names.get(first.array, task.observation_names if task else ())
+    column = "" if first.array == "rewards" else f", column {own[first.column] if own else first.column},"
+    return (
+        f"{source} has suspicious values in row{'s' * (len(rows) > 1)} {listed} (counting from 0).\n"
+        f"In row {rows[0]}, {first.array}{column} holds {first.value:.6g}, which {first.reason}."
+    )

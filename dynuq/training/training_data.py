@@ -1,0 +1,111 @@
+"""A training's transitions, checked for bad readings, against their Task and against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dynuq.envs.screening import screen
+from dynuq.envs.tasks import complete_task, get_task
+from dynuq.errors import warn_of_data
+from dynuq.features import NO_TASK, Features
+from dynuq.glitches import Glitch, describe_glitches, without_glitches
+from dynuq.row_sample import NOTABLE_SHARE, RowSample
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+_MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
+
+
+class Source(NamedTuple):
+    """What a warning calls a part's rows: `name`, and their numbers there if the part was cut from it."""
+
+    name: str
+    rows: np.ndarray | None = None
+
+
+PARTS = (Source("the training data"), Source("the validation data"))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """`train` and `val` are as they were given.
+
+    Attributes:
+        task: What a model stores: the declared Task, as far as the data bears it out.
+        given: The caller's Task, if any, whose functions say what need not be learned.
+        glitches: Those of `train`, and those of `val`.
+    """
+
+    train: Transitions
+    val: Transitions
+    task: Task
+    given: Task | None
+    glitches: Sequence[list[Glitch]]
+    seen: dict[str, RowSample]
+
+    @classmethod
+    def check(
+        cls,
+        train: Transitions,
+        val: Transitions,
+        task: str | Task | None = None,
+        *,
+        features: Features | None = None,
+        sources: Sequence[Source] = PARTS,
+        robust: bool = True,
+    ) -> Self:
+        """Warns of what it finds. `features` are those of a model that is trained further."""
+        features = features or choose_features(train, task, "state")
+        features.check(train, "the training data")
+        features.check(val, "the validation data")
+        given = None if task is None else get_task(task)
+        stored, glitches = _screened(train, val, features.task, given)
+        outcome = "They are left out of training. If they are real, pass --no-robust (robust=False)."
+        for source, own in zip(sources, glitches, strict=True):
+            if own:
+                found = describe_glitches(own, source.name, features.task, source.rows)
+                warn_of_data(f"{found}\n{outcome if robust else 'They are kept, since robust is off.'}")
+        seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
+        if (share := seen["training"].share_of(val)) >= NOTABLE_SHARE:
+            warn_of_data(
+                f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
+                "the model.\nRemove repeated episodes, or give validation data of its own."
+            )
+        return cls(train, val, stored, given, glitches, seen)
+
+    @property
+    def complete_task(self) -> Task:
+        return complete_task(self.task, self.given)
+
+    def usable(self, robust: bool) -> tuple[Transitions, Transitions]:
+        """The training and the validation rows, without the glitches if `robust`."""
+        if not robust:
+            return self.train, self.val
+        return without_glitches(self.train, self.glitches[0]), without_glitches(self.val, self.glitches[1])
+
+
+def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
+    if task is None:
+        return Features.choose(data, data.task or NO_TASK, target)
+    return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
+
+
+def _screened(
+    train: Transitions, val: Transitions, task: Task, given: Task | None
+) -> tuple[Task, list[list[Glitch]]]:
+    """A small validation part cannot show what is usual, so it is screened with the training part."""
+    parts = [part.replace(task=None) for part in (train, val)]
+    joined = len(train) + len(val) <= _MOST_JOINED and train.arrays().keys() == val.arrays().keys()
+    glitches = []
+    for data in [Transitions.join(parts)] if joined else parts:
+        own = given and replace(given, derived=task.derived, angles=task.angles, time_limit=task.time_limit)
+        found, task, disagreements = screen(data, task, own)
+        glitches.append(found)
+        for sentence in disagreements:
+            warn_of_data(sentence)
+    if not joined:
+        return task, glitches
+    later = [each._replace(row=each.row - len(train)) for each in glitches[0] if each.row >= len(train)]
+    return task, [[each for each in glitches[0] if each.row < len(train)], later]
