@@ -196,6 +196,9 @@ def without(data, *names):
 
 
 def assert_all_but_the_last_rows(found, data):
+    assert found.terminals.sum() == found.next_unknown.sum() == data.terminals.sum() > 0
+    np.testing.assert_array_equal(found.actions[found.terminals], data.actions[data.terminals])
+    found = found.with_known_next()
     kept = data[~(data.terminals | data.timeouts)]
     for name in (*CORE, "rewards"):
         np.testing.assert_array_equal(getattr(found, name), getattr(kept, name))

@@ -8,6 +8,7 @@ from scipy import stats
 from torch.testing import assert_close
 
 from dynuq import InputError
+from dynuq.distributions import Gaussian, Mixture, StudentT
 from dynuq.losses import beta_nll, gaussian_nll, moment_matching, mse
 
 seeds = st.integers(0, 2**32)
@@ -66,3 +67,34 @@ def test_mse_is_half_the_square_and_beta_one_shares_its_gradient(seed):
 def test_beta_out_of_range_is_refused(beta):
     with pytest.raises(InputError, match="between 0 and 1"):
         beta_nll(*draw(0), beta)
+
+
+@pytest.mark.parametrize("beta", [0.25, 0.5, 1.0])
+def test_the_student_ts_gradients_are_the_nlls_times_their_weights(beta):
+    mean, scale, df = (
+        torch.tensor(each, requires_grad=True) for each in ([0.0, 1.0], [0.5, 2.0], [3.0, 9.0])
+    )
+    target = torch.tensor([4.0, 0.5])
+    ours = torch.autograd.grad(StudentT(mean, scale, df).weighted_nll(target, beta).sum(), (mean, scale, df))
+    nll = -torch.distributions.StudentT(df, mean, scale.sqrt()).log_prob(target)
+    suggested = (df * scale + (target - mean) ** 2) / (df + 1)
+    for found, plain, weight in zip(
+        ours, torch.autograd.grad(nll.sum(), (mean, scale, df)), (suggested, scale, scale), strict=True
+    ):
+        torch.testing.assert_close(found, plain * weight**beta)
+
+
+@pytest.mark.parametrize("beta", [0.25, 0.5, 1.0])
+def test_the_mixtures_gradients_are_the_nlls_times_each_components_weight(beta):
+    given = [[0.0, 1.0, -1.0], [0.0, 2.0, 5.0], [0.5, 1.0, 4.0]]
+    logits, means, variances = parameters = [torch.tensor([each], requires_grad=True) for each in given]
+    target, laws = torch.tensor([1.5]), torch.distributions
+    ours = Mixture(logits.log_softmax(-1), Gaussian(means, variances)).weighted_nll(target, beta)
+    nll = -laws.MixtureSameFamily(
+        laws.Categorical(logits=logits), laws.Normal(means, variances.sqrt())
+    ).log_prob(target)
+    weights = ((logits.softmax(-1) * variances**beta).sum(), variances**beta, variances**beta)
+    for found, plain, weight in zip(
+        *(torch.autograd.grad(each.sum(), parameters) for each in (ours, nll)), weights, strict=True
+    ):
+        torch.testing.assert_close(found, plain * weight)

@@ -137,11 +137,11 @@ def test_broken_foreign_and_newer_files_are_refused(model, tmp_path):
         header, tensors = json.loads(file.metadata()["dynuq"]), load_file(path)
     (tmp_path / "cut").write_bytes(path.read_bytes()[:-10])
     save_file(tensors, tmp_path / "foreign")
-    save_file(tensors, tmp_path / "newer", {"dynuq": json.dumps(header | {"format_version": 2})})
+    save_file(tensors, tmp_path / "newer", {"dynuq": json.dumps(header | {"format_version": 99})})
     for name, message in (
         ("cut", "cut off"),
         ("foreign", "not a dynuq model"),
-        ("newer", "format_version is 2"),
+        ("newer", "format_version is 99"),
     ):
         with pytest.raises(InputError, match=message):
             DynamicsModel.load(tmp_path / name)

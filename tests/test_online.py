@@ -98,6 +98,21 @@ def test_mbpo_trains_sac_on_imagined_steps_that_obey_the_real_dynamics(pole):
     assert torch.equal(batch.dones[:, 0] > 0, batch.next_observations[:, 1].abs() > 0.2)
 
 
+def test_mbpos_penalty_lowers_imagined_rewards_alone(pole):
+    settings = {"data": pole, "learning_starts": 0, "model_settings": MODEL | {"epochs": 2}}
+    rewards = {
+        (penalty, real): make(MBPO, "InvertedPendulum", penalty=penalty, real_ratio=real, **settings)
+        .learn(1)
+        ._mixture.sample(50)
+        .rewards
+        for penalty, real in ((0, 0), (1, 0), (2, 0), (1, 1))
+    }
+    assert {*rewards[0, 0].ravel().tolist(), *rewards[1, 1].ravel().tolist()} == {0, 1}
+    taken = rewards[1, 0] - rewards[2, 0]
+    assert (taken > 0).all()
+    assert {*(rewards[1, 0] + taken).round(decimals=4).ravel().tolist()} <= {0, 1}
+
+
 def test_blown_up_rollouts_never_reach_sac(pole):
     agent = make(
         MBPO, "InvertedPendulum", data=pole, learning_starts=0, model_settings=MODEL | {"epochs": 2}
@@ -135,7 +150,10 @@ def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
         "--overwrite" in cli(f"{line} 100").err and "another seed" in cli(f"{line} 100 --resume --seed 1").err
     )
     result = cli(f"{line} 100 --resume").json
-    assert result["real_steps"] == 400 and result["success_rate"] in (0, 1)
+    assert result["real_steps"] == 400
+    assert (
+        result["success_rate"] == {"pets": 1, "mbpo": 0}[agent]
+    )  # planning reaches at once, and SAC not yet
     curve = csv.DictReader(Path("run/learning_curve.csv").read_text().splitlines())
     assert [row["real_steps"] for row in curve] == ["350", "400"] and Path("run/learning_curve.png").exists()
     assert cli("control FetchReach --model run --episodes 1").status == 0

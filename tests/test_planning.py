@@ -12,9 +12,11 @@ import dynuq
 from dynuq import InputError
 from dynuq.agents import CEM, ICEM, MPPI, Planner
 from dynuq.agents.optimizers import _noise
+from dynuq.collectors.experts import strike
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
 from dynuq.envs.video import Recorder
+from dynuq.experiments.control import measure_policy
 
 
 def search(optimizer, optimum):
@@ -109,12 +111,42 @@ def test_control_reports_the_real_environment_and_saves_a_video(cli, model):
     model.save("run/model.safetensors")
     line = "control ObjectSlide --model run --episodes 2 --horizon 3 --json"
     plain, filmed = cli(line).json, cli(f"{line} --video out.gif").json
-    assert (
-        plain["returns"] == filmed["returns"]
-        and plain["episodes"] == 2
-        and plain["success_rate"] in (0, 0.5, 1)
-    )
+    assert plain["returns"] == filmed["returns"]
+    assert plain["episodes"] == 2
     assert plain["mean_return"] == np.mean(plain["returns"]) and Image.open("out.gif").n_frames > 10
+
+
+def test_success_is_the_environments_at_the_last_step():
+    """The expert succeeds. A block that is struck too hard passes through the goal, which does not count."""
+
+    class Scripted:
+        def predict(self, observation, state, episode_start, deterministic):
+            self.episode = getattr(self, "episode", 0) + episode_start[0]
+            goal = observation["desired_goal"] + (0 if self.episode <= 3 else 9)
+            return strike({"observation": observation["observation"][None], "desired_goal": goal[None]})[
+                0
+            ], None
+
+    measured = measure_policy(make_env("ObjectSlide"), Scripted(), episodes=4, seed=0)
+    assert measured["success_rate"] == 0.75
+
+
+def test_final_weight_counts_the_last_step_so_many_times(pole_model):
+    seen = []
+
+    def optimizer(cost, guesses, generator):
+        seen.append(cost(torch.tensor([[1.0, 0.0, 0.0], [0.0, 0.0, 1.0]]).view(1, 2, 3, 1)))
+        return guesses
+
+    task = dynuq.Task("effort", cost=lambda obs, action, next_obs, goal: action[..., 0])
+    Planner(
+        pole_model,
+        optimizer,
+        task=replace(task, terminated=lambda obs, *_: obs[..., 0] > 99),
+        horizon=3,
+        final_weight=5,
+    ).predict(np.zeros(4))
+    assert seen[0].tolist() == [[3.0, 15.0]]
 
 
 def test_recording_leaves_a_mujoco_trajectory_alone(fetch, monkeypatch):

@@ -88,7 +88,7 @@ def test_a_winner_is_marked_only_beyond_the_paired_error_bars():
     ("sigma", "words"), [(0.01, "about right"), (0.02, "too wide"), (0.006, "too narrow")]
 )
 def test_findings_judge_the_intervals(sigma, words):
-    assert f"Intervals on moving transitions are {words}" in " ".join(
+    assert f"One step ahead, intervals on moving transitions are {words}" in " ".join(
         findings({"Data": [summary(scores(sigma=sigma))]})["Data"]
     )
 

@@ -1,5 +1,6 @@
 """The tuned step against plain PyTorch."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from dynuq import losses
 from dynuq.distributions import Gaussian
@@ -19,6 +19,7 @@ from dynuq.training.config import Config
 from dynuq.training.data import Table
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
+from dynuq.training.schedule import rate_factors
 from dynuq.training.step import Stepper
 
 CPU = torch.device("cpu")
@@ -166,31 +167,21 @@ def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
     )
 
 
-class DevicesUsed(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.devices = set()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        if function is torch.ops.aten._fused_adamw_.tensor_lr:  # only its twin has a meta kernel
-            result = torch.ops.aten._fused_adamw_(*args, **kwargs | {"lr": 0.0})
-        else:
-            result = function(*args, **kwargs or {})
-        self.devices |= {
-            leaf.device.type for leaf in tree_leaves((args, kwargs, result)) if torch.is_tensor(leaf)
-        }
-        return result
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_step_on_the_meta_device_needs_no_cpu_tensor_and_no_value(dtype):
-    """A meta tensor has no values, so any synchronisation raises."""
-    meta = torch.device("meta")
-    (team,) = Training(MIXED, table(), table(), config(), meta)._crew.teams
-    rows, rate = torch.zeros(4, 64, dtype=torch.long, device=meta), torch.ones((), device=meta)
-    with DevicesUsed() as used:
-        team._stepper.build(64, dtype)(rows, rate)
-    assert used.devices == {"meta"}
+def test_a_step_reads_no_value_back(dtype):
+    """On a GPU that would wait for the device, and could not be part of a graph."""
+
+    class Operations(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            used.add(function.overloadpacket.__name__)
+            return function(*args, **kwargs or {})
+
+    team, used = Training(MIXED, table(), table(), config(), CPU)._crew.teams[0], set()
+    step, rows = team._stepper.build(64, dtype), torch.zeros(4, 64, dtype=torch.long)
+    with Operations():
+        step(rows, torch.ones(()))
+    assert "_fused_adamw_" in used
+    assert not used & {"_local_scalar_dense", "nonzero", "masked_select"}
 
 
 @pytest.mark.parametrize(
@@ -209,3 +200,29 @@ def test_auto_device_takes_a_gpu_if_there_is_one(monkeypatch):
     for present, expected in ((True, "cuda"), (False, "cpu")):
         monkeypatch.setattr(torch.cuda, "is_available", lambda present=present: present)
         assert hardware.choose_device("auto").type == expected
+
+
+def test_the_cosine_schedule_warms_up_and_then_follows_torchs():
+    factors = torch.cat([rate_factors(config(epochs=10), epoch, 100) for epoch in range(1, 11)])
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=1.0)
+    theirs, expected = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 950), []
+    for _ in range(950):
+        expected.append(theirs.get_last_lr()[0])
+        optimizer.step()
+        theirs.step()
+    assert_close(factors[:50], (torch.arange(50) + 0.5) / 50)
+    assert_close(factors[50:], torch.tensor(expected), atol=1e-3, rtol=0)
+
+
+def test_bootstrap_gives_each_member_one_fixed_resample(monkeypatch):
+    def record(self, batch, dtype):
+        return lambda rows, factor: batches.append(rows.clone())
+
+    monkeypatch.setattr(Stepper, "build", record)
+    for bootstrap, share in ((True, 1 - 1 / math.e), (False, 1)):
+        batches, data = [], table(2048)
+        Training(MIXED[:2], data, data, config(epochs=2, bootstrap=bootstrap), CPU).run()
+        first, second = torch.cat(batches, dim=1).unflatten(1, (2, -1)).sort().values.unbind(1)
+        assert torch.equal(first, second)
+        assert torch.equal(first[0], first[1]) != bootstrap
+        assert len(first[0].unique()) / 2048 == pytest.approx(share, abs=0.02)

@@ -7,18 +7,20 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dynuq
+from dynuq._safetensors import opened, to_bytes
 from dynuq.simulator import Simulator
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 from dynuq.training.training_data import choose_features
 
-V1 = Path(__file__).parent / "samples/v1"
+V1, V2 = (Path(__file__).parent / "samples" / version for version in ("v1", "v2"))
 
 
 def test_a_version_1_dataset():
@@ -65,7 +67,7 @@ def test_a_version_1_sweep_is_not_trained_again(cli, monkeypatch):
     assert cli(f"evaluate {trial['run']} --part val --json").json[0]["ll"] == pytest.approx(trial["ll"])
 
 
-def test_a_version_1_run_and_checkpoint(cli):
+def test_a_version_1_run(cli):
     shutil.copytree(V1, ".", dirs_exist_ok=True)
     (scores,) = cli("evaluate run --device cpu --json").json
     assert (scores["n"], scores["recalibrated"], scores["ll"]) == (8, True, pytest.approx(1.425534, rel=1e-5))
@@ -73,8 +75,85 @@ def test_a_version_1_run_and_checkpoint(cli):
     learned_reward = Simulator(model, model.task).reward(*(torch.ones(1, size) for size in (2, 1, 2, 1)))
     assert learned_reward.item() == pytest.approx(-0.34668, abs=1e-4)
 
-    settings = "--config run/config.toml --members 1 --no-calibrate"
-    assert cli(f"train data.npz --out unfinished --resume {settings} --json").json["members"] == 1
+
+def test_a_version_1_checkpoint_is_where_training_goes_on_from(cli):
+    """Its weights are moved, so that a training that ignored them would end elsewhere."""
+    shutil.copytree(V1, ".", dirs_exist_ok=True)
+    shutil.copytree("unfinished", "moved")
+    with opened(path := Path("moved/checkpoint.safetensors"), "checkpoint", 1) as (header, state):
+        path.write_bytes(to_bytes(header, state | {"parameters": 2 * state["parameters"]}))
+    line = "train data.npz --resume --config run/config.toml --members 1 --no-calibrate --json --out"
+    resumed, moved, new = (
+        cli(f"{line} {out}").json["validation"]["ll"] for out in ("unfinished", "moved", "new")
+    )
+    assert resumed == pytest.approx(new, abs=1e-4)
+    assert moved != pytest.approx(new, abs=1e-2)
+
+
+def test_a_version_1_checkpoint_in_which_members_have_stopped(tmp_path):
+    shutil.copytree(V1 / "regression-unfinished", tmp_path / "work")
+    data, epochs = dynuq.Transitions.load(V1 / "data.npz"), []
+    models = dynuq.regression.fit_many(
+        data.observations,
+        data.rewards,
+        [{"epochs": each} for each in (1, 1, 6)],
+        checkpoint=tmp_path / "work",
+        watch=lambda epoch, models: epochs.append(epoch),
+        progress=False,
+        **{
+            "members": 1,
+            "width": 2,
+            "layers": 1,
+            "schedule": "constant",
+            "precision": "fp32",
+            "validate_every": 1,
+        },
+    )
+    assert epochs == [4, 5, 6]
+    found = [model.evaluate(data.observations, data.rewards).ll for model in models]
+    assert found == pytest.approx([-1.526159, -1.526159, -1.466895], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "fingerprint", "change", "action"),
+    [
+        ("PETS", "cfd423c6347418ab", [0.0490, -0.0889, 0.0307], 0.0),
+        ("MBPO", "e87df3b5fb240fe5", [-0.1214, -0.0592, 0.1234], -0.3904618),
+    ],
+)
+def test_a_version_1_agent_acts_alike_and_learns_on(kind, fingerprint, change, action):
+    agent = getattr(dynuq.agents, kind).load(V1 / f"{kind.lower()}.zip", "Pendulum-v1", device="cpu")
+    obs, steps = np.float32([1, 0, 0.5]), agent.real_steps
+    assert agent.transitions.fingerprint() == fingerprint
+    assert agent.dynamics.predict(obs, [1.0]).mean.tolist() == pytest.approx(change, abs=1e-4)
+    assert agent.predict(obs, None, np.array([True]), deterministic=True)[0].item() == pytest.approx(
+        action, abs=1e-5
+    )
+    assert agent.learn(10, reset_num_timesteps=False).real_steps == steps + 10
+
+
+def test_a_version_2_dataset_and_model():
+    data, model = dynuq.Transitions.load(V2 / "data.npz"), dynuq.DynamicsModel.load(V2 / "model.safetensors")
+    assert (np.flatnonzero(data.next_unknown).tolist(), len(data)) == ([11], 24)
+    assert (model.task.name, model.task.overruled) == ("Pendulum", ("cost", "reward", "success"))
+    assert dynuq.agents.Planner(model).task.reward is None
+    assert model.overlap(data[:12]) == {"training": 1.0}
+
+
+def test_a_version_2_checkpoint(tmp_path):
+    shutil.copytree(V2 / "regression-unfinished", tmp_path / "work")
+    data, epochs = dynuq.Transitions.load(V2 / "data.npz"), []
+    small = {"members": 1, "width": 2, "layers": 1, "epochs": 4, "precision": "fp32", "progress": False}
+    resumed = dynuq.regression.fit(
+        data.observations,
+        data.rewards,
+        checkpoint=tmp_path / "work",
+        watch=lambda epoch, _: epochs.append(epoch),
+        **small,
+    )
+    whole = dynuq.regression.fit(data.observations, data.rewards, **small)
+    assert epochs == [3, 4]
+    torch.testing.assert_close(*(each.predict(data.observations).mean for each in (resumed, whole)))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)

@@ -27,7 +27,7 @@ def trained(monkeypatch):
     """The size of each pack that is trained."""
     sizes, real = [], packs.fit_many
     monkeypatch.setattr(
-        packs, "fit_many", lambda *given, **more: sizes.append(len(given[2])) or real(*given, **more)
+        packs, "fit_many", lambda *given, **more: sizes.append(len(given[1])) or real(*given, **more)
     )
     return sizes
 
@@ -75,10 +75,10 @@ def test_an_interrupted_pack_goes_on_from_its_checkpoint(cli, write, monkeypatch
 
 
 def test_failures_of_every_kind_leave_the_other_configurations_alone(cli, write, monkeypatch):
-    def fit_many(train, val, configs, **more):
+    def fit_many(data, configs, **more):
         if any(config.seed == 1 for config in configs):
             raise MemoryError("none left")
-        return real(train, val, configs, **more)
+        return real(data, configs, **more)
 
     real = packs.fit_many
     monkeypatch.setattr(packs, "fit_many", fit_many)

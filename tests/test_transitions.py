@@ -86,7 +86,7 @@ def test_plain_npz_as_people_write_it(save, tmp_path):
         ({"actions": list("abcd")}, "must hold numbers"),
         ({"terminals": [0, 0, 0, 0.5]}, "0.5 in row 3"),
         ({"actions": np.array([{}] * 4)}, "pickles"),
-        ({"meta": '{"format_version": 2}'}, "format_version is 2"),
+        ({"meta": '{"format_version": 99}'}, "format_version is 99"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(change, message, tmp_path):

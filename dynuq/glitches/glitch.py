@@ -28,8 +28,42 @@ def sound_rows(data: Transitions, glitches: Sequence[Glitch]) -> np.ndarray:
     return sound
 
 
+def mended(data: Transitions, glitches: Sequence[Glitch]) -> tuple[Transitions, list[Glitch]]:
+    """The data with wrong states replaced by their other record, and the glitches that have no such record.
+
+    A state is stored as one row's next observation and as the following row's observation.
+    """
+    arrays = {"observations": data.observations, "next_observations": data.next_observations}
+    wrong, fixes, left = {(each.row, each.array) for each in glitches}, [], []
+    inside = sound_rows(data, []) & ~data.terminals & ~data.timeouts
+    for each in glitches:
+        row, array = (
+            (each.row - 1, "next_observations")
+            if each.array == "observations"
+            else (each.row + 1, "observations")
+        )
+        linked = (
+            each.array in arrays
+            and 0 <= row < len(data)
+            and inside[min(row, each.row)]
+            and (row, array) not in wrong
+        )
+        # Agreement in all other columns shows that the two rows are neighbours in time.
+        if linked and (differs := arrays[array][row] != arrays[each.array][each.row]).sum() == 1 < len(
+            differs
+        ):
+            fixes.append((each, arrays[array][row]))
+        else:
+            left.append(each)
+    copies = {name: arrays[name].copy() for name in {each.array for each, _ in fixes}}
+    for each, state in fixes:
+        copies[each.array][each.row] = state
+    return data.replace(**copies) if copies else data, left
+
+
 def without_glitches(data: Transitions, glitches: Sequence[Glitch]) -> Transitions:
-    """A row that ends an episode keeps its reward and its ending if only its next observation is wrong."""
+    """What cannot be mended is left out. A terminal row stays if only its next observation is wrong."""
+    data, glitches = mended(data, glitches)
     if not glitches:
         return data
     lost = [

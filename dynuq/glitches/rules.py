@@ -92,14 +92,15 @@ def _disagreeing_records(data: Transitions) -> Iterator[Glitch]:
 
 def _lone_values(data: Transitions) -> Iterator[Glitch]:
     """Wild values that no other column bears out, and that do not last."""
-    state, step = Spread.of(data.observations), Spread.of(_changes(data, sampled_rows(len(data))))
-    action, continues = Spread.of(data.actions), data.continues()
+    before, action, after = map(Spread.of, (data.observations, data.actions, data.next_observations))
+    step, continues = Spread.of(_changes(data, sampled_rows(len(data)))), data.continues()
+    deviation = np.maximum(before.deviation, after.deviation)
 
     def wild(rows: Any) -> np.ndarray:
         """[..., O]: a long jump, that is itself wild or has a wild end."""
         change = _changes(data, rows)
-        ends = state.is_wild(data.observations[rows]) | state.is_wild(data.next_observations[rows])
-        return (np.abs(change) > DEVIATIONS * state.deviation) & (ends | step.is_wild(change))
+        ends = before.is_wild(data.observations[rows]) | after.is_wild(data.next_observations[rows])
+        return (np.abs(change) > DEVIATIONS * deviation) & (ends | step.is_wild(change))
 
     for row in rows_where(len(data), lambda rows: wild(rows).any(1)):
         change = _changes(data, row)
@@ -113,8 +114,8 @@ def _lone_values(data: Transitions) -> Iterator[Glitch]:
         if undone:
             array = "next_observations" if undone[0] > row else "observations"
         else:
-            ends = [state.distance(each[row])[column] for each in (data.observations, data.next_observations)]
-            array = "observations" if ends[0] > ends[1] else "next_observations"
+            start, end = before.distance(data.observations[row]), after.distance(data.next_observations[row])
+            array = "observations" if start[column] > end[column] else "next_observations"
             confirmed = (row - 1 if array == "observations" else row + 1) in neighbours
             if confirmed or unusual.sum() > 1 or action.is_wild(data.actions[row]).any():
                 continue

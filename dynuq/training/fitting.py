@@ -112,8 +112,7 @@ def fit_many(
         configs = [replace(config, robust=False) for config in configs]
     device = choose_device(configs[0].device)
     features = _features(data, configs[0].target, init)
-    usable = data.usable(configs[0].robust)
-    train, val = (part.with_known_next() for part in usable)
+    train, val = data.for_dynamics(configs[0].robust)
     sizes = (
         features.input_size,
         HEADS[configs[0].head].outputs * len(features.columns),
@@ -135,7 +134,8 @@ def fit_many(
     outcomes = None
     if features.covers_state:
         completed = [
-            with_imagined_next(part, features, outcome, objectives[0].fits_variance) for part in usable
+            with_imagined_next(part, features, outcome, objectives[0].fits_variance)
+            for part in data.usable(configs[0].robust)
         ]
         outcomes = fit_outcomes(
             features, data.complete_task, completed[0], completed[1], configs[0], device, progress

@@ -13,12 +13,14 @@ from dynuq.training.backprop import Forward
 from dynuq.training.data import ResidentTable
 
 _MOST_CAPPED = 8  # rows; and at most one in a hundred
+# How much worse than the worst of the other rows a capped row counts, in NLL and in squared error.
+_MOST_EXTRA_NATS, _MOST_TIMES = 20.0, 10.0
 
 
 class Scores(NamedTuple):
     """[E] each, in float64 on the CPU. All but `relative_rmse` are in the data's units.
 
-    In `capped_ll` and `capped_rmse`, the few worst rows count only as much as the worst of the others.
+    In `capped_ll` and `capped_rmse`, the few worst rows count little more than the worst of the others.
     """
 
     ll: Tensor
@@ -54,9 +56,10 @@ class Scorer:
     def __call__(self) -> Scores:
         count = self._rows.shape[1]
         losses = torch.cat([self._losses(start) for start in range(0, count, self._chunk)], dim=2)
-        cap = losses.topk(min(count // 100, _MOST_CAPPED) + 1, dim=2).values[..., -1:]
         nll, square, relative = losses.mean(2)
-        capped_nll, capped_square, _ = losses.fmin(cap).mean(2)
+        worst = losses[:2].topk(min(count // 100, _MOST_CAPPED) + 1, dim=2).values[..., -1:]
+        capped_nll = losses[0].fmin(worst[0] + _MOST_EXTRA_NATS).mean(1)
+        capped_square = losses[1].fmin(worst[1] * _MOST_TIMES).mean(1)
         units = self._std.log().sum((1, 2))
         scores = (-nll - units, square.sqrt(), relative.sqrt(), -capped_nll - units, capped_square.sqrt())
         return Scores(*torch.stack(scores).cpu())

@@ -10,7 +10,7 @@ from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
 from dynuq.features import NO_TASK, Features
-from dynuq.glitches import Glitch, describe_glitches, without_glitches
+from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
 from dynuq.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -62,7 +62,7 @@ class TrainingData:
         features.check(val, "the validation data")
         given = None if task is None else get_task(task)
         stored, glitches = _screened(train, val, features.task, given)
-        outcome = "They are left out of training. If they are real, pass --no-robust (robust=False)."
+        outcome = "Training does without those values. If they are real, pass --no-robust (robust=False)."
         for source, own in zip(sources, glitches, strict=True):
             if own:
                 found = describe_glitches(own, source.name, features.task, source.rows)
@@ -84,6 +84,20 @@ class TrainingData:
         if not robust:
             return self.train, self.val
         return without_glitches(self.train, self.glitches[0]), without_glitches(self.val, self.glitches[1])
+
+    def for_dynamics(self, robust: bool) -> tuple[Transitions, Transitions]:
+        """The training and the validation rows that show the dynamics.
+
+        Sound rows stand in for the training part's glitches. Closing the gaps would change every batch, and
+        with them the model, by as much as another seed does.
+        """
+        val = self.usable(robust)[1].with_known_next()
+        train, glitches = mended(self.train, self.glitches[0] if robust else [])
+        if wrong := sorted({each.row for each in glitches if each.array not in ("rewards", "desired_goals")}):
+            rows, sound = np.arange(len(train)), np.flatnonzero(sound_rows(train, glitches))
+            rows[wrong] = np.random.default_rng(0).choice(sound, len(wrong))
+            train = train[rows]
+        return train.with_known_next(), val
 
 
 def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
