@@ -1,5 +1,6 @@
 """What each loss is called and coloured, in every table and figure."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -70,8 +71,11 @@ def loss_label(spelling: str) -> str:
     return f"{loss_name(loss)} {beta}".strip()
 
 
-def run_names(summary: Summary) -> str:
+def run_names(summary: Summary, folder: str = "") -> str:
+    """With a `folder` that is left out, they are as short as a legend needs them."""
     names = [run.name for run in summary.runs]
+    if folder:
+        names = [name.removeprefix(folder).removesuffix(".safetensors") for name in names]
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
 
 
@@ -81,7 +85,9 @@ def labels(summaries: Sequence[Summary]) -> list[str]:
         loss_name(each.loss) + (f" {each.beta:g}" if each.beta else "") + " recalibrated" * each.recalibrated
         for each in summaries
     ]
+    shared = os.path.commonprefix([run.name for each in summaries for run in each.runs])
+    folder = shared[: shared.rfind("/") + 1] or "./"
     return [
-        label if plain.count(label) == 1 else f"{label} ({run_names(summary)})"
+        label if plain.count(label) == 1 else f"{label} ({run_names(summary, folder)})"
         for label, summary in zip(plain, summaries, strict=True)
     ]

@@ -115,6 +115,9 @@ def _make_room_above(axes: Axes, share: float) -> None:
     """Stretch the vertical axis, so that this share of the panel is empty at its top."""
     scale = axes.yaxis.get_transform()
     low, high = scale.transform(axes.get_ylim())
+    top = axes.get_ylim()[1]
+    if axes.get_yscale() == "linear":  # a share of 1.2 would make no sense
+        axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= top])
     axes.set_ylim(*scale.inverted().transform([low, low + (high - low) / (1 - share)]))
 
 
