@@ -12,11 +12,11 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from dynuq._claims import check_same
-from dynuq._memory import check_fits
-from dynuq._progress import progress_bar
+from dynuq._support.claims import check_same
+from dynuq._support.memory import check_fits
+from dynuq._support.progress import progress_bar
+from dynuq._support.workers import Processes, Workers, workers
 from dynuq._version import __version__
-from dynuq._workers import Processes, Workers, workers
 from dynuq.collectors import global_generators
 from dynuq.collectors.journal import Journal
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows

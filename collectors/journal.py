@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dynuq._claims import SaveTimer, check_same
-from dynuq._files import check_version, reading, replacing, write_text
-from dynuq._npz import open_npz, read_arrays
+from dynuq._support.claims import SaveTimer, check_same
+from dynuq._support.files import check_version, reading, replacing, write_text
+from dynuq._support.npz import open_npz, read_arrays
 from dynuq.collectors.rollouts import Rows
 
 FORMAT_VERSION = 1

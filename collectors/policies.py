@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynuq._references import load_reference
+from dynuq._support.references import load_reference
 from dynuq.collectors.experts import EXPERTS
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.task import Space, Task

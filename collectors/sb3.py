@@ -7,7 +7,7 @@ from pathlib import Path
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file
 
-from dynuq._files import reading
+from dynuq._support.files import reading
 from dynuq.errors import InputError, warn_of_data
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError)

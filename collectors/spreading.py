@@ -12,8 +12,8 @@ from threading import Lock
 
 import gymnasium as gym
 
-from dynuq._children import WorkerLostError
-from dynuq._workers import Cluster, Workers
+from dynuq._support.children import WorkerLostError
+from dynuq._support.workers import Cluster, Workers
 from dynuq.collectors.policies import is_agent_file
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
 

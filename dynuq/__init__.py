@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from dynuq.distributions import Prediction
     from dynuq.evaluation import evaluate
     from dynuq.experiments.sweeping import sweep
-    from dynuq.model import DynamicsModel
+    from dynuq.models.dynamics import DynamicsModel
     from dynuq.task import Space, Task
-    from dynuq.training.calibrating import calibrate
+    from dynuq.training.calibration import calibrate
     from dynuq.training.fitting import fit
     from dynuq.transitions import Transitions
 
@@ -40,12 +40,12 @@ __all__ = [
 
 # Loaded on first use: collecting needs no torch, and training needs no simulator.
 _HOMES = {
-    "DynamicsModel": "model",
+    "DynamicsModel": "models.dynamics",
     "Prediction": "distributions",
     "Space": "task",
     "Task": "task",
     "Transitions": "transitions",
-    "calibrate": "training.calibrating",
+    "calibrate": "training.calibration",
     "collect": "collectors",
     "evaluate": "evaluation",
     "fit": "training.fitting",

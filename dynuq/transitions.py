@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dynuq._files import PathLike, check_output_file, check_version, replacing
-from dynuq._npz import open_npz, read_arrays
+from dynuq._support.files import PathLike, check_output_file, check_version, replacing
+from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from dynuq._references import load_module
+from dynuq._support.references import load_module
 from dynuq.envs.spaces import describe
 from dynuq.envs.tasks import ENV_IDS, TASKS
 from dynuq.errors import InputError

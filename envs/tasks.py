@@ -3,7 +3,7 @@
 from dataclasses import fields, replace
 from typing import Any
 
-from dynuq._references import load_reference
+from dynuq._support.references import load_reference
 from dynuq.envs import control_tasks, fetch_tasks
 from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 from dynuq.errors import InputError, unknown

@@ -9,7 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynuq._files import replacing
+from dynuq._support.files import replacing
 from dynuq.errors import InputError
 
 _MOST_FRAMES = 1000  # they are held in memory

@@ -1,13 +1,28 @@
 import json
+import math
+import re
 import sys
+from pathlib import Path
 from typing import NamedTuple
 
+import gymnasium as gym
+import minari
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
+from minari.data_collector import EpisodeBuffer
 
 import dynuq
+from dynuq import losses
 from dynuq.cli import main
+from dynuq.training.data import Table
+from dynuq.training.fast import cores
+from dynuq.training.fast.forking import can_fork
+from dynuq.training.member import Member
+from dynuq.training.settings import Config
+
+ROOT = Path(__file__).parents[1]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -76,3 +91,94 @@ def pole():
 @pytest.fixture(scope="session")
 def pole_model(pole, quick_fit):
     return quick_fit(pole, epochs=40, width=32, members=3)
+
+
+CPU = torch.device("cpu")
+MIXED = [
+    Member(0, losses.OBJECTIVES["beta-nll"], 0.5, 1e-2),
+    Member(1, losses.OBJECTIVES["nll"], 0.0, 1e-2),
+    Member(2, losses.OBJECTIVES["mm"], 0.0, 3e-3),
+    Member(3, losses.OBJECTIVES["mse"], 0.0, 1e-3),
+]
+
+
+def random(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+
+
+def table(rows=256):
+    inputs = 3 * random(rows, 3) + 5
+    return Table(inputs, inputs[:, :2].sin() + 0.1 * random(rows, 2, seed=1))
+
+
+def config(**settings):
+    small = {
+        "width": 16,
+        "layers": 2,
+        "epochs": 4,
+        "validate_every": 1,
+        "batch_size": 64,
+        "precision": "fp32",
+    }
+    return Config(**small | settings)
+
+
+@pytest.fixture(params=["threads", "processes"])
+def kind(request, monkeypatch):
+    """Even the smallest training gets lanes of this kind."""
+    if request.param == "processes" and not can_fork():
+        pytest.skip("this machine's lanes are threads")
+    monkeypatch.setattr(cores, "_PYTHON_FLOP", 1)
+    monkeypatch.setattr(cores, "_FORK_FLOP", 0 if request.param == "processes" else math.inf)
+    return request.param
+
+
+class Diary(gym.Wrapper):
+    """Writes down each step as the environment saw it."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.steps = []
+
+    def reset(self, **options):
+        self.last, info = self.env.reset(**options)
+        self.first = True
+        return self.last, info
+
+    def step(self, action):
+        after, reward, terminated, truncated, info = self.env.step(action)
+        self.steps.append((self.last, np.array(action), after, reward, terminated, truncated, self.first))
+        self.last, self.first = after, False
+        return after, reward, terminated, truncated, info
+
+
+def write_minari(env, name):
+    diary, buffers = Diary(env), []
+    diary.action_space.seed(0)
+
+    def stacked(values):
+        return (
+            {key: np.stack([each[key] for each in values]) for key in values[0]}
+            if isinstance(values[0], dict)
+            else np.stack(values)
+        )
+
+    for seed in range(12):
+        start, done = len(diary.steps), False
+        diary.reset(seed=seed)
+        while not done:
+            done = any(diary.step(diary.action_space.sample())[2:4])
+        before, actions, after, rewards, terminations, truncations, _ = map(
+            list, zip(*diary.steps[start:], strict=True)
+        )
+        flags = {"rewards": rewards, "terminations": terminations, "truncations": truncations}
+        buffers.append(
+            EpisodeBuffer(observations=stacked(before + after[-1:]), actions=stacked(actions), **flags)
+        )
+    spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
+    minari.create_dataset_from_buffers(name, buffers, env=None if "dictionary" in name else env, **spaces)
+    return diary.steps
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)

@@ -12,12 +12,11 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from test_formats import write_minari
+from conftest import ROOT, examples, write_minari
 
 from dynuq.training import fitting, schedule
-from dynuq.training.config import SETTINGS
+from dynuq.training.settings import SETTINGS
 
-ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 PAGES = [
     README,
@@ -27,10 +26,6 @@ PAGES = [
     ),
 ]
 SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 @pytest.fixture(autouse=True)

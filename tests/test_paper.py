@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from dynuq.training.lanes import threads
+from dynuq.training.fast.cores import threads
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ROOT / "scripts/paper"

@@ -14,8 +14,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import dynuq
-from dynuq._safetensors import opened, to_bytes
-from dynuq.simulator import Simulator
+from dynuq._support.tensor_files import opened, to_bytes
+from dynuq.models.simulator import Simulator
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 from dynuq.training.training_data import choose_features

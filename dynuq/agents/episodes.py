@@ -13,8 +13,8 @@ from dynuq.envs.screening import screen
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown, warn_of_data
-from dynuq.model import DynamicsModel
-from dynuq.simulator import Simulator
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.simulator import Simulator
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
 

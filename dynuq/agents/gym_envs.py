@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from dynuq.agents.episodes import Episodes
 from dynuq.errors import InputError, unknown
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.transitions import Transitions
 
 Info = dict[str, Any]

@@ -15,7 +15,7 @@ from dynuq.envs.spaces import observation_space_of
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
 from dynuq.glitches import find_glitches, without_glitches
-from dynuq.simulator import Simulator
+from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 

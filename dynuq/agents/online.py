@@ -17,14 +17,14 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from dynuq._files import check_version, reading, replacing
+from dynuq._support.files import check_version, reading, replacing
 from dynuq.agents.observations import unpack
 from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
-from dynuq.features import Features
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import Features
 from dynuq.task import Task
 from dynuq.training.fitting import fit
 from dynuq.training.hardware import choose_device

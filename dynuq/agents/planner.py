@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._memory import check_fits
+from dynuq._support.memory import check_fits
 from dynuq.agents.observations import unpack
 from dynuq.agents.optimizers import OPTIMIZERS, Optimizer
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown
-from dynuq.model import DynamicsModel
-from dynuq.simulator import Simulator
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 
 _DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0}

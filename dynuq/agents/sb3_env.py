@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from dynuq.agents.episodes import Episodes
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.transitions import Transitions
 
 

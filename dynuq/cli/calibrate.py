@@ -19,7 +19,7 @@ def calibrate(
     json: Json = False,
 ) -> None:
     """Repair a model's uncertainty on validation data. Its mean stays the same."""
-    from dynuq.experiments.recalibrating import recalibrate
+    from dynuq.experiments.calibrate_run import recalibrate
 
     before, after = recalibrate(run, data, part, out, device, overwrite)
     if json:

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from dynuq._files import check_output_file
+from dynuq._support.files import check_output_file
 from dynuq.cli.options import Json, Overwrite, TaskName
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
@@ -41,7 +41,7 @@ def convert(
 ) -> None:
     """Make a dataset of transitions that you already have."""
     from dynuq import formats
-    from dynuq._references import load_reference
+    from dynuq._support.references import load_reference
     from dynuq.formats.sources import expand
 
     columns = {"obs": obs, "actions": actions, "next_obs": next_obs, "reward": reward}

@@ -14,7 +14,7 @@ def demo(
     json: Json = False,
 ) -> None:
     """Compare the losses on both simulators, in a few minutes."""
-    from dynuq._claims import claim_folder
+    from dynuq._support.claims import claim_folder
     from dynuq.cli.output import present
     from dynuq.experiments.demo import WRITES, run_demo
 

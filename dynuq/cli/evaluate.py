@@ -27,8 +27,8 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score runs on held-out data. Runs that differ only in their seed share a row."""
-    from dynuq._claims import claim_folder
-    from dynuq._ownership import REPORT
+    from dynuq._support.claims import claim_folder
+    from dynuq._support.ownership import REPORT
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
 

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._torch_defaults import cpu_by_default
+from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
-from dynuq.features import target_columns
 from dynuq.glitches import describe_glitches, find_glitches
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import target_columns
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from dynuq._torch_defaults import cpu_by_default
+from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.errors import InputError
-from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.evaluating import scored_columns, varying_dimensions
-from dynuq.model import DynamicsModel
-from dynuq.simulator import Simulator
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.simulator import Simulator
 from dynuq.transitions import Transitions
 
 FAN_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
-from dynuq.evaluation import bootstrap, calibration
-from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation import bootstrap
+from dynuq.evaluation.coverage import LEVELS, calibration_error, pit_histogram, reliability
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
 from dynuq.evaluation.ranking import Sparsification, sparsification
 
@@ -160,14 +160,14 @@ class Evaluation:
 
     def reliability(self, levels: ArrayLike) -> np.ndarray:
         """As `coverage`, at any levels."""
-        return calibration.reliability(self._required_pit(), np.asarray(levels))
+        return reliability(self._required_pit(), np.asarray(levels))
 
     def pit_histogram(self, bins: int = 10) -> np.ndarray:
-        return calibration.pit_histogram(self._required_pit(), bins)
+        return pit_histogram(self._required_pit(), bins)
 
     @cached_property
     def calibration_error(self) -> float | None:
-        return None if self.pit is None else calibration.calibration_error(self._required_pit())
+        return None if self.pit is None else calibration_error(self._required_pit())
 
     @cached_property
     def sparsification(self) -> Sparsification | None:

@@ -8,7 +8,7 @@ import torch
 from dynuq.errors import InputError
 from dynuq.evaluation.evaluating import predictions
 from dynuq.evaluation.ranking import roc_curve
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.transitions import Transitions
 
 

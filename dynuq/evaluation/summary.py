@@ -13,7 +13,7 @@ from dynuq.evaluation.evaluating import evaluate
 from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
 from dynuq.evaluation.scores import Evaluation
 from dynuq.evaluation.shift import ShiftDetection, detect_shift
-from dynuq.model import DynamicsModel
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.transitions import Transitions
 
 Score = Callable[[Any], float | None]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from dynuq._claims import claim_file
+from dynuq._support.claims import claim_file
 from dynuq.collectors.collection import Collection
 from dynuq.collectors.journal import RECIPE, Journal
 from dynuq.transitions import Transitions

@@ -9,8 +9,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynuq._files import check_output_file
-from dynuq._progress import progress_bar
+from dynuq._support.files import check_output_file
+from dynuq._support.progress import progress_bar
 from dynuq.agents.optimizers import OPTIMIZERS
 from dynuq.agents.planner import Planner
 from dynuq.envs.making import make_env, task_of

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from joblib import cpu_count
 
-from dynuq._ownership import REPORT
+from dynuq._support.ownership import REPORT
 from dynuq.collectors import collect
 from dynuq.evaluation.summary import Summary
 from dynuq.experiments.job import Job
 from dynuq.experiments.training import comparing
-from dynuq.training.config import Config
 from dynuq.training.hardware import choose_device
+from dynuq.training.settings import Config
 
 
 class Stage(NamedTuple):

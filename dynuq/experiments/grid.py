@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from dynuq._files import PathLike
+from dynuq._support.files import PathLike
 from dynuq.errors import InputError
-from dynuq.training.config import Config
 from dynuq.training.options import normalised, read_toml, resolve
+from dynuq.training.settings import Config
 
 MOST_POINTS = 10_000
 

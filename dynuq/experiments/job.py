@@ -6,18 +6,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from dynuq._claims import check_same, claim_file, claim_folder
-from dynuq._ownership import RUN
+from dynuq._support.claims import check_same, claim_file, claim_folder
+from dynuq._support.ownership import RUN
 from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
 from dynuq.experiments.runs import load_run
-from dynuq.model import DynamicsModel, model_path
+from dynuq.models.dynamics import DynamicsModel, model_path
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
-from dynuq.training.config import SETTINGS, Config
 from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
 from dynuq.training.schedule import with_lengths
+from dynuq.training.settings import SETTINGS, Config
 from dynuq.training.training_data import TrainingData, choose_features
 
 

@@ -8,9 +8,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from dynuq import formats
-from dynuq._claims import claim_folder
-from dynuq._files import reading, replacing, write_text
-from dynuq._progress import Report, progress_bar
+from dynuq._support.claims import claim_folder
+from dynuq._support.files import reading, replacing, write_text
+from dynuq._support.progress import Report, progress_bar
 from dynuq.agents import MBPO, PETS
 from dynuq.envs.making import make_env, task_of
 from dynuq.errors import InputError, unknown

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from dynuq.errors import DivergenceError, InputError
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.evaluating import scores_of
-from dynuq.model import DynamicsModel
-from dynuq.training.calibrating import recalibrated
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.training.calibration import recalibrated
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.config import OWN_SETTINGS, Config
+from dynuq.training.fast.cores import threads
 from dynuq.training.fitting import fit_many
-from dynuq.training.lanes import threads
+from dynuq.training.settings import OWN_SETTINGS, Config
 from dynuq.training.training_data import TrainingData
 
 _FOLDS = 4

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq import formats
-from dynuq._files import check_version, reading
+from dynuq._support.files import check_version, reading
 from dynuq.errors import InputError, warn_of_data
 from dynuq.formats.sources import locate
-from dynuq.row_sample import NOTABLE_SHARE
+from dynuq.models.row_sample import NOTABLE_SHARE
 from dynuq.task import Task
 from dynuq.training.training_data import Source, TrainingData
 from dynuq.transitions import Transitions

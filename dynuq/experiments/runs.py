@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from dynuq._files import reading, replacing
-from dynuq._ownership import RUN, check_replaceable, is_signed
+from dynuq._support.files import reading, replacing
+from dynuq._support.ownership import RUN, check_replaceable, is_signed
 from dynuq.errors import InputError, warn_caller
 from dynuq.experiments.parts import Origin, origins_text, read_origins
-from dynuq.model import DynamicsModel, model_path
+from dynuq.models.dynamics import DynamicsModel, model_path
 from dynuq.report.records import to_csv
 from dynuq.training.checkpoint import CHECKPOINT
 from dynuq.training.options import to_toml

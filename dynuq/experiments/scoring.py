@@ -13,10 +13,10 @@ from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.parts import PARTS, Origin
 from dynuq.experiments.runs import load_run, stale_caution
-from dynuq.model import DynamicsModel, model_path
-from dynuq.training.config import Config
+from dynuq.models.dynamics import DynamicsModel, model_path
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import CUSTOM
+from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 

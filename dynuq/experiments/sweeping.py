@@ -11,12 +11,12 @@ from typing import Any
 
 import joblib
 
-from dynuq._children import WorkerLostError
-from dynuq._claims import check_same, claim_folder
-from dynuq._files import PathLike, check_version, is_temporary, reading, write_text
-from dynuq._ownership import is_signed
-from dynuq._progress import progress_bar
-from dynuq._workers import Processes, Workers, workers
+from dynuq._support.children import WorkerLostError
+from dynuq._support.claims import check_same, claim_folder
+from dynuq._support.files import PathLike, check_version, is_temporary, reading, write_text
+from dynuq._support.ownership import is_signed
+from dynuq._support.progress import progress_bar
+from dynuq._support.workers import Processes, Workers, workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
@@ -24,15 +24,15 @@ from dynuq.experiments.grid import Grid, Point
 from dynuq.experiments.packs import Pack, Problem, Trained, packed, train_pack, validation_scores
 from dynuq.experiments.parts import Part, checked, load_parts, origins_of
 from dynuq.experiments.runs import save_run
-from dynuq.model import DynamicsModel, model_path
+from dynuq.models.dynamics import DynamicsModel, model_path
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT
-from dynuq.training.config import Config
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve, size_of
 from dynuq.training.schedule import with_lengths
+from dynuq.training.settings import Config
 from dynuq.training.training_data import TrainingData, choose_features
 
 FORMAT_VERSION = 1

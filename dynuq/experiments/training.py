@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from dynuq import formats
-from dynuq._ownership import REPORT
+from dynuq._support.ownership import REPORT
 from dynuq.errors import DivergenceError, DivergenceWarning, InputError
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.evaluating import scores_of
@@ -16,9 +16,9 @@ from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.job import Job
 from dynuq.experiments.parts import Part, checked, origins_of
 from dynuq.experiments.runs import save_run
-from dynuq.model import DynamicsModel
-from dynuq.training.config import Config
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.training.options import resolve, size_of
+from dynuq.training.settings import Config
 from dynuq.training.training_data import choose_features
 
 

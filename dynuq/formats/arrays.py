@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dynuq._files import reading
-from dynuq._memory import check_data_fits
-from dynuq._npz import is_scalar, open_npz, read_arrays
+from dynuq._support.files import reading
+from dynuq._support.memory import check_data_fits
+from dynuq._support.npz import is_scalar, open_npz, read_arrays
 from dynuq.errors import InputError
 from dynuq.transitions import as_flags, as_matrix
 

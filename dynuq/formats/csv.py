@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dynuq._files import reading
-from dynuq._memory import check_fits
+from dynuq._support.files import reading
+from dynuq._support.memory import check_fits
 from dynuq.errors import InputError
 from dynuq.formats.layout import Layout, matching, patterns
 

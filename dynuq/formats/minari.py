@@ -10,8 +10,8 @@ import h5py
 import numpy as np
 from minari.dataset.minari_storage import MinariStorage
 
-from dynuq._files import reading
-from dynuq._memory import check_data_fits
+from dynuq._support.files import reading
+from dynuq._support.memory import check_data_fits
 from dynuq.envs.making import task_of_spec
 from dynuq.errors import InputError
 from dynuq.formats.arrays import HDF5_DAMAGE, hdf5_arrays

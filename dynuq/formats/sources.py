@@ -8,8 +8,8 @@ from glob import glob
 from pathlib import Path
 from typing import Any
 
-from dynuq._files import PathLike
-from dynuq._npz import open_npz
+from dynuq._support.files import PathLike
+from dynuq._support.npz import open_npz
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError, unknown
 from dynuq.formats.arrays import open_hdf5_table, open_npz_table

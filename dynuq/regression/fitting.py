@@ -11,22 +11,22 @@ from typing import Any
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dynuq._claims import claim_folder
-from dynuq._files import PathLike
-from dynuq._torch_defaults import for_training
+from dynuq._support.claims import claim_folder
+from dynuq._support.files import PathLike
+from dynuq._support.torch_defaults import for_training
 from dynuq.distributions import HEADS
-from dynuq.ensemble import Ensemble
 from dynuq.errors import DivergenceError, InputError
+from dynuq.models.ensemble import Ensemble
 from dynuq.regression.glitches import without_absurd_rows
 from dynuq.regression.model import RegressionModel, as_columns
 from dynuq.regression.runs import Run, shared_config
-from dynuq.training.calibrating import fit_recalibration
+from dynuq.training.calibration import fit_recalibration
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
-from dynuq.training.config import SETTINGS, Config
 from dynuq.training.data import Table
 from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.history import History
 from dynuq.training.loop import Training
+from dynuq.training.settings import SETTINGS, Config
 from dynuq.training.survivors import survivors, warn_user
 
 Validation = float | tuple[ArrayLike | Tensor, ArrayLike | Tensor] | None

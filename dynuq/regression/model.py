@@ -10,13 +10,13 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dynuq._files import PathLike, check_output_file, replacing
+from dynuq._support.files import PathLike, check_output_file, replacing
 from dynuq.distributions import Prediction
-from dynuq.ensemble import Ensemble
 from dynuq.errors import InputError
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
-from dynuq.model import as_floats
-from dynuq.model_file import read_regression, regression_bytes
+from dynuq.models.dynamics import as_floats
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.model_file import read_regression, regression_bytes
 from dynuq.training.history import History
 from dynuq.transitions import as_matrix
 

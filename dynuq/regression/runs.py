@@ -10,10 +10,10 @@ from torch import Tensor
 
 from dynuq.errors import InputError
 from dynuq.losses import NAMES, OBJECTIVES, Objective, objective_from
-from dynuq.training.config import OWN_SETTINGS, Config
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve
 from dynuq.training.schedule import with_lengths
+from dynuq.training.settings import OWN_SETTINGS, Config
 from dynuq.transitions import as_array
 
 _ROWS = ("rows", "validation_rows")

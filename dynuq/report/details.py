@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from dynuq.evaluation import Evaluation, bootstrap
-from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
 from dynuq.report.style import Results, labels
 from dynuq.report.table import DASH, Table, number

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
 from dynuq.evaluation import bootstrap
-from dynuq.evaluation.calibration import LEVELS
+from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
 from dynuq.report.style import Results, labels
 from dynuq.report.table import cautions, number

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dynuq._files import write_text
-from dynuq._ownership import is_signed, not_ours
+from dynuq._support.files import write_text
+from dynuq._support.ownership import is_signed, not_ours
 from dynuq.report.details import detail_tables
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings

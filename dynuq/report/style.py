@@ -1,9 +1,9 @@
 """What each loss is called and coloured, in every table and figure."""
 
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from dynuq.evaluation.summary import Summary
@@ -85,8 +85,9 @@ def labels(summaries: Sequence[Summary]) -> list[str]:
         loss_name(each.loss) + (f" {each.beta:g}" if each.beta else "") + " recalibrated" * each.recalibrated
         for each in summaries
     ]
-    shared = os.path.commonprefix([run.name for each in summaries for run in each.runs])
-    folder = shared[: shared.rfind("/") + 1] or "./"
+    names = [run.name for each in summaries for run in each.runs]
+    folders = (f"{folder}/" for folder in PurePosixPath(names[0] if names else "").parents)
+    folder = next((each for each in folders if all(name.startswith(each) for name in names)), "./")
     return [
         label if plain.count(label) == 1 else f"{label} ({run_names(summary, folder)})"
         for label, summary in zip(plain, summaries, strict=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, stdev
 
-from dynuq._files import write_text
+from dynuq._support.files import write_text
 from dynuq.evaluation.trial import Trial
 from dynuq.report.markup import to_markdown
 from dynuq.report.records import to_csv, to_json

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from dynuq._claims import SaveTimer, check_same
-from dynuq._files import replacing
-from dynuq._safetensors import opened, to_bytes
+from dynuq._support.claims import SaveTimer, check_same
+from dynuq._support.files import replacing
+from dynuq._support.tensor_files import opened, to_bytes
 
 FORMAT_VERSION = 2
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from dynuq.ensemble import Ensemble
-from dynuq.scaling import Scaling
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.scaling import Scaling
 from dynuq.training.data import Table, Whitening
 
 _MOST_CHANGE = 30.0  # of a column's standard deviation, for weights to remain of use

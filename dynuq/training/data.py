@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.features import Features
-from dynuq.scaling import Scaling
+from dynuq.models.features import Features
+from dynuq.models.scaling import Scaling
 from dynuq.transitions import Transitions
 
 _CHUNK = 2**15

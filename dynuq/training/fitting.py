@@ -4,26 +4,26 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from dynuq._files import PathLike
-from dynuq._references import reference_to
-from dynuq._torch_defaults import for_training
+from dynuq._support.files import PathLike
+from dynuq._support.references import reference_to
+from dynuq._support.torch_defaults import for_training
 from dynuq.distributions import HEADS
 from dynuq.errors import DivergenceError, InputError
-from dynuq.features import Features
 from dynuq.losses import NAMES, OBJECTIVES, LossFunction, Objective, objective_from
-from dynuq.model import DynamicsModel
-from dynuq.row_sample import RowSample
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import Features
+from dynuq.models.row_sample import RowSample
 from dynuq.task import Task
-from dynuq.training.calibrating import recalibrated
+from dynuq.training.calibration import recalibrated
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.config import OWN_SETTINGS, SETTINGS, Config
 from dynuq.training.data import as_table
 from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.loop import Training
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve, size_of
-from dynuq.training.outcome_fitting import fit_outcomes, with_imagined_next
+from dynuq.training.reward_fitting import fit_outcomes, with_imagined_next
 from dynuq.training.schedule import with_lengths
+from dynuq.training.settings import OWN_SETTINGS, SETTINGS, Config
 from dynuq.training.survivors import Warn, survivors, warn_user
 from dynuq.training.training_data import PARTS, Source, TrainingData
 from dynuq.transitions import Transitions

@@ -4,9 +4,9 @@ import re
 
 import torch
 
-from dynuq._memory import check_fits
+from dynuq._support.memory import check_fits
 from dynuq.errors import InputError, unknown
-from dynuq.training.config import Config
+from dynuq.training.settings import Config
 
 _AUTO_BF16_SHARE = 0.6
 

@@ -8,21 +8,21 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from dynuq._progress import progress_bar
+from dynuq._support.progress import progress_bar
 from dynuq.distributions import HEADS
-from dynuq.ensemble import Ensemble
-from dynuq.network import Network
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.network import Network
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.config import Config
 from dynuq.training.continuing import continued
-from dynuq.training.crew import Crew, Roster
 from dynuq.training.data import ResidentTable, Table, Whitening
-from dynuq.training.forking import shared
+from dynuq.training.fast.adam import Moments
+from dynuq.training.fast.backend import Crew, Roster
+from dynuq.training.fast.forking import shared
 from dynuq.training.history import History
 from dynuq.training.member import Member
-from dynuq.training.optimizer import Moments
 from dynuq.training.scoring import Scores
 from dynuq.training.selection import Selection
+from dynuq.training.settings import Config
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dynuq._files import PathLike, check_input_file, check_version
+from dynuq._support.files import PathLike, check_input_file, check_version
 from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
 from dynuq.losses import OBJECTIVES
-from dynuq.network import ACTIVATIONS
-from dynuq.training.config import SETTINGS, Config
+from dynuq.models.network import ACTIVATIONS
 from dynuq.training.presets import PRESETS, Settings
+from dynuq.training.settings import SETTINGS, Config
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1

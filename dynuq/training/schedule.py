@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dynuq.training.config import Config
+from dynuq.training.settings import Config
 
 _WARM_UP = 0.05
 

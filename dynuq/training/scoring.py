@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from dynuq.distributions import HEADS
-from dynuq.ensemble import Ensemble
-from dynuq.training.backprop import Forward
+from dynuq.models.ensemble import Ensemble
 from dynuq.training.data import ResidentTable
+from dynuq.training.fast.backprop import Forward
 
 _MOST_CAPPED = 8  # rows; and at most one in a hundred
 # How much worse than the worst of the other rows a capped row counts, in NLL and in squared error.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from dynuq.training.config import Config
 from dynuq.training.member import Member
 from dynuq.training.scoring import Scores
+from dynuq.training.settings import Config
 
 _BLOWN_UP = 100.0  # a training error of so many standard deviations of the target
 

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Callable
 
 from dynuq.errors import DivergenceError, DivergenceWarning
-from dynuq.training.config import Config
 from dynuq.training.loop import Outcome
+from dynuq.training.settings import Config
 
 Warn = Callable[[Config, str], None]
 

@@ -9,9 +9,9 @@ import numpy as np
 from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
-from dynuq.features import NO_TASK, Features
 from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
-from dynuq.row_sample import NOTABLE_SHARE, RowSample
+from dynuq.models.features import NO_TASK, Features
+from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 

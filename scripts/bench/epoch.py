@@ -11,12 +11,12 @@ import torch
 from measuring import against_peer, median_seconds
 
 from dynuq.losses import OBJECTIVES
-from dynuq.training.config import Config
 from dynuq.training.data import Table
+from dynuq.training.fast.cores import threads
 from dynuq.training.hardware import bf16_share, cpu_has_bf16
-from dynuq.training.lanes import threads
 from dynuq.training.loop import Training
 from dynuq.training.member import Member
+from dynuq.training.settings import Config
 
 ROWS, ROUNDS = 60_000, 7
 

@@ -11,9 +11,9 @@ from measuring import in_a_process, repeated
 
 import dynuq
 from dynuq.experiments.parts import load_parts
-from dynuq.training.config import Config
 from dynuq.training.data import as_table
 from dynuq.training.fitting import choose_features
+from dynuq.training.settings import Config
 
 
 def run(data: dynuq.Transitions, rows: int, device: torch.device) -> None:

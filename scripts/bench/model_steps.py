@@ -15,8 +15,8 @@ from measuring import against_peer, median_seconds
 
 import dynuq
 from dynuq.agents import CEM, ModelVectorEnv, Planner
-from dynuq.training.config import Config
 from dynuq.training.data import Table
+from dynuq.training.settings import Config
 
 SHAPE = {"members": 5, "layers": 3, "width": 128}
 OBSERVATION, ACTION = 17, 6  # HalfCheetah's

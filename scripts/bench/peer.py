@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from dynuq.distributions import Gaussian, Prediction
-from dynuq.training.config import Config
 from dynuq.training.data import Table
+from dynuq.training.settings import Config
 
 INSTALLED = all(map(find_spec, ("mbrl", "gymnasium")))
 

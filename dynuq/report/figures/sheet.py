@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image
 
-from dynuq._files import replacing
+from dynuq._support.files import replacing
 from dynuq.report.style import Series
 
 GREY = "#777777"

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of dynamics: files, locks, memory, progress, references and workers."""

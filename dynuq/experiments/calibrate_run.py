@@ -1,0 +1,48 @@
+"""Recalibrate a stored run into a new one."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from dynuq import formats
+from dynuq._support.claims import claim_folder
+from dynuq._support.files import check_output_file
+from dynuq._support.ownership import RUN
+from dynuq.errors import InputError
+from dynuq.evaluation import Evaluation
+from dynuq.evaluation.evaluating import scores_of
+from dynuq.experiments.runs import load_run, save_run
+from dynuq.experiments.scoring import recorded_rows
+from dynuq.training.calibration import calibrate
+from dynuq.training.hardware import choose_device
+
+
+def recalibrate(
+    run: Path, data: Path | None, part: str | None, out: Path, device: str, overwrite: bool
+) -> tuple[Evaluation, Evaluation]:
+    """The scores before and after, on the rows that the recalibration was fitted to."""
+    if part not in (None, "val"):
+        raise InputError("only the validation part may recalibrate a model. Write --part val.")
+    model_only = out.suffix == ".safetensors"
+    if model_only:
+        check_output_file(out, overwrite)
+    model, origins = load_run(run)
+    model.to(choose_device(device))
+
+    load = lru_cache(maxsize=1)(formats.read)
+    if data and "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
+        if origins["val"].fingerprint != origins["train"].fingerprint:
+            raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
+        part = "val"  # the file that was split, whose other parts must stay out
+    source, rows = recorded_rows(origins, data, part if data else "val", load)
+    model._features.check(rows, f"'{source}'")
+
+    with nullcontext() if model_only else claim_folder(out, overwrite, writes=RUN):
+        calibrated = calibrate(model, rows)
+        if model_only:
+            calibrated.save(out, overwrite=overwrite)
+        else:
+            found = {name: replace(own, path=str(own.find(load))) for name, own in origins.items()}
+            save_run(out, calibrated, found)
+    return scores_of(model, rows), scores_of(calibrated, rows)

@@ -1,0 +1,50 @@
+"""Reward and termination learned from data, for environments whose Task does not give them."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.features import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """A regression from a whole transition to its reward and its chance of ending the episode.
+
+    It sees the next observation, as a Task's functions do, so it agrees with whichever one was sampled.
+
+    Attributes:
+        names: The ensemble's targets: "reward", "terminated" or both.
+    """
+
+    ensemble: Ensemble
+    names: tuple[str, ...]
+    uses_goal: bool
+
+    @staticmethod
+    def inputs(
+        features: Features, obs: Tensor, action: Tensor, next_obs: Tensor, goal: Tensor | None = None
+    ) -> Tensor:
+        pieces = [features.inputs(obs, action), features.targets(obs, next_obs), next_obs]
+        return torch.cat(pieces if goal is None else [*pieces, goal], dim=-1)
+
+    def predict(
+        self,
+        name: str,
+        features: Features,
+        obs: Tensor,
+        action: Tensor,
+        next_obs: Tensor,
+        goal: Tensor | None,
+    ) -> Tensor:
+        inputs = self.inputs(features, obs, action, next_obs, goal if self.uses_goal else None)
+        values = (
+            self.ensemble(inputs.flatten(0, -2)).mean[0, :, self.names.index(name)].view(inputs.shape[:-1])
+        )
+        return values > 0.5 if name == "terminated" else values
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, ensemble=self.ensemble.to(device))

@@ -1,0 +1,128 @@
+"""Fit a `Recalibration` to validation data, one target at a time: first by LL, then by coverage."""
+
+import math
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from dynuq._support.torch_defaults import for_training
+from dynuq.distributions import Distribution, Prediction
+from dynuq.distributions.base import NEUTRAL_TAILS
+from dynuq.errors import InputError, warn_of_data
+from dynuq.glitches import describe_glitches, find_glitches, without_glitches
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.recalibration import KNOTS, Recalibration
+from dynuq.models.row_sample import RowSample
+from dynuq.training.data import Table, as_table
+from dynuq.transitions import Transitions
+
+_MOST_ROWS = 60_000  # more would not move 36 numbers
+_CHUNK = 2048
+_NEUTRAL = (0.0, 0.0, NEUTRAL_TAILS)
+# A Gaussian prior on the values and on the steps between them, which holds knots that few rows reach.
+_PRIOR_STD, _PRIOR_STEP_STD = 3.0, 1.0
+_WIDTH_PRIOR_ROWS = 4  # likewise for the widths, as so many rows at each knot that need no change
+_WIDTHS_MAY_COST = 0.1  # nats
+# How far the mean level of the outcomes falls as the log of the width rises by 1. It is 0.3 for one
+# Gaussian and steeper for a lumpy mixture, and a guess that is too low makes the steps oscillate.
+_WIDTH_SLOPE = 0.7
+
+
+def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+    """A copy of the model whose uncertainty is repaired on validation data. Its mean stays the same.
+
+    An earlier recalibration is replaced. The data must be neither the training nor the test data.
+    """
+    if not model._ensemble.has_variance:
+        raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
+    model._features.check(data)
+    if glitches := find_glitches(data.replace(task=model.task)):
+        found = describe_glitches(glitches, "the recalibration data", model.task)
+        warn_of_data(f"{found}\nThey are left out.")
+    if share := model.overlap(data).get("training"):
+        warn_of_data(
+            f"the model trained on {share:.0%} of the recalibration rows, so its intervals may come out too "
+            "narrow.\nUse validation data."
+        )
+    return recalibrated(model, without_glitches(data, glitches).with_known_next())
+
+
+def recalibrated(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+    """`calibrate`, on rows that have been checked."""
+    raw = replace(model._ensemble, recalibration=None)
+    fitted = fit_recalibration(raw, as_table(model._features, data))
+    ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
+    seen = model._seen | {"recalibration": RowSample.of(data)}
+    calibrated = DynamicsModel(
+        model._features, ensemble, config, model.data_fingerprint, model._outcomes, data.fingerprint(), seen
+    )
+    calibrated.history = model.history
+    return calibrated
+
+
+@for_training()
+def fit_recalibration(ensemble: Ensemble, table: Table) -> Recalibration:
+    rows = slice(None, None, math.ceil(len(table.inputs) / _MOST_ROWS))
+    inputs, targets = (values[rows].to(ensemble.parameters.device) for values in table)
+    with torch.no_grad():
+        chunks = [ensemble(part) for part in inputs.split(_CHUNK)]
+    # As copies, since autograd refuses what was made in inference mode.
+    members, targets = type(chunks[0]).join(chunks, dim=1), targets.clone()
+    each = [
+        _fit_target(Prediction(members).marginal([d]).members, targets[:, [d]], ensemble.floor[..., [d]])
+        for d in range(targets.shape[1])
+    ]
+    return Recalibration(*(torch.cat(parts, dim=-1) for parts in zip(*each, strict=True)))
+
+
+def _fit_target(members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
+    return _fit_widths(_fit_likelihood(members, target, floor), members, target, floor)
+
+
+@torch.enable_grad()
+def _fit_likelihood(members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
+    first, last = Prediction(members).variance.log().quantile(target.new_tensor([0.001, 0.999]), dim=0)
+    span = torch.stack([first, last.clamp(min=first + 1)])
+    neutral = target.new_tensor(_NEUTRAL).view(3, 1, 1).repeat(1, KNOTS, 1)
+    values = neutral.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([values], max_iter=60, tolerance_change=1e-6, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        ll = Prediction(Recalibration(span, values)(members, floor)).log_prob(target).sum()
+        deviations = torch.cat([(values - neutral) / _PRIOR_STD, values.diff(dim=1) / _PRIOR_STEP_STD], dim=1)
+        value = (deviations.square().sum() / 2 - ll) / len(target)
+        value.backward()
+        return value
+
+    optimizer.step(loss)
+    if not values.isfinite().all():
+        raise InputError(
+            "the model's predictions on this data are not finite.\nUse data like its training data."
+        )
+    return Recalibration(span, values.detach())
+
+
+def _fit_widths(start: Recalibration, members: Distribution, target: Tensor, floor: Tensor) -> Recalibration:
+    """Stretch the prediction about its mean at each knot, by Newton's method, until its intervals are honest.
+
+    The LL widens the centre to pay for a few large errors. Here an outcome counts only by its level,
+    that of the central interval that just holds it. Honest levels have a mean of ½.
+    """
+    position = start.position(Prediction(members).variance.log())
+    nearness = (1 - (position - torch.arange(KNOTS).to(position)).abs()).clamp(min=0)  # [B, knots]
+    stretch, prior = (
+        target.new_tensor([1.0, 2.0, 0.0]).view(3, 1, 1),
+        _WIDTH_PRIOR_ROWS * torch.eye(KNOTS).to(target),
+    )
+    log_widths = target.new_zeros(KNOTS, 1)
+    for _ in range(8):
+        now = Recalibration(start.span, start.values + stretch * log_widths)(members, floor)
+        excess = ((2 * Prediction(now).cdf(target) - 1).abs() - 0.5) / _WIDTH_SLOPE
+        free = nearness * (now.squared_scale > floor).any(0)  # a row at the floor cannot narrow
+        log_widths += torch.linalg.solve(free.T @ free + prior, free.T @ excess - prior @ log_widths)
+    stretched = Recalibration(start.span, start.values + stretch * log_widths)
+    before, after = (Prediction(each(members, floor)).log_prob(target).mean() for each in (start, stretched))
+    return stretched if after > before - _WIDTHS_MAY_COST else start

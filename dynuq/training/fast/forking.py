@@ -1,0 +1,73 @@
+"""Worker processes that are copies of this one, so that they start at once and share its data."""
+
+import mmap
+import multiprocessing
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache, partial
+
+import torch
+from torch import Tensor
+
+from dynuq._support.children import end_with
+
+_in_worker: tuple[ThreadPoolExecutor, Callable[..., None]]
+
+
+def can_fork() -> bool:
+    """Only Linux forks safely, a daemon may have no children, and autograd refuses a fork beside a GPU."""
+    daemon = multiprocessing.current_process().daemon
+    return sys.platform == "linux" and not daemon and not torch.accelerator.is_available()
+
+
+@cache
+def keep_forks_from_hanging() -> None:
+    """Give the user's later forks, such as a `multiprocessing.Pool`'s, one thread each.
+
+    Once OpenMP has started threads, a fork that asks for them waits forever, since they stay in the parent.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
+
+
+def shared(tensor: Tensor) -> Tensor:
+    """A copy that later forks write to as well. Unlike `share_memory_`, it needs no room in /dev/shm."""
+    memory = torch.frombuffer(mmap.mmap(-1, tensor.nbytes), dtype=tensor.dtype)
+    return memory.view(tensor.shape).copy_(tensor)
+
+
+class Forks:
+    """Processes that call `function`, each with so many of torch's threads. They end with their parent."""
+
+    def __init__(self, count: int, threads: int, function: Callable[..., None]) -> None:
+        self._pool = ProcessPoolExecutor(
+            count, multiprocessing.get_context("fork"), _start, (os.getpid(), threads, function)
+        )
+        with warnings.catch_warnings():
+            # Python cannot know that the other threads are torch's and BLAS's, which are idle.
+            warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
+            self._pool.submit(int).result()
+
+    def submit(self, *arguments: object) -> Future[None]:
+        return self._pool.submit(_call, *arguments)
+
+    def shutdown(self) -> None:
+        self._pool.shutdown()
+
+
+def _start(parent: int, threads: int, function: Callable[..., None]) -> None:
+    global _in_worker
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    end_with(parent)
+    # OpenMP would hang on the forked thread, waiting for helpers that stayed in the parent.
+    _in_worker = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(threads,)), function
+
+
+def _call(*arguments: object) -> None:
+    thread, function = _in_worker
+    thread.submit(function, *arguments).result()
