@@ -16,7 +16,7 @@ from minari.data_collector import EpisodeBuffer
 import dynuq
 from dynuq import losses
 from dynuq.cli import main
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.fast import cores
 from dynuq.training.fast.forking import can_fork
 from dynuq.training.member import Member
@@ -108,7 +108,7 @@ def random(*shape, seed=0):
 
 def table(rows=256):
     inputs = 3 * random(rows, 3) + 5
-    return Table(inputs, inputs[:, :2].sin() + 0.1 * random(rows, 2, seed=1))
+    return Examples(inputs, inputs[:, :2].sin() + 0.1 * random(rows, 2, seed=1))
 
 
 def config(**settings):

@@ -21,7 +21,7 @@ from dynuq.transitions import Transitions
 _MOST_SCREENED = 50_000  # rows of `starts`; the model's Task has already met all of its training rows
 
 
-class Result(NamedTuple):
+class StepArrays(NamedTuple):
     """[B] each, as is every value of `info`."""
 
     reward: np.ndarray
@@ -63,7 +63,7 @@ class Episodes:
             raise unknown("choice of members", members, ["step", "episode", "mean"])
         if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError("num_envs and max_episode_steps must be at least 1.")
-        model._features.check(starts, "starts")
+        model.features.check(starts, "starts")
         self.task = _task_for(model, starts, task).with_spaces_of(_spaces_of(starts))
         self.simulator = Simulator(model, self.task)
         self._reward = self.simulator.reward
@@ -77,7 +77,7 @@ class Episodes:
         assert self.task.observation_space and self.task.action_space
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
         self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
-        self._features = model._features
+        self._features = model.features
         first = slice(None) if start_anywhere else np.append(0, starts.episode_ends()[:-1])
         self._start_states, self._start_goals = starts.observations[first], None
         if self.task.goal_space:
@@ -126,7 +126,7 @@ class Episodes:
         return observation | {"achieved_goal": observation["achieved_goal"].astype(goal.dtype)}
 
     @torch.inference_mode()
-    def step(self, actions: Any) -> Result:
+    def step(self, actions: Any) -> StepArrays:
         actions = np.asarray(actions, self._dtype)
         if not self._started:
             raise InputError("call reset() before step().")
@@ -164,7 +164,7 @@ class Episodes:
             reward -= info["penalty"]
         if self._max_disagreement is not None:
             truncated |= info["disagreement"] > self._max_disagreement
-        return Result(reward, terminated, truncated, info)
+        return StepArrays(reward, terminated, truncated, info)
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> np.ndarray:
         """The reward had the goal been another, for HER. A penalty is kept if `info` holds it."""
@@ -189,9 +189,9 @@ class Episodes:
 
 def _task_for(model: DynamicsModel, starts: Transitions, given: str | Task | None) -> Task:
     """As far as `starts` bears it out. A model can do without a function only if it has learned its own."""
-    stored = model._features.task
+    stored = model.features.task
     _, screened, disagreements = screen(starts[:_MOST_SCREENED], stored, given)
-    learned = model._outcomes.names if model._outcomes else ()
+    learned = model.reward_model.names if model.reward_model else ()
     needed = {"reward"} | ({"terminated"} if starts.terminals.any() else set())
     if stuck := (needed & {*screened.overruled}) - {*stored.overruled, *learned}:
         cause = " ".join(sentence.partition("\n")[0] for sentence in disagreements)

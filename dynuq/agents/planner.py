@@ -50,8 +50,8 @@ class Planner:
         final_weight: float | None = None,
         seed: int = 0,
     ) -> None:
-        self.task = complete_task(model._features.task, task)
-        self._features, self._simulator = model._features, Simulator(model, self.task)
+        self.task = complete_task(model.features.task, task)
+        self._features, self._simulator = model.features, Simulator(model, self.task)
         self._step_cost = self.task.cost or partial(_negative, self._simulator.reward)
 
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}

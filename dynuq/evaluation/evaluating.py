@@ -53,7 +53,7 @@ def scores_of(
     model: DynamicsModel, data: Transitions, target: str | None = None, seed: int = 0
 ) -> Evaluation:
     """`evaluate` without its warnings, for validation rows that a training has already checked."""
-    features = model._features
+    features = model.features
     features.check(data)
     fingerprint, data = data.fingerprint(), data.with_known_next()
     target, columns = scored_columns(model, target)
@@ -66,7 +66,7 @@ def scores_of(
             chunks[name].append(values.cpu().numpy())
     arrays = {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
     rows = Rows(**arrays, episodes=episode_numbers(data), strata=_strata(features.task, data))
-    floors = model._ensemble.floor.amin(0)[0, dimensions].cpu().numpy()
+    floors = model.ensemble.floor.amin(0)[0, dimensions].cpu().numpy()
     names = [model.target_names[d] for d in dimensions]
     constant = [name for index, name in enumerate(names) if index not in varying]
     return Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data))
@@ -81,7 +81,7 @@ def varying_dimensions(model: DynamicsModel, data: Transitions, dimensions: list
     prediction, actual = next(predictions(model, data))
     errors = (prediction.mean - actual).abs().amax(0) - 1e-12 * actual[0].abs()
     exact = [d for d in dimensions if errors[d] <= 0]
-    columns = {d: model._features.columns[d] for d in exact}
+    columns = {d: model.features.columns[d] for d in exact}
     constant = {
         d
         for d, c in columns.items()
@@ -97,7 +97,7 @@ def predictions(model: DynamicsModel, data: Transitions) -> Iterator[tuple[Predi
             torch.from_numpy(np.array(array[start : start + _CHUNK], dtype=np.float64)).to(model.device)
             for array in (data.observations, data.actions, data.next_observations)
         )
-        yield model.predict(obs, action), model._features.targets(obs, next_obs)
+        yield model.predict(obs, action), model.features.targets(obs, next_obs)
 
 
 def _row_scores(
@@ -132,7 +132,7 @@ def _strata(task: Task, data: Transitions) -> dict[str, np.ndarray]:
 
 def scored_columns(model: DynamicsModel, target: str | None) -> tuple[str, tuple[int, ...]]:
     """What `evaluate`'s `target` comes to for this model: its name, and its observation columns."""
-    features = model._features
+    features = model.features
     if target is None:
         if features.task.object_position and {*features.task.object_position} <= {*features.columns}:
             target = "object"

@@ -65,7 +65,7 @@ def evaluate_rollouts(
             `horizon` rows after it.
         target: As for `evaluate`.
     """
-    features = model._features
+    features = model.features
     features.check(data)
     if horizon < 1 or starts < 1:
         raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")

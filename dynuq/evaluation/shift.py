@@ -36,10 +36,10 @@ def detect_shift(model: DynamicsModel, familiar: Transitions, other: Transitions
     """
     if model.members < 2:
         raise InputError("one network has no epistemic variance.\nTrain with --members 2 or more.")
-    typical = model._ensemble.targets.std.mean(0).square()
+    typical = model.ensemble.targets.std.mean(0).square()
 
     def disagreement(data: Transitions) -> np.ndarray:
-        model._features.check(data)
+        model.features.check(data)
         each = [
             (prediction.epistemic / typical).sum(-1)
             for prediction, _ in predictions(model, data.with_known_next())

@@ -49,7 +49,7 @@ class ScoredRun:
     ) -> Self:
         scores = evaluate(model, data, target=target, seed=seed)
         rollouts = (
-            evaluate_rollouts(model, data, target=target, seed=seed) if model._features.covers_state else None
+            evaluate_rollouts(model, data, target=target, seed=seed) if model.features.covers_state else None
         )
         shift = detect_shift(model, data, other) if other and model.members > 1 else None
         config = model.config | {"calibrate": model.calibration_fingerprint is not None}

@@ -36,7 +36,7 @@ def recalibrate(
             raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
         part = "val"  # the file that was split, whose other parts must stay out
     source, rows = recorded_rows(origins, data, part if data else "val", load)
-    model._features.check(rows, f"'{source}'")
+    model.features.check(rows, f"'{source}'")
 
     with nullcontext() if model_only else claim_folder(out, overwrite, writes=RUN):
         calibrated = calibrate(model, rows)

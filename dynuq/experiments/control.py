@@ -94,13 +94,13 @@ def control(
         check_output_file(video, overwrite)
         choose_headless_renderer()
     model = load_run(run)[0].to(choose_device(device))
-    model._features.check_simulates()
+    model.features.check_simulates()
 
     with closing(make_env(env_name, render=bool(video))) as env:
         check_measurable(env, episodes, seed)
         real = task_of(env)
         assert real.observation_space and real.action_space
-        model._features.check_origin(
+        model.features.check_origin(
             "the environment", real.name, real.observation_space.size, real.action_space.size
         )
         # A model of plain data has no Task, but the environment may.

@@ -17,7 +17,7 @@ MOST_POINTS = 10_000
 _FILES = ("data", "val", "test")
 
 
-class Point(NamedTuple):
+class GridPoint(NamedTuple):
     """One combination of the grid's values, and its configuration or why it has none."""
 
     settings: dict[str, Any]
@@ -35,7 +35,7 @@ class Grid:
     test: Path | None
     split: tuple[float, ...]
     seed: int
-    points: list[Point]
+    points: list[GridPoint]
 
     @classmethod
     def read(cls, source: PathLike | Mapping[str, Any]) -> Self:
@@ -92,7 +92,7 @@ def _axes(table: Any, shared: Mapping[str, Any]) -> dict[str, list[Any]]:
     return axes
 
 
-def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Point]:
+def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[GridPoint]:
     """A value that fails in every combination is a mistake. Other failures are part of the result."""
     places = list(product(*(range(len(values)) for values in axes.values())))
     points = [
@@ -107,7 +107,7 @@ def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Po
     return list({repr(point.settings): point for point in points}.values())
 
 
-def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> Point:
+def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
     options = {**shared, **own}
     if callable(options.get("loss")):
         raise InputError("a sweep takes losses by name, such as 'mm'. Train a function with dynuq.fit.")
@@ -118,6 +118,6 @@ def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> Point:
     try:
         config = resolve(options)
     except InputError as error:
-        return Point(own, error, options)
+        return GridPoint(own, error, options)
     shown = {name: getattr(config, name, value) for name, value in own.items() if name != "beta"}
-    return Point(shown | ({"loss": config.loss_spelling} if "loss" in own else {}), config, options)
+    return GridPoint(shown | ({"loss": config.loss_spelling} if "loss" in own else {}), config, options)

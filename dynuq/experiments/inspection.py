@@ -124,11 +124,11 @@ def describe_run(path: Path) -> dict[str, Any]:
         "beta": model.config["beta"],
         "members": model.members,
         "recalibrated": model.calibration_fingerprint is not None,
-        "parameters": model.members * model._ensemble.network.parameter_count,
-        "observation_size": model._features.observation_size,
-        "action_size": model._features.action_size,
+        "parameters": model.members * model.ensemble.network.parameter_count,
+        "observation_size": model.features.observation_size,
+        "action_size": model.features.action_size,
         "target_names": model.target_names,
-        "can_simulate": model._features.covers_state,
+        "can_simulate": model.features.covers_state,
         "data_fingerprint": model.data_fingerprint,
         "parts": {
             name: {"path": origin.path, "transitions": sum(stop - start for start, stop in origin.rows)}

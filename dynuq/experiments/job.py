@@ -92,9 +92,7 @@ class Job:
 
 def _finished(path: Path, recipe: Mapping[str, Any]) -> DynamicsModel:
     model, origins = load_run(path)
-    started = _recipe(
-        [asdict(Config()) | model.config], model._features.task, model.data_fingerprint, origins
-    )
+    started = _recipe([asdict(Config()) | model.config], model.features.task, model.data_fingerprint, origins)
     if "robust" not in model.config:  # it is older than that setting
         del started["values of robust"]
     # The model's Task has followed the data, and the recipe's is as declared.

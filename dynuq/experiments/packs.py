@@ -28,7 +28,7 @@ class Pack(NamedTuple):
     folder: Path | None = None
 
 
-class Trained(NamedTuple):
+class ScoredModel(NamedTuple):
     model: DynamicsModel
     scores: dict[str, Any]
 
@@ -54,7 +54,7 @@ def packed(configs: Mapping[str, Config], networks: int) -> list[dict[str, Confi
     return [{name: configs[name] for name in pack} for pack in packs]
 
 
-def train_pack(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
+def train_pack(problem: Problem, pack: Pack) -> dict[str, ScoredModel | str]:
     """Each configuration's model and validation scores, or what went wrong."""
     try:
         with threads(problem.threads):
@@ -66,7 +66,7 @@ def train_pack(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
     return {name: train_pack(problem, Pack({name: config}))[name] for name, config in pack.configs.items()}
 
 
-def _train(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
+def _train(problem: Problem, pack: Pack) -> dict[str, ScoredModel | str]:
     warned: dict[Config, str] = {}
     models = fit_many(
         problem.data,
@@ -74,13 +74,13 @@ def _train(problem: Problem, pack: Pack) -> dict[str, Trained | str]:
         checkpoint=Checkpoint(pack.folder, {"runs": list(pack.configs)}) if pack.folder else None,
         warn=warned.__setitem__,
     )
-    results: dict[str, Trained | str] = {}
+    results: dict[str, ScoredModel | str] = {}
     for (name, config), model in zip(pack.configs.items(), models, strict=True):
         if isinstance(model, DivergenceError):
             results[name] = str(model)
         else:
             record = validation_scores(model, problem.data, config) | {"warning": warned.get(config)}
-            results[name] = Trained(model.to("cpu"), record)
+            results[name] = ScoredModel(model.to("cpu"), record)
     return results
 
 

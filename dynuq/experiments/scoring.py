@@ -41,9 +41,9 @@ def score_runs(
         model, origins = load_run(path)
         try:
             source, rows = recorded_rows(origins, data, part, load)
-            model._features.check(rows, f"'{source}'")
+            model.features.check(rows, f"'{source}'")
             if unfamiliar:
-                model._features.check(unfamiliar, f"'{other}'")
+                model.features.check(unfamiliar, f"'{other}'")
             scored_columns(model, target)
         except InputError as error:
             raise InputError(f"run '{path}': {error}") from None
@@ -60,7 +60,7 @@ def score_runs(
         runs.append(replace(run, cautions=_cautions(path, run, origins, rows)))
         # The whole file's fingerprint, because each seed splits it differently.
         trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
-        dataset = model._features.task.name or source.stem
+        dataset = model.features.task.name or source.stem
         groups[dataset][_recipe(path, model), trained_on, source].append(runs[-1])
     return runs, {
         dataset: [Summary.of(seeds) for seeds in recipes.values()] for dataset, recipes in groups.items()

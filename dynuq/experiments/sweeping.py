@@ -20,8 +20,8 @@ from dynuq._support.workers import Processes, Workers, workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
-from dynuq.experiments.grid import Grid, Point
-from dynuq.experiments.packs import Pack, Problem, Trained, packed, train_pack, validation_scores
+from dynuq.experiments.grid import Grid, GridPoint
+from dynuq.experiments.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
 from dynuq.experiments.parts import Part, checked, load_parts, origins_of
 from dynuq.experiments.runs import save_run
 from dynuq.models.dynamics import DynamicsModel, model_path
@@ -97,7 +97,7 @@ def sweep(
         with progress_bar("configurations", len(configs), progress) as report:
             results = _train(spread, problem, [*filter(None, packs)], out / _PARTIAL)
             for done, (name, result) in enumerate(results, len(configs) - len(wanted) + 1):
-                if isinstance(result, Trained):
+                if isinstance(result, ScoredModel):
                     write_text(out / "runs" / name / _SCORES, to_json(result.scores))
                     save_run(out / "runs" / name, result.model, origins_of(parts))
                 else:
@@ -161,7 +161,7 @@ def _digest(value: Any) -> str:
 
 def _train(
     spread: Workers, problem: Problem, configs: list[dict[str, Config]], partial: Path
-) -> Iterator[tuple[str, Trained | str]]:
+) -> Iterator[tuple[str, ScoredModel | str]]:
     local = isinstance(spread, Processes)
     packs = [Pack(each, partial / _digest([*each]) if local else None) for each in configs]
     for index, results in spread.map(train_pack, problem, packs):
@@ -194,7 +194,7 @@ def _bring_up_to_date(run: Path, config: Config, data: TrainingData) -> None:
         write_text(run / _SCORES, to_json(stored | validation_scores(DynamicsModel.load(run), data, config)))
 
 
-def _trial(point: Point, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:
+def _trial(point: GridPoint, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:
     if name is None or name in failures:
         return Trial(point.settings, error=failures[name] if name else str(point.config))
     scores = _stored_scores(run := out / "runs" / name)

@@ -21,7 +21,7 @@ _USUAL = {
 _OWN_KEYS = ("desired_goals", "contacts", "next_unknown")
 
 
-class Table(Protocol):
+class ColumnReader(Protocol):
     """Each method refuses what it cannot read, by row and column."""
 
     names: list[str]
@@ -35,7 +35,7 @@ class Table(Protocol):
         """[B], of which only equality and order matter."""
 
 
-def to_transitions(table: Table, layout: Layout) -> Transitions:
+def to_transitions(table: ColumnReader, layout: Layout) -> Transitions:
     obs = _chosen(table, layout, layout.obs or "observations", "--obs")
     actions = _chosen(table, layout, layout.actions or "actions", "--actions")
     next_obs = _next_columns(table, layout, obs)
@@ -75,7 +75,7 @@ def to_transitions(table: Table, layout: Layout) -> Transitions:
     return Transitions(**arrays, task=task, meta={"episode_ends": ends.basis})
 
 
-def _acts_in(rows: np.ndarray, table: Table, actions: Sequence[str]) -> bool:
+def _acts_in(rows: np.ndarray, table: ColumnReader, actions: Sequence[str]) -> bool:
     """A terminal row without an action only records where its episode ended."""
     try:
         for name in actions:
@@ -109,7 +109,7 @@ def _paired(columns: dict[str, np.ndarray], ends: Ends, kept: np.ndarray) -> dic
     return arrays
 
 
-def _chosen(table: Table, layout: Layout, columns: Columns, option: str) -> list[str]:
+def _chosen(table: ColumnReader, layout: Layout, columns: Columns, option: str) -> list[str]:
     """In the order of the patterns, and for one pattern in that of the file."""
     chosen, rank = [], {name: index for index, name in enumerate(layout.order)}
     for pattern in patterns(columns) or [""]:
@@ -126,7 +126,7 @@ def _chosen(table: Table, layout: Layout, columns: Columns, option: str) -> list
     return list(dict.fromkeys(chosen))
 
 
-def _next_columns(table: Table, layout: Layout, obs: list[str]) -> list[str]:
+def _next_columns(table: ColumnReader, layout: Layout, obs: list[str]) -> list[str]:
     named = {plain(name): name for name in table.names}
     usual = [named.get(f"next_{plain(name)}", "") for name in obs]
     if not layout.next_obs:
@@ -137,7 +137,7 @@ def _next_columns(table: Table, layout: Layout, obs: list[str]) -> list[str]:
     return usual if {*usual} == {*chosen} else chosen
 
 
-def _role(table: Table, layout: Layout, role: str, taken: Sequence[str]) -> str | None:
+def _role(table: ColumnReader, layout: Layout, role: str, taken: Sequence[str]) -> str | None:
     if given := getattr(layout, role, ""):
         first, *others = _chosen(table, layout, [given], f"--{role}")
         if others:
@@ -147,7 +147,7 @@ def _role(table: Table, layout: Layout, role: str, taken: Sequence[str]) -> str 
     return next((named[name] for name in _USUAL[role] if name in named), None)
 
 
-def _marks(table: Table, roles: dict[str, str]) -> Marks:
+def _marks(table: ColumnReader, roles: dict[str, str]) -> Marks:
     readers = dict.fromkeys(("terminal", "timeout", "done", "start"), table.flags)
     readers |= dict.fromkeys(("episode", "clock"), table.labels)
     return {role: (name, readers[role](name)) for role, name in roles.items() if role in readers}

@@ -15,7 +15,7 @@ from dynuq.errors import InputError
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.model_file import model_bytes, read_model
-from dynuq.models.reward_model import Outcomes
+from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -40,14 +40,14 @@ class DynamicsModel:
         ensemble: Ensemble,
         config: Mapping[str, Any],
         data_fingerprint: str,
-        outcomes: Outcomes | None = None,
+        outcomes: RewardModel | None = None,
         calibration_fingerprint: str | None = None,
         seen: Mapping[str, RowSample] | None = None,
     ) -> None:
-        self._features = features
-        self._ensemble = ensemble
-        self._outcomes = outcomes
-        self._seen = dict(seen or {})
+        self.features = features
+        self.ensemble = ensemble
+        self.reward_model = outcomes
+        self.seen = dict(seen or {})
         self.config = dict(config)
         self.data_fingerprint = data_fingerprint
         self.calibration_fingerprint = calibration_fingerprint
@@ -58,37 +58,37 @@ class DynamicsModel:
 
     @property
     def task(self) -> Task | None:
-        return None if self._features.task == NO_TASK else self._features.task
+        return None if self.features.task == NO_TASK else self.features.task
 
     @property
     def members(self) -> int:
-        return len(self._ensemble.parameters)
+        return len(self.ensemble.parameters)
 
     @property
     def target_names(self) -> list[str]:
         """The observation columns whose change is predicted."""
-        return self._features.target_names
+        return self.features.target_names
 
     @property
     def device(self) -> torch.device:
-        return self._ensemble.parameters.device
+        return self.ensemble.parameters.device
 
     def to(self, device: torch.device | str) -> Self:
         """Move the model, in place."""
-        self._ensemble = self._ensemble.to(device)
-        self._outcomes = self._outcomes and self._outcomes.to(device)
+        self.ensemble = self.ensemble.to(device)
+        self.reward_model = self.reward_model and self.reward_model.to(device)
         return self
 
     def predict(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Prediction:
         """The distribution of the targets [..., D], for observations [..., O] and actions [..., A]."""
         obs, action = self._batch(obs, action)
-        inputs = self._features.inputs(obs, action)
-        members = self._ensemble(inputs.reshape(-1, inputs.shape[-1]))
+        inputs = self.features.inputs(obs, action)
+        members = self.ensemble(inputs.reshape(-1, inputs.shape[-1]))
         return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], *x.shape[2:])))
 
     def hidden(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> Tensor:
         """The features that each member's prediction is linear in: its last hidden layer, [E, ..., units]."""
-        return self._ensemble.hidden(self._features.inputs(*self._batch(obs, action)))
+        return self.ensemble.hidden(self.features.inputs(*self._batch(obs, action)))
 
     def step(
         self,
@@ -105,11 +105,11 @@ class DynamicsModel:
             member: One index, or one for each row. By default each row draws its own.
             noise: False gives the mean in place of a sample: the member's, or else the ensemble's.
         """
-        self._features.check_simulates()
+        self.features.check_simulates()
         obs, action = self._batch(obs, action)
         prediction = self.predict(obs, action)
         if member is None:
-            return self._features.apply(
+            return self.features.apply(
                 obs, prediction.sample(generator=generator) if noise else prediction.mean
             )
         index = torch.as_tensor(member)
@@ -120,19 +120,19 @@ class DynamicsModel:
         ):
             raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
         chosen = prediction.member(index.long())
-        return self._features.apply(obs, chosen.sample(generator) if noise else chosen.mean)
+        return self.features.apply(obs, chosen.sample(generator) if noise else chosen.mean)
 
     def targets(self, data: Transitions) -> Tensor:
         """What `predict` is about, [B, D], for these transitions."""
-        self._features.check(data)
-        return self._features.targets(self._tensor(data.observations), self._tensor(data.next_observations))
+        self.features.check(data)
+        return self.features.targets(self._tensor(data.observations), self._tensor(data.next_observations))
 
     def overlap(self, data: Transitions) -> dict[str, float]:
         """The shares of these rows that the model met in "training", "validation" and "recalibration".
 
         Shares under 1% are left out. The share of a part with over 8,192 rows is estimated from a sample.
         """
-        shares = {part: sample.share_of(data) for part, sample in self._seen.items()}
+        shares = {part: sample.share_of(data) for part, sample in self.seen.items()}
         # A file from before models kept such samples recognises only a whole part.
         fingerprint = data.fingerprint()
         whole = {"training": self.data_fingerprint, "recalibration": self.calibration_fingerprint}
@@ -147,8 +147,8 @@ class DynamicsModel:
             temporary.write_bytes(self._bytes())
 
     def _bytes(self) -> bytes:
-        parts = (self._features, self._ensemble, self.config, self.data_fingerprint, self._outcomes)
-        return model_bytes(*parts, self.calibration_fingerprint, self._seen)
+        parts = (self.features, self.ensemble, self.config, self.data_fingerprint, self.reward_model)
+        return model_bytes(*parts, self.calibration_fingerprint, self.seen)
 
     @classmethod
     def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:
@@ -160,7 +160,7 @@ class DynamicsModel:
 
     def _batch(self, obs: ArrayLike | Tensor, action: ArrayLike | Tensor) -> tuple[Tensor, Tensor]:
         """Both as tensors with the same leading dimensions."""
-        features, obs, action = self._features, self._tensor(obs), self._tensor(action)
+        features, obs, action = self.features, self._tensor(obs), self._tensor(action)
         if features.discrete_actions and action.ndim < obs.ndim:
             action = action[..., None]
         try:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
 from dynuq.distributions.base import VARIANCE_FLOOR, draw
-from dynuq.models.network import Layer, Network
+from dynuq.models.network import Layer, Mlp
 from dynuq.models.recalibration import Recalibration
 from dynuq.models.scaling import Scaling
 
@@ -26,7 +26,7 @@ class Ensemble:
         recalibration: Applied to every prediction. It holds for these members and this whitening only.
     """
 
-    network: Network
+    network: Mlp
     head: str
     parameters: Tensor
     inputs: Scaling

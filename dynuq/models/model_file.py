@@ -15,9 +15,9 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError, unknown
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.features import Features
-from dynuq.models.network import ACTIVATIONS, Layer, Network
+from dynuq.models.network import ACTIVATIONS, Layer, Mlp
 from dynuq.models.recalibration import Recalibration
-from dynuq.models.reward_model import Outcomes
+from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import RowSample
 from dynuq.models.scaling import Scaling
 from dynuq.task import Task
@@ -33,7 +33,7 @@ def model_bytes(
     ensemble: Ensemble,
     config: Mapping[str, Any],
     fingerprint: str,
-    outcomes: Outcomes | None,
+    outcomes: RewardModel | None,
     calibration_fingerprint: str | None,
     seen: Mapping[str, RowSample],
 ) -> bytes:
@@ -66,7 +66,7 @@ def model_bytes(
 
 def read_model(
     path: Path,
-) -> tuple[Features, Ensemble, dict[str, Any], str, Outcomes | None, str | None, dict[str, RowSample]]:
+) -> tuple[Features, Ensemble, dict[str, Any], str, RewardModel | None, str | None, dict[str, RowSample]]:
     """What `model_bytes` was given."""
     with opened(path, "model", FORMAT_VERSION) as (header, tensors):
         if header.get("kind") == _REGRESSION:
@@ -84,7 +84,7 @@ def read_model(
         outcomes = None
         if stored := header.get("outcomes"):
             learned = _ensemble(stored["network"], tensors, "outcomes.")
-            outcomes = Outcomes(learned, tuple(stored["names"]), stored["uses_goal"])
+            outcomes = RewardModel(learned, tuple(stored["names"]), stored["uses_goal"])
         ensemble = _ensemble(header["network"], tensors, "")
         if (features.input_size, len(features.columns)) != (
             ensemble.network.sizes[0],
@@ -152,7 +152,7 @@ def _ensemble(shape: Mapping[str, Any], stored: Mapping[str, Tensor], prefix: st
     for kind, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if shape[kind] not in known:
             raise unknown(kind, shape[kind], known)
-    network = Network(tuple(shape["sizes"]), shape["activation"])
+    network = Mlp(tuple(shape["sizes"]), shape["activation"])
     layers = [Layer(*tensors(f"layers.{i}", Layer)) for i in range(len(network.sizes) - 1)]
     if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
         raise ValueError("its weights are not those its header describes")

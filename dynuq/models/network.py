@@ -19,7 +19,7 @@ class Layer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Network:
+class Mlp:
     """An MLP's shape. The parameters are kept apart from it, as [E, P] with one row a member.
 
     Whatever is a member's own (clipping, a learning rate, its best weights) is then an operation on a row.

@@ -11,7 +11,7 @@ from dynuq.models.features import Features
 
 
 @dataclass(frozen=True, eq=False)
-class Outcomes:
+class RewardModel:
     """A regression from a whole transition to its reward and its chance of ending the episode.
 
     It sees the next observation, as a Task's functions do, so it agrees with whichever one was sampled.

@@ -17,10 +17,10 @@ from dynuq.task import Task, TransitionFunction
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
 _CACHED_ROWS = 2000  # about as many rows of activations as a CPU's cache holds
 
-Member = Tensor | Literal["mean"] | None
+MemberChoice = Tensor | Literal["mean"] | None
 
 
-class Step(NamedTuple):
+class SimulatedStep(NamedTuple):
     """What a batch of B rows did.
 
     Attributes:
@@ -42,13 +42,13 @@ class Simulator:
     """A model and a Task's functions. What the Task leaves out, the model must have learned."""
 
     def __init__(self, model: DynamicsModel, task: Task) -> None:
-        self._features, self._ensemble = model._features, FrozenEnsemble(model._ensemble)
+        self._features, self._ensemble = model.features, FrozenEnsemble(model.ensemble)
         self._features.check_simulates()
         task.check_sizes(self._features.observation_size, self._features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
-        self.target_std = model._ensemble.targets.std.mean(0)[0].float()
+        self.target_std = model.ensemble.targets.std.mean(0)[0].float()
 
-        outcomes = model._outcomes
+        outcomes = model.reward_model
         learned = (
             {name: partial(outcomes.predict, name, self._features) for name in outcomes.names}
             if outcomes
@@ -81,9 +81,9 @@ class Simulator:
         action: Tensor,
         goal: Tensor | None,
         generator: torch.Generator,
-        member: Member = None,
+        member: MemberChoice = None,
         measure: bool = True,
-    ) -> Step:
+    ) -> SimulatedStep:
         """Sample one step of [B, O].
 
         Args:
@@ -99,7 +99,7 @@ class Simulator:
             if self.terminated
             else torch.zeros_like(sound)
         )
-        return Step(next_obs, reward, ended, ~sound, *spreads)
+        return SimulatedStep(next_obs, reward, ended, ~sound, *spreads)
 
     @torch.no_grad()
     def rollout(self, obs: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -119,7 +119,7 @@ class Simulator:
         return after.clamp(*self._bounds) if self._bounds else after
 
     def _draw(
-        self, inputs: Tensor, generator: torch.Generator, member: Member, measure: bool
+        self, inputs: Tensor, generator: torch.Generator, member: MemberChoice, measure: bool
     ) -> Sequence[Tensor]:
         """The change [B, D] and, if measured, the disagreement and the uncertainty."""
         dealt = member is None and not measure

@@ -22,7 +22,7 @@ from dynuq.regression.model import RegressionModel, as_columns
 from dynuq.regression.runs import Run, shared_config
 from dynuq.training.calibration import fit_recalibration
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.history import History
 from dynuq.training.loop import Training
@@ -80,7 +80,7 @@ def fit_many(
     if not runs or not all(isinstance(own, Mapping) for own in runs):
         raise InputError('runs must be a list of dictionaries, such as [{"loss": "nll"}, {"loss": "mm"}].')
     inputs, targets = as_columns(x, y)
-    train, count = Table(inputs, targets), len(inputs)
+    train, count = Examples(inputs, targets), len(inputs)
     parsed, held_out = _validating(
         [Run.parse(own, settings, inputs) for own in runs], train, validation, settings
     )
@@ -123,12 +123,12 @@ def fit_many(
 
 
 def _validating(
-    runs: list[Run], train: Table, validation: Validation, settings: Mapping[str, Any]
-) -> tuple[list[Run], Table | None]:
+    runs: list[Run], train: Examples, validation: Validation, settings: Mapping[str, Any]
+) -> tuple[list[Run], Examples | None]:
     """The runs, and the table that their validation rows are of."""
     own_rows = any(run.validation_rows is not None for run in runs)
     if isinstance(validation, tuple | list) and len(validation) == 2 and not own_rows:
-        held_out = Table(*as_columns(*validation))
+        held_out = Examples(*as_columns(*validation))
         if [each.shape[1] for each in held_out] != [each.shape[1] for each in train]:
             raise InputError("the validation data's x and y need the same columns as the training data's.")
         return runs, held_out
@@ -146,12 +146,12 @@ def _model(
     members: list[int],
     epochs: Sequence[int],
     history: History | None = None,
-    held_out: Table | None = None,
+    held_out: Examples | None = None,
 ) -> RegressionModel:
     ensemble = replace(trained.select(members), has_variance=run.objective.fits_variance)
     if held_out and run.config.calibrate and ensemble.has_variance:
         rows = slice(None) if run.validation_rows is None else run.validation_rows
-        fitted = fit_recalibration(ensemble, Table(*(values[rows] for values in held_out)))
+        fitted = fit_recalibration(ensemble, Examples(*(values[rows] for values in held_out)))
         ensemble = replace(ensemble, recalibration=fitted)
     config = {name: value for name, value in asdict(run.config).items() if name not in ("target", "split")}
     return RegressionModel(ensemble, config, [epochs[member] for member in members], history)

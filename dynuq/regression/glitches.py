@@ -8,12 +8,12 @@ from torch import Tensor
 from dynuq.errors import warn_of_data
 from dynuq.glitches import Glitch, absurd_cells, describe_glitches
 from dynuq.regression.runs import Run
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 
 
 def without_absurd_rows(
-    runs: list[Run], train: Table, held_out: Table | None
-) -> tuple[list[Run], Table, Table | None]:
+    runs: list[Run], train: Examples, held_out: Examples | None
+) -> tuple[list[Run], Examples, Examples | None]:
     """A run takes others of its own rows twice in their place, since all runs need equally many."""
     cleaned, absurd = _cleaned(train, "the data")
     runs = [replace(run, rows=_avoiding(run.rows, absurd)) for run in runs]
@@ -27,7 +27,7 @@ def without_absurd_rows(
     )
 
 
-def _cleaned(table: Table, source: str) -> tuple[Table, Tensor]:
+def _cleaned(table: Examples, source: str) -> tuple[Examples, Tensor]:
     """The table with a sound row over each absurd one, for the whitening's sake, and their mask [B]."""
     arrays = {"x": table.inputs[:].numpy(), "y": table.targets[:].numpy()}
     glitches = sorted(
@@ -45,7 +45,7 @@ def _cleaned(table: Table, source: str) -> tuple[Table, Tensor]:
     )
     rows = _avoiding(None, absurd)
     assert rows is not None
-    return Table(table.inputs[rows], table.targets[rows]), absurd
+    return Examples(table.inputs[rows], table.targets[rows]), absurd
 
 
 def _avoiding(rows: Tensor | None, absurd: Tensor) -> Tensor | None:

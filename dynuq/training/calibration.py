@@ -15,7 +15,7 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.recalibration import KNOTS, Recalibration
 from dynuq.models.row_sample import RowSample
-from dynuq.training.data import Table, as_table
+from dynuq.training.data import Examples, as_examples
 from dynuq.transitions import Transitions
 
 _MOST_ROWS = 60_000  # more would not move 36 numbers
@@ -35,9 +35,9 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
 
     An earlier recalibration is replaced. The data must be neither the training nor the test data.
     """
-    if not model._ensemble.has_variance:
+    if not model.ensemble.has_variance:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
-    model._features.check(data)
+    model.features.check(data)
     if glitches := find_glitches(data.replace(task=model.task)):
         found = describe_glitches(glitches, "the recalibration data", model.task)
         warn_of_data(f"{found}\nThey are left out.")
@@ -51,19 +51,19 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
 
 def recalibrated(model: DynamicsModel, data: Transitions) -> DynamicsModel:
     """`calibrate`, on rows that have been checked."""
-    raw = replace(model._ensemble, recalibration=None)
-    fitted = fit_recalibration(raw, as_table(model._features, data))
+    raw = replace(model.ensemble, recalibration=None)
+    fitted = fit_recalibration(raw, as_examples(model.features, data))
     ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
-    seen = model._seen | {"recalibration": RowSample.of(data)}
+    seen = model.seen | {"recalibration": RowSample.of(data)}
     calibrated = DynamicsModel(
-        model._features, ensemble, config, model.data_fingerprint, model._outcomes, data.fingerprint(), seen
+        model.features, ensemble, config, model.data_fingerprint, model.reward_model, data.fingerprint(), seen
     )
     calibrated.history = model.history
     return calibrated
 
 
 @for_training()
-def fit_recalibration(ensemble: Ensemble, table: Table) -> Recalibration:
+def fit_recalibration(ensemble: Ensemble, table: Examples) -> Recalibration:
     rows = slice(None, None, math.ceil(len(table.inputs) / _MOST_ROWS))
     inputs, targets = (values[rows].to(ensemble.parameters.device) for values in table)
     with torch.no_grad():

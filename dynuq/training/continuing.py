@@ -4,12 +4,12 @@ import torch
 
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.scaling import Scaling
-from dynuq.training.data import Table, Whitening
+from dynuq.training.data import Examples, Whitening
 
 _MOST_CHANGE = 30.0  # of a column's standard deviation, for weights to remain of use
 
 
-def continued(init: Ensemble, table: Table) -> Ensemble | None:
+def continued(init: Ensemble, table: Examples) -> Ensemble | None:
     """`init` with the same predictions, whitened for the new data. None if that has outgrown it.
 
     A network that has only seen a column stand still has learned its rounding errors, and a variance at

@@ -32,15 +32,15 @@ class Computed:
         )
 
 
-class Table(NamedTuple):
+class Examples(NamedTuple):
     """A regression problem in its own units, on the CPU."""
 
     inputs: Tensor | Computed  # [B, in]
     targets: Tensor | Computed  # [B, D]
 
 
-def as_table(features: Features, data: Transitions) -> Table:
-    return Table(
+def as_examples(features: Features, data: Transitions) -> Examples:
+    return Examples(
         Computed(features.inputs, data.observations, data.actions),
         Computed(features.targets, data.observations, data.next_observations),
     )
@@ -55,17 +55,17 @@ class Whitening(NamedTuple):
     targets: Scaling
 
     @classmethod
-    def fit(cls, table: Table, constant: float = 1.0) -> "Whitening":
+    def fit(cls, table: Examples, constant: float = 1.0) -> "Whitening":
         """The statistics of all rows, as one member's."""
         return cls(*(Scaling.fit(_chunks(values), constant) for values in table))
 
     @classmethod
-    def none(cls, table: Table) -> "Whitening":
+    def none(cls, table: Examples) -> "Whitening":
         """Leaves every column as it is."""
         zeros = (torch.zeros(1, 1, values.shape[1], dtype=torch.float64) for values in table)
         return cls(*(Scaling(each, each + 1) for each in zeros))
 
-    def for_members(self, table: Table, rows: Sequence[Tensor | None]) -> "Whitening":
+    def for_members(self, table: Examples, rows: Sequence[Tensor | None]) -> "Whitening":
         """Each member's statistics: of its own rows, or else these."""
 
         def scaling(shared: Scaling, values: Tensor | Computed) -> Scaling:
@@ -76,14 +76,16 @@ class Whitening(NamedTuple):
         return Whitening(*map(scaling, self, table))
 
 
-class ResidentTable:
+class ResidentExamples:
     """One float32 copy of a table, which all members share.
 
     It is stored whitened by `reference`, so that float32 loses nothing to an offset. One
     multiply-add takes a batch from there to each member's own whitening.
     """
 
-    def __init__(self, table: Table, reference: Whitening, members: Whitening, device: torch.device) -> None:
+    def __init__(
+        self, table: Examples, reference: Whitening, members: Whitening, device: torch.device
+    ) -> None:
         self._sizes = [values.shape[1] for values in table]
         whitened = torch.empty(len(table.inputs), sum(self._sizes), dtype=torch.float32)
         for scaling, values, columns in zip(

@@ -16,12 +16,12 @@ from dynuq.models.row_sample import RowSample
 from dynuq.task import Task
 from dynuq.training.calibration import recalibrated
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.data import as_table
+from dynuq.training.data import as_examples
 from dynuq.training.hardware import check_training_fits, choose_device
 from dynuq.training.loop import Training
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import resolve, size_of
-from dynuq.training.reward_fitting import fit_outcomes, with_imagined_next
+from dynuq.training.reward_fitting import fit_reward_model, with_imagined_next
 from dynuq.training.schedule import with_lengths
 from dynuq.training.settings import OWN_SETTINGS, SETTINGS, Config
 from dynuq.training.survivors import Warn, survivors, warn_user
@@ -82,7 +82,7 @@ def fit(
         chosen = resolve(options, config, size=size_of(train))
     choose_device(chosen.device)
     data = TrainingData.check(
-        train, val, task, features=init._features if init else None, sources=sources, robust=chosen.robust
+        train, val, task, features=init.features if init else None, sources=sources, robust=chosen.robust
     )
     objective = objective_from(loss) if callable(loss) else None
     (model,) = fit_many(data, [chosen], init=init, objective=objective, progress=progress)
@@ -125,9 +125,9 @@ def fit_many(
         for config, own_objective in zip(configs, objectives, strict=True)
         for index in range(config.members)
     ]
-    start = init._ensemble if init else None
+    start = init.ensemble if init else None
     training = Training(
-        members, as_table(features, train), as_table(features, val), configs[0], device, start
+        members, as_examples(features, train), as_examples(features, val), configs[0], device, start
     )
     outcome = training.run(progress, checkpoint=checkpoint)
 
@@ -137,10 +137,10 @@ def fit_many(
             with_imagined_next(part, features, outcome, objectives[0].fits_variance)
             for part in data.usable(configs[0].robust)
         ]
-        outcomes = fit_outcomes(
+        outcomes = fit_reward_model(
             features, data.complete_task, completed[0], completed[1], configs[0], device, progress
         )
-    earlier = init._seen if init else {}
+    earlier = init.seen if init else {}
     seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
     fingerprint, models = data.train.fingerprint(), list[DynamicsModel | DivergenceError]()
     for index, (config, own_objective) in enumerate(zip(configs, objectives, strict=True)):
@@ -161,5 +161,5 @@ def fit_many(
 def _features(data: TrainingData, target: str, init: DynamicsModel | None) -> Features:
     if init is None:
         return Features.choose(data.train, data.task, target)
-    own = init._features.task  # whose angles and derived columns have shaped the network
-    return replace(init._features, task=replace(data.task, angles=own.angles, derived=own.derived))
+    own = init.features.task  # whose angles and derived columns have shaped the network
+    return replace(init.features, task=replace(data.task, angles=own.angles, derived=own.derived))

@@ -11,12 +11,12 @@ from torch import Tensor
 from dynuq._support.progress import progress_bar
 from dynuq.distributions import HEADS
 from dynuq.models.ensemble import Ensemble
-from dynuq.models.network import Network
+from dynuq.models.network import Mlp
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.continuing import continued
-from dynuq.training.data import ResidentTable, Table, Whitening
+from dynuq.training.data import Examples, ResidentExamples, Whitening
 from dynuq.training.fast.adam import Moments
-from dynuq.training.fast.backend import Crew, Roster
+from dynuq.training.fast.backend import FastBackend, TrainingState
 from dynuq.training.fast.forking import shared
 from dynuq.training.history import History
 from dynuq.training.member import Member
@@ -26,7 +26,7 @@ from dynuq.training.settings import Config
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainingResult:
     """Every member's best weights, on the training device, and its fate (see `Selection`)."""
 
     ensemble: Ensemble
@@ -44,8 +44,8 @@ class Training:
     def __init__(
         self,
         members: Sequence[Member],
-        train: Table,
-        validation: Table | None,
+        train: Examples,
+        validation: Examples | None,
         config: Config,
         device: torch.device,
         init: Ensemble | None = None,
@@ -70,15 +70,15 @@ class Training:
         self._selection = Selection(parameters, members, config, keep_last=validation is None)
         self._scores = torch.stack(Scores.unknown(len(members))).repeat(2, 1, 1)
         self._history: list[History] = []
-        self._roster = Roster(
+        self._roster = TrainingState(
             members,
             self._ensemble,
             Moments(*(shared(torch.zeros_like(start.parameters)).to(device) for _ in Moments._fields)),
             shared(torch.stack([own.get_state() for own in generators])),
-            ResidentTable(train, reference, whitening, device),
-            validation and ResidentTable(validation, reference, whitening, device),
+            ResidentExamples(train, reference, whitening, device),
+            validation and ResidentExamples(validation, reference, whitening, device),
         )
-        self._crew = Crew(self._roster, self._selection.active.clone(), config)
+        self._crew = FastBackend(self._roster, self._selection.active.clone(), config)
 
     def run(
         self,
@@ -86,7 +86,7 @@ class Training:
         label: str = "epoch",
         checkpoint: Checkpoint | None = None,
         watch: Callable[[int, Ensemble], None] | None = None,
-    ) -> Outcome:
+    ) -> TrainingResult:
         """`watch` sees the weights at each validation. They go on changing."""
         epochs, selection = self.config.epochs, self._selection
         assert epochs
@@ -107,7 +107,7 @@ class Training:
                 if self._crew.is_too_large_for(selection.active):
                     at_work.close()
                     self._crew.hand_back()
-                    self._crew = Crew(self._roster, selection.active.clone(), self.config)
+                    self._crew = FastBackend(self._roster, selection.active.clone(), self.config)
                     at_work.enter_context(self.working())
                 self.train_epoch(epoch := epoch + 1)
                 if selection.due(epoch).any():
@@ -116,7 +116,7 @@ class Training:
                         watch(epoch, self._ensemble)
                 report(epoch, note)
         best = replace(self._ensemble, parameters=selection.best).to(self.device)
-        return Outcome(
+        return TrainingResult(
             best.holding_still(self._roster.train.constant_targets),
             selection.best_epoch.tolist(),
             selection.diverged_at.tolist(),
@@ -147,14 +147,12 @@ class Training:
             tensor.copy_(state[name])
         self._history = [History(state["history"])]
         if "crew" in state and self.device.type == "cpu":  # the same teams round in the same way
-            self._crew = Crew(self._roster, state["crew"].clone(), self.config)
+            self._crew = FastBackend(self._roster, state["crew"].clone(), self.config)
 
-    def _new(self, train: Table, whitening: Whitening, generators: Sequence[torch.Generator]) -> Ensemble:
+    def _new(self, train: Examples, whitening: Whitening, generators: Sequence[torch.Generator]) -> Ensemble:
         config = self.config
         outputs = HEADS[config.head].outputs * train.targets.shape[1]
-        network = Network(
-            (train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation
-        )
+        network = Mlp((train.inputs.shape[1], *[config.width] * config.layers, outputs), config.activation)
         parameters = [network.initial_parameters(own, config.initialization) for own in generators]
         return Ensemble(network, config.head, torch.stack(parameters), *whitening)
 

@@ -9,16 +9,16 @@ import torch
 
 from dynuq.losses import OBJECTIVES
 from dynuq.models.features import Features
-from dynuq.models.reward_model import Outcomes
+from dynuq.models.reward_model import RewardModel
 from dynuq.task import Task
-from dynuq.training.data import Computed, Table
-from dynuq.training.loop import Outcome, Training
+from dynuq.training.data import Computed, Examples
+from dynuq.training.loop import Training, TrainingResult
 from dynuq.training.member import Member
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 
-def fit_outcomes(
+def fit_reward_model(
     features: Features,
     task: Task,
     train: Transitions,
@@ -26,7 +26,7 @@ def fit_outcomes(
     config: Config,
     device: torch.device,
     progress: bool,
-) -> Outcomes | None:
+) -> RewardModel | None:
     """One small network, for as many epochs as the dynamics get. None if there is nothing to learn."""
     wanted = {
         "reward": (task.reward is None or "reward" in task.overruled) and train.rewards is not None,
@@ -35,17 +35,17 @@ def fit_outcomes(
     if not (names := tuple(name for name in wanted if wanted[name])):
         return None
 
-    def table(data: Transitions) -> Table:
+    def table(data: Transitions) -> Examples:
         goals = [] if train.desired_goals is None or data.desired_goals is None else [data.desired_goals]
         inputs = Computed(
-            partial(Outcomes.inputs, features),
+            partial(RewardModel.inputs, features),
             data.observations,
             data.actions,
             data.next_observations,
             *goals,
         )
         columns: dict[str, Any] = {"reward": data.rewards, "terminated": data.terminals}
-        return Table(
+        return Examples(
             inputs, Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names))
         )
 
@@ -56,11 +56,11 @@ def fit_outcomes(
     member = Member(config.seed % 2**32, OBJECTIVES["mse"], 0.0, small.learning_rate)
     training = Training([member], table(train), table(selector), small, device)
     ensemble = training.run(progress, f"{' and '.join(names)}, epoch").ensemble
-    return Outcomes(replace(ensemble, has_variance=False), names, train.desired_goals is not None)
+    return RewardModel(replace(ensemble, has_variance=False), names, train.desired_goals is not None)
 
 
 def with_imagined_next(
-    data: Transitions, features: Features, trained: Outcome, has_variance: bool
+    data: Transitions, features: Features, trained: TrainingResult, has_variance: bool
 ) -> Transitions:
     """With a draw from the dynamics for each next observation that was not recorded.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS
 from dynuq.models.ensemble import Ensemble
-from dynuq.training.data import ResidentTable
+from dynuq.training.data import ResidentExamples
 from dynuq.training.fast.backprop import Forward
 
 _MOST_CAPPED = 8  # rows; and at most one in a hundred
@@ -37,7 +37,7 @@ class Scores(NamedTuple):
 class Scorer:
     """Scores an ensemble as it trains, on each member's `rows` [E, B] and the `scored` targets [D]."""
 
-    def __init__(self, ensemble: Ensemble, data: ResidentTable, rows: Tensor, scored: Tensor) -> None:
+    def __init__(self, ensemble: Ensemble, data: ResidentExamples, rows: Tensor, scored: Tensor) -> None:
         device = ensemble.parameters.device
         self._ensemble, self._data, self._rows = ensemble, data, rows.to(device)
         self._columns = slice(None) if scored.all() else scored.nonzero()[:, 0].to(device)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 
 from dynuq.errors import DivergenceError, DivergenceWarning
-from dynuq.training.loop import Outcome
+from dynuq.training.loop import TrainingResult
 from dynuq.training.settings import Config
 
 Warn = Callable[[Config, str], None]
@@ -14,7 +14,7 @@ def warn_user(config: Config, message: str) -> None:
     warnings.warn(message, DivergenceWarning, stacklevel=5)
 
 
-def survivors(outcome: Outcome, members: range, config: Config, warn: Warn) -> list[int]:
+def survivors(outcome: TrainingResult, members: range, config: Config, warn: Warn) -> list[int]:
     """The members that make up the model. One that diverged would spoil the mean, so it is a last resort."""
     scored = [member for member in members if outcome.best_epoch[member] >= 0]
     sound = [member for member in scored if not outcome.diverged_at[member]]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from dynuq.models.ensemble import Ensemble
-from dynuq.training.data import ResidentTable
+from dynuq.training.data import ResidentExamples
 from dynuq.training.fast.adam import Moments
 from dynuq.training.fast.forking import shared
 from dynuq.training.fast.step import Step, Stepper
@@ -22,7 +22,7 @@ _PROBE_ROWS = 1024  # training rows that are scored, for the learning curve and 
 _FLUSH_EVERY = 256  # steps; Adam's mean shrinks by 1e-12 in that time
 
 
-class Team:
+class Trainer:
     """Trains `ensemble`'s parameters in place. Every argument is of these members alone.
 
     Random numbers are drawn on the CPU, so that every device sees the same batches. Between epochs the
@@ -38,8 +38,8 @@ class Team:
         random_states: Tensor,
         ensemble: Ensemble,
         moments: Moments,
-        train: ResidentTable,
-        validation: ResidentTable | None,
+        train: ResidentExamples,
+        validation: ResidentExamples | None,
         config: Config,
     ) -> None:
         self._states, self._config, self._device = random_states, config, ensemble.parameters.device

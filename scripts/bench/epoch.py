@@ -11,7 +11,7 @@ import torch
 from measuring import against_peer, median_seconds
 
 from dynuq.losses import OBJECTIVES
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.fast.cores import threads
 from dynuq.training.hardware import bf16_share, cpu_has_bf16
 from dynuq.training.loop import Training
@@ -28,7 +28,7 @@ SHAPES = {
 }
 
 
-def training(table: Table, device: torch.device, **settings: object) -> Training:
+def training(table: Examples, device: torch.device, **settings: object) -> Training:
     config = Config(epochs=ROUNDS + 1, validate_every=1, **settings)
     members = [
         Member(seed, OBJECTIVES["beta-nll"], 0.5, config.learning_rate) for seed in range(config.members)
@@ -81,7 +81,7 @@ def run(device: torch.device) -> None:
         generator = torch.Generator().manual_seed(0)
         x = torch.randn(ROWS, inputs, generator=generator)
         table, config = (
-            Table(x, torch.sin(x @ torch.randn(inputs, outputs, generator=generator))),
+            Examples(x, torch.sin(x @ torch.randn(inputs, outputs, generator=generator))),
             Config(**shape),
         )
         ours = {name: training(table, device, **shape | settings) for name, settings in variants.items()}

@@ -11,7 +11,7 @@ from measuring import in_a_process, repeated
 
 import dynuq
 from dynuq.experiments.parts import load_parts
-from dynuq.training.data import as_table
+from dynuq.training.data import as_examples
 from dynuq.training.fitting import choose_features
 from dynuq.training.settings import Config
 
@@ -36,7 +36,7 @@ def one_epoch(name: str, path: str, device: str) -> float:
     if name == "dynuq":
         dynuq.fit(train, parts["val"].data, epochs=1, device=device, progress=False)
     else:
-        table = as_table(choose_features(train, None, "state"), train)
+        table = as_examples(choose_features(train, None, "state"), train)
         peer.Peer(table, Config(learning_rate=1e-3), torch.device(device)).epoch()
     return time.perf_counter() - start
 

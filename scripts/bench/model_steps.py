@@ -15,7 +15,7 @@ from measuring import against_peer, median_seconds
 
 import dynuq
 from dynuq.agents import CEM, ModelVectorEnv, Planner
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.settings import Config
 
 SHAPE = {"members": 5, "layers": 3, "width": 128}
@@ -25,7 +25,7 @@ HORIZON, SEARCH = 15, CEM(candidates=100, iterations=5, elites=10)
 TASK = replace(dynuq.envs.get_task("HalfCheetah"), planning={})
 
 
-def peer_env(table: Table, device: torch.device) -> object:
+def peer_env(table: Examples, device: torch.device) -> object:
     from mbrl.env import reward_fns, termination_fns
     from mbrl.models import ModelEnv
 
@@ -73,7 +73,7 @@ def run(device: torch.device) -> None:
     data = dynuq.Transitions(obs, moves, obs + 0.1 * change, task=TASK)
     model = dynuq.fit(data, **SHAPE, epochs=2, device=str(device), progress=False)
     theirs = peer.INSTALLED and peer_env(
-        Table(torch.tensor(np.hstack([obs, moves])), torch.tensor(change)), device
+        Examples(torch.tensor(np.hstack([obs, moves])), torch.tensor(change)), device
     )
 
     for batch, steps in ((500, 100), (50_000, 4)):

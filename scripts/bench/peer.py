@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from dynuq.distributions import Gaussian, Prediction
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.settings import Config
 
 INSTALLED = all(map(find_spec, ("mbrl", "gymnasium")))
@@ -18,7 +18,7 @@ PETS = Config(members=5, layers=4, width=200, activation="silu", learning_rate=7
 
 
 class Peer:
-    def __init__(self, table: Table, config: Config, device: torch.device) -> None:
+    def __init__(self, table: Examples, config: Config, device: torch.device) -> None:
         from mbrl.models import GaussianMLP, ModelTrainer, OneDTransitionRewardModel
         from mbrl.util.replay_buffer import BootstrapIterator
 
@@ -44,7 +44,7 @@ class Peer:
         self._trainer.train(self._batches, num_epochs=1, evaluate=False, silent=True)
 
     @torch.no_grad()
-    def scores(self, table: Table) -> tuple[float, float]:
+    def scores(self, table: Examples) -> tuple[float, float]:
         """RMSE and LL, as dynuq defines them."""
         squares, log_probs = [], []
         for inputs, targets in zip(*(values[:].split(2048) for values in table), strict=True):
@@ -56,7 +56,7 @@ class Peer:
         return torch.cat(squares).mean().sqrt().item(), torch.cat(log_probs).mean().item()
 
 
-def _batch(table: Table) -> object:
+def _batch(table: Examples) -> object:
     """mbrl-lib joins observations and actions into inputs, and takes the observations' change as targets."""
     from mbrl.types import TransitionBatch
 

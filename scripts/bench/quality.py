@@ -8,7 +8,7 @@ import peer
 import torch
 
 import dynuq
-from dynuq.training.data import as_table
+from dynuq.training.data import as_examples
 
 
 def run(data: dynuq.Transitions, target: str, patience: float, device: torch.device) -> None:
@@ -24,7 +24,7 @@ def run(data: dynuq.Transitions, target: str, patience: float, device: torch.dev
 
     # It keeps its epoch with the best validation RMSE, and is not charged for finding it.
     train_table, val_table, test_table = (
-        as_table(model._features, part) for part in (train, val[:10_000], test)
+        as_examples(model.features, part) for part in (train, val[:10_000], test)
     )
     torch.manual_seed(0)
     theirs, seconds, best, lowest = peer.Peer(train_table, peer.PETS, device), 0.0, None, math.inf

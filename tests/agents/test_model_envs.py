@@ -56,10 +56,10 @@ def test_steps_are_draws_from_the_predictive_distribution(slide, model, options)
 
 @pytest.mark.parametrize(("members", "kept"), [("episode", 1.0), ("step", 1 / 3)])
 def test_a_member_is_kept_for_an_episode_or_a_step(slide, model, members, kept):
-    parameters = torch.zeros_like(model._ensemble.parameters)
-    bias = model._ensemble.network.layers(parameters)[-1].bias
+    parameters = torch.zeros_like(model.ensemble.parameters)
+    bias = model.ensemble.network.layers(parameters)[-1].bias
     bias[:, 0, 0], bias[..., 4:] = torch.tensor([-1.0, 0.0, 1.0]), -40  # each moves the agent its own way
-    marked = DynamicsModel(model._features, replace(model._ensemble, parameters=parameters), model.config, "")
+    marked = DynamicsModel(model.features, replace(model.ensemble, parameters=parameters), model.config, "")
     envs = ModelVectorEnv(marked, slide, 600, members=members)
     positions = [envs.reset(seed=0, options={"state": [-3, 0, 0, 0]})[0]["observation"][:, 0]]
     positions += [envs.step(np.zeros((600, 1)))[0]["observation"][:, 0] for _ in range(2)]
@@ -74,7 +74,7 @@ def test_uncertainty_is_reported_penalised_and_truncates(pole, pole_model):
 
     near, far = [0, 0, 0, 0], [5, 0, 20, 0]
     _, reward, _, _, info = step(near)
-    typical = pole_model._ensemble.targets.std[0, 0]
+    typical = pole_model.ensemble.targets.std[0, 0]
     variance = pole_model.predict(np.zeros(4), [0.0]).variance
     assert info["uncertainty"] == pytest.approx((variance / typical**2).mean().sqrt().item(), rel=1e-4)
     assert step(near, penalty=2.0)[1] == pytest.approx(reward - 2 * info["uncertainty"])

@@ -42,7 +42,7 @@ def test_new_whitening_does_not_move_the_predictions(pole, pole_model):
     wider = Transitions(7 * pole.observations + 1, 0.2 * pole.actions, 9 * pole.next_observations + 1)
     further = dynuq.fit(wider, init=pole_model, epochs=1, learning_rate=1e-12, progress=False)
     before, after = (each.predict(pole.observations, pole.actions) for each in (pole_model, further))
-    assert (further._ensemble.targets.std > 3 * pole_model._ensemble.targets.std).all()
+    assert (further.ensemble.targets.std > 3 * pole_model.ensemble.targets.std).all()
     torch.testing.assert_close(after.mean, before.mean, atol=1e-4, rtol=0)
     assert (after.variance / before.variance).median() == pytest.approx(1, abs=0.05)
 
@@ -117,7 +117,7 @@ def test_blown_up_rollouts_never_reach_sac(pole):
     agent = make(
         MBPO, "InvertedPendulum", data=pole, learning_starts=0, model_settings=MODEL | {"epochs": 2}
     ).learn(1)
-    agent.dynamics._ensemble.parameters[0] = torch.nan
+    agent.dynamics.ensemble.parameters[0] = torch.nan
     batch = agent._imagine().sample(500)
     assert agent.blown_up > 50 and (batch.next_observations != batch.observations).any(1).all()
     assert batch.next_observations.isfinite().all()

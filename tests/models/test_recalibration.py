@@ -61,7 +61,7 @@ def test_no_row_passes_the_floors_ceiling(quick_fit):
     x = np.random.default_rng(0).normal(size=(2000, 1))
     data = dynuq.Transitions(x, x, x + (x > 1.5))
     model = quick_fit(data, calibrate=True, epochs=100, loss="nll")
-    ceiling = -0.5 * math.log(math.tau * model._ensemble.floor.min())
+    ceiling = -0.5 * math.log(math.tau * model.ensemble.floor.min())
     assert ceiling - 4 < model.predict(x, x).log_prob(model.targets(data)).max() <= ceiling
 
 

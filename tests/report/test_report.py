@@ -146,8 +146,8 @@ def test_degenerate_runs_still_give_a_report(tmp_path):
 def folder(tmp_path_factory, model, slide):
     """A report with every figure, in which the data, a run and a column all have an awkward name."""
     named = type(model)(
-        replace(model._features, task=replace(model.task, observation_names=["a", "b", NAME, "d"])),
-        model._ensemble,
+        replace(model.features, task=replace(model.task, observation_names=["a", "b", NAME, "d"])),
+        model.ensemble,
         model.config,
         "",
     )

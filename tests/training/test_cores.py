@@ -18,15 +18,15 @@ from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
 import dynuq
-from dynuq.models.network import Network
+from dynuq.models.network import Mlp
 from dynuq.training.fast import cores, products
-from dynuq.training.fast.cores import Lanes, threads
+from dynuq.training.fast.cores import CorePlan, threads
 from dynuq.training.fast.forking import can_fork, shared
 from dynuq.training.fast.products import product
 from dynuq.training.loop import Training
-from dynuq.training.trainer import Team
+from dynuq.training.trainer import Trainer
 
-NETWORK = Network((5, 128, 128, 128, 2), "relu")
+NETWORK = Mlp((5, 128, 128, 128, 2), "relu")
 BLAS = ThreadpoolController().select(user_api="blas")
 
 
@@ -38,7 +38,7 @@ def with_numpy():
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
 def test_every_member_is_in_exactly_one_team(members, count, batch):
     with threads(count):
-        teams = [range(members)[own] for own in Lanes(MIXED[:1] * members, NETWORK, batch, 1, CPU).teams]
+        teams = [range(members)[own] for own in CorePlan(MIXED[:1] * members, NETWORK, batch, 1, CPU).teams]
     assert all(teams) and [*itertools.chain(*teams)] == [*range(members)]
 
 
@@ -88,7 +88,7 @@ def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total
 
     with threads(total), pytest.raises(ZeroDivisionError):
         torch.ones(10**6).sin_()
-        with Lanes(MIXED[:2], NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
+        with CorePlan(MIXED[:2], NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
             run([endless, failing], 1)
     assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (kind == "threads")
 
@@ -132,9 +132,9 @@ def test_training_needs_no_threadpoolctl(monkeypatch):
 
 
 def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
-    epochs, real = [], Team.epoch
+    epochs, real = [], Trainer.epoch
     monkeypatch.setattr(cores, "_CACHED_UNITS", 1)
-    monkeypatch.setattr(Team, "epoch", lambda self, epoch: epochs.append(epoch) or real(self, epoch))
+    monkeypatch.setattr(Trainer, "epoch", lambda self, epoch: epochs.append(epoch) or real(self, epoch))
     Training([replace(MIXED[0], epochs=1), MIXED[1]], table(), table(), config(), CPU).run()
     assert epochs == [1, 1, 2, 3, 4]
 
@@ -155,7 +155,7 @@ def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
     ],
 )
 def test_initial_weights_spread_like_torchs(scheme, reference):
-    network = Network((100, 300, 2), "relu")
+    network = Mlp((100, 300, 2), "relu")
     weight, bias = network.layers(network.initial_parameters(torch.Generator(), scheme)[None])[0]
     assert abs(weight.std() / reference(torch.empty(300, 100)).std() - 1) < 0.04
     assert bias.any() == (scheme == "torch")

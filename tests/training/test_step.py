@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dynuq import losses
 from dynuq.distributions import Gaussian
-from dynuq.models.network import ACTIVATIONS, Network
+from dynuq.models.network import ACTIVATIONS, Mlp
 from dynuq.training import hardware
-from dynuq.training.data import Table
+from dynuq.training.data import Examples
 from dynuq.training.fast.backprop import Backprop, beta_nll_gradient
 from dynuq.training.fast.step import Stepper
 from dynuq.training.loop import Training
@@ -29,7 +29,7 @@ from dynuq.training.schedule import rate_factors
     st.booleans(),
 )
 def test_backward_pass_equals_autograd(activation, sizes, batch, dropout):
-    network = Network(tuple(sizes), activation)
+    network = Mlp(tuple(sizes), activation)
     parameters, inputs = (
         random(2, network.parameter_count + network.padding),
         random(2, batch, sizes[0], seed=1),
@@ -49,7 +49,7 @@ def test_backward_pass_equals_autograd(activation, sizes, batch, dropout):
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_bf16_gradient_is_near_but_not_equal_to_fp32s(activation):
-    network = Network((4, 32, 32, 32, 2), activation)
+    network = Mlp((4, 32, 32, 32, 2), activation)
     parameters = network.initial_parameters(torch.Generator().manual_seed(0))[None]
     gradients = torch.zeros(2, *parameters.shape)
     for dtype, out in zip((torch.float32, torch.bfloat16), gradients, strict=True):
@@ -127,7 +127,7 @@ def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
     together = Training(
         [replace(MIXED[0], rows=rows, validation_rows=rows) for rows in halves], data, data, config(), CPU
     ).run()
-    half = Table(data.inputs[128:], data.targets[128:])
+    half = Examples(data.inputs[128:], data.targets[128:])
     alone = Training(MIXED[:1], half, half, config(), CPU).run()
     assert_close(
         together.ensemble(half.inputs).mean[1], alone.ensemble(half.inputs).mean[0], atol=1e-2, rtol=0

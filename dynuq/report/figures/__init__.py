@@ -75,7 +75,7 @@ CHARTS = (
         "qq",
         "Q-Q plot",
         residuals.quantiles,
-        "Outcomes' places in their predicted distributions, on a normal scale. Flatter than the diagonal "
+        "RewardModel' places in their predicted distributions, on a normal scale. Flatter than the diagonal "
         "means too wide; ends that bend away steeply mean tails that the model does not expect.",
     ),
     Chart(

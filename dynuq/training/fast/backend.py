@@ -9,26 +9,26 @@ import torch
 from torch import Tensor
 
 from dynuq.models.ensemble import Ensemble
-from dynuq.training.data import ResidentTable
+from dynuq.training.data import ResidentExamples
 from dynuq.training.fast.adam import Moments
-from dynuq.training.fast.cores import Lanes
+from dynuq.training.fast.cores import CorePlan
 from dynuq.training.fast.forking import shared
 from dynuq.training.member import Member
 from dynuq.training.settings import Config
-from dynuq.training.trainer import Team
+from dynuq.training.trainer import Trainer
 
 _LEAST_ACTIVE = 0.85  # of a crew; with fewer, a smaller one earns its making
 
 
-class Roster(NamedTuple):
+class TrainingState(NamedTuple):
     """All the members of a training, what changes as they train, and their data."""
 
     members: Sequence[Member]
     ensemble: Ensemble
     moments: Moments
     random_states: Tensor
-    train: ResidentTable
-    validation: ResidentTable | None
+    train: ResidentExamples
+    validation: ResidentExamples | None
 
     @property
     def changing(self) -> dict[str, Tensor]:
@@ -39,10 +39,10 @@ class Roster(NamedTuple):
             "generators": self.random_states,
         }
 
-    def copy_of(self, chosen: list[int]) -> "Roster":
+    def copy_of(self, chosen: list[int]) -> "TrainingState":
         """These members, as neighbours in memory that forks share. For a CPU."""
         parameters, mean, square, states = (shared(each[chosen]) for each in self.changing.values())
-        return Roster(
+        return TrainingState(
             [self.members[index] for index in chosen],
             replace(self.ensemble.select(chosen), parameters=parameters),
             Moments(mean, square),
@@ -52,22 +52,22 @@ class Roster(NamedTuple):
         )
 
 
-class Crew:
+class FastBackend:
     """Trains the `chosen` [E] members of a roster. Masks and scores are of the whole roster.
 
     A batched step needs neighbours, so a crew that leaves members out trains copies.
     """
 
-    def __init__(self, roster: Roster, chosen: Tensor, config: Config) -> None:
+    def __init__(self, roster: TrainingState, chosen: Tensor, config: Config) -> None:
         assert config.epochs
         self.chosen, self._roster, self._device = chosen, roster, roster.ensemble.parameters.device
         self._own = own = roster if chosen.all() else roster.copy_of(chosen.nonzero()[:, 0].tolist())
         batch = min(config.batch_size, rows := len(own.train))
-        self._lanes = Lanes(
+        self._lanes = CorePlan(
             own.members, own.ensemble.network, batch, config.epochs * rows // batch, self._device
         )
         self.teams = [
-            Team(
+            Trainer(
                 own.members[places],
                 own.random_states[places],
                 own.ensemble.select(places),
@@ -102,7 +102,7 @@ class Crew:
         self._do([team.epoch for team in self._teams_with(wanted)], epoch)
 
     def score(self, epoch: int, wanted: Tensor, out: Tensor) -> None:
-        """Write `Team.scores` to its members' places in `out` [2, scores, E], for those that are `wanted`."""
+        """Write `Trainer.scores` to its members' places in `out` [2, scores, E], for those that are `wanted`."""
         self._do([team.score for team in self._teams_with(wanted)], epoch)
         out[..., wanted] = torch.cat([team.scores for team in self.teams], dim=2)[..., wanted[self.chosen]]
 
@@ -112,7 +112,7 @@ class Crew:
             for name in names or self._own.changing:
                 self._roster.changing[name][self.chosen] = self._own.changing[name]
 
-    def _teams_with(self, wanted: Tensor) -> list[Team]:
+    def _teams_with(self, wanted: Tensor) -> list[Trainer]:
         """Those with a member that is `wanted`. The others cost no time."""
         own = wanted[self.chosen]
         return [team for team, places in zip(self.teams, self._lanes.teams, strict=True) if own[places].any()]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from dynuq.distributions import Gaussian
-from dynuq.models.network import Network
+from dynuq.models.network import Mlp
 from dynuq.training.fast.products import product
 
 _aten = torch.ops.aten
@@ -56,7 +56,7 @@ class Forward:
     Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
     """
 
-    def __init__(self, network: Network, parameters: Tensor, batch: int, dtype: torch.dtype) -> None:
+    def __init__(self, network: Mlp, parameters: Tensor, batch: int, dtype: torch.dtype) -> None:
         def buffer(units: int, dtype: torch.dtype = dtype) -> Tensor:
             return parameters.new_ones(len(parameters), units, batch, dtype=dtype)
 
@@ -97,7 +97,7 @@ class Backprop(Forward):
     """With a backward pass, which writes the gradient of the parameters straight into `gradient` [E, P]."""
 
     def __init__(
-        self, network: Network, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
+        self, network: Mlp, parameters: Tensor, gradient: Tensor, batch: int, dtype: torch.dtype
     ) -> None:
         super().__init__(network, parameters, batch, dtype)
         self._read = self._units[1:] if self._activation.reads_output else self._z

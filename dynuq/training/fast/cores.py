@@ -1,7 +1,7 @@
 """How members are shared out among a CPU's cores.
 
 A step is a hundred small operations, and threads that meet after each of them spend much of their time
-waiting. Members are independent, so each *lane* takes whole teams through a whole epoch. Lanes are processes
+waiting. Members are independent, so each *lane* takes whole teams through a whole epoch. CorePlan are processes
 where that is possible and pays, since threads take turns at Python. Both give the same result.
 """
 
@@ -15,7 +15,7 @@ from itertools import pairwise
 import torch
 
 from dynuq._support.children import WorkerLostError
-from dynuq.models.network import Network
+from dynuq.models.network import Mlp
 from dynuq.training.fast.forking import Forks, can_fork, keep_forks_from_hanging, shared
 from dynuq.training.fast.products import single_blas_thread
 from dynuq.training.member import Member
@@ -40,7 +40,7 @@ def threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-class Lanes:
+class CorePlan:
     """A plan that depends only on the sizes and the number of threads, as a training's rounding does.
 
     Attributes:
@@ -48,7 +48,7 @@ class Lanes:
     """
 
     def __init__(
-        self, members: Sequence[Member], network: Network, batch: int, steps: int, device: torch.device
+        self, members: Sequence[Member], network: Mlp, batch: int, steps: int, device: torch.device
     ) -> None:
         self._count, self._threads, size, teams = 1, torch.get_num_threads(), len(members), 1
         self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * size

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Gaussian
 from dynuq.losses import OBJECTIVES, Objective
-from dynuq.models.network import Network
-from dynuq.training.data import ResidentTable
+from dynuq.models.network import Mlp
+from dynuq.training.data import ResidentExamples
 from dynuq.training.fast.adam import Adam, Moments
 from dynuq.training.fast.backprop import Backprop, beta_nll_gradient
 from dynuq.training.fast.graph import Replay
@@ -24,10 +24,10 @@ class Stepper:
 
     def __init__(
         self,
-        network: Network,
+        network: Mlp,
         parameters: Tensor,
         moments: Moments,
-        data: ResidentTable,
+        data: ResidentExamples,
         members: Sequence[Member],
         config: Config,
     ) -> None:
@@ -62,7 +62,7 @@ class Stepper:
 
 
 def _shields(
-    network: Network, parameters: Tensor, members: Sequence[Member]
+    network: Mlp, parameters: Tensor, members: Sequence[Member]
 ) -> tuple[Tensor | None, Tensor | None]:
     """The outputs that train the hidden layers, and shielded variances' weights. None if no member asks."""
     shielded = [index for index, member in enumerate(members) if member.objective.shields_mean]
