@@ -13,11 +13,17 @@ if TYPE_CHECKING:
     from dynuq.collectors import collect
     from dynuq.distributions import Prediction
     from dynuq.evaluation import evaluate
+    from dynuq.experiments.in_memory import compare, make_report
+    from dynuq.experiments.runs import load_run, save_run
     from dynuq.experiments.sweeping import sweep
     from dynuq.models.dynamics import DynamicsModel
+    from dynuq.models.interface import Model
+    from dynuq.models.simulation import Simulation
+    from dynuq.report.report import Report
     from dynuq.task import Space, Task
     from dynuq.training.calibration import calibrate
     from dynuq.training.fitting import fit
+    from dynuq.training.from_function import from_function
     from dynuq.transitions import Transitions
 
 __all__ = [
@@ -26,29 +32,45 @@ __all__ = [
     "DivergenceWarning",
     "DynamicsModel",
     "InputError",
+    "Model",
     "Prediction",
+    "Report",
+    "Simulation",
     "Space",
     "Task",
     "Transitions",
     "__version__",
     "calibrate",
     "collect",
+    "compare",
     "evaluate",
     "fit",
+    "from_function",
+    "load_run",
+    "make_report",
+    "save_run",
     "sweep",
 ]
 
 # Loaded on first use: collecting needs no torch, and training needs no simulator.
 _HOMES = {
     "DynamicsModel": "models.dynamics",
+    "Model": "models.interface",
     "Prediction": "distributions",
+    "Report": "report.report",
+    "Simulation": "models.simulation",
     "Space": "task",
     "Task": "task",
     "Transitions": "transitions",
     "calibrate": "training.calibration",
     "collect": "collectors",
+    "compare": "experiments.in_memory",
     "evaluate": "evaluation",
     "fit": "training.fitting",
+    "from_function": "training.from_function",
+    "load_run": "experiments.runs",
+    "make_report": "experiments.in_memory",
+    "save_run": "experiments.runs",
     "sweep": "experiments.sweeping",
 }
 _MODULES = ("agents", "distributions", "envs", "evaluation", "formats", "losses", "regression")

@@ -26,7 +26,7 @@ __all__ = [
 
 def gaussian_nll(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
     """½ log 2πσ² + r² / 2σ² (equation 1)."""
-    return -Gaussian(mean, variance).log_prob(target)
+    return 0.5 * ((target - mean).square() / variance + variance.log() + math.log(2 * math.pi))
 
 
 def beta_nll(mean: Tensor, variance: Tensor, target: Tensor, beta: float | Tensor) -> Tensor:
@@ -40,7 +40,7 @@ def beta_nll(mean: Tensor, variance: Tensor, target: Tensor, beta: float | Tenso
     """
     if not isinstance(beta, Tensor) and not 0 <= beta <= 1:
         raise InputError(f"beta (β) must be between 0 and 1; got {beta}.")
-    return Gaussian(mean, variance).weighted_nll(target, beta)
+    return variance.detach() ** beta * gaussian_nll(mean, variance, target)
 
 
 def moment_matching(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
@@ -77,7 +77,16 @@ def gaussian_crps(mean: Tensor, variance: Tensor, target: Tensor) -> Tensor:
     return Gaussian(mean, variance).distance(target) - (variance / math.pi).sqrt()
 
 
-def _weighted_nll(prediction: Distribution, target: Tensor, beta: float | Tensor) -> Tensor:
+def _nll_of(prediction: Distribution, target: Tensor, beta: Tensor) -> Tensor:
+    if isinstance(prediction, Gaussian):
+        return gaussian_nll(prediction.mean, prediction.variance, target)
+    return prediction.weighted_nll(target, beta)  # β is 0
+
+
+def _beta_nll_of(prediction: Distribution, target: Tensor, beta: Tensor) -> Tensor:
+    """The other heads each have a weighting of their own."""
+    if isinstance(prediction, Gaussian):
+        return beta_nll(prediction.mean, prediction.variance, target, beta)
     return prediction.weighted_nll(target, beta)
 
 
@@ -113,8 +122,8 @@ def objective_from(loss: LossFunction) -> Objective:
 
 
 OBJECTIVES = {
-    "nll": Objective(_weighted_nll),
-    "beta-nll": Objective(_weighted_nll),
+    "nll": Objective(_nll_of),
+    "beta-nll": Objective(_beta_nll_of),
     "mm": objective_from(moment_matching),
     "mse": Objective(lambda prediction, target, beta: mse(prediction.mean, target), fits_variance=False),
     "mm-unbiased": objective_from(unbiased_moment_matching),

@@ -17,7 +17,15 @@ from dynuq.task import Task
 FORMAT_VERSION = 2
 
 _REQUIRED = ("observations", "actions", "next_observations")
-_OPTIONAL = ("rewards", "terminals", "timeouts", "desired_goals", "contacts", "next_unknown")
+_OPTIONAL = (
+    "rewards",
+    "terminals",
+    "timeouts",
+    "desired_goals",
+    "contacts",
+    "next_unknown",
+    "sample_weights",
+)
 
 EPISODE_MARKS = {
     "terminal": ("terminals", "terminal", "terminated", "terminations"),
@@ -44,6 +52,8 @@ class Transitions:
         contacts: [B] or None, true where the agent touched the object.
         next_unknown: [B] or None, true where the next observation was not recorded, and only repeats the
             observation. Such a row counts for rewards and endings, and not for the dynamics.
+        sample_weights: [B] or None, how much each row counts in training and in selecting the weights.
+            Only their ratios matter. Scores and recalibration do not use them.
         task: What is known of the environment, or None.
         meta: How the data came about, as JSON values.
     """
@@ -60,6 +70,7 @@ class Transitions:
         desired_goals: ArrayLike | None = None,
         contacts: ArrayLike | None = None,
         next_unknown: ArrayLike | None = None,
+        sample_weights: ArrayLike | None = None,
         task: Task | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
@@ -73,6 +84,7 @@ class Transitions:
         self.desired_goals = None if desired_goals is None else as_matrix("desired_goals", desired_goals)
         self.contacts = None if contacts is None else as_flags("contacts", contacts)
         self.next_unknown = None if next_unknown is None else as_flags("next_unknown", next_unknown)
+        self.sample_weights = None if sample_weights is None else as_weights(sample_weights)
         self.task = task
         self.meta = dict(meta or {})
         self._check_agreement()
@@ -127,8 +139,9 @@ class Transitions:
                     f"datasets 0 and {index} have different columns or Tasks.\nJoin data of one environment."
                 )
         each = [part.arrays() for part in parts]
-        if any("next_unknown" in own for own in each):
-            each = [{"next_unknown": np.zeros_like(own["terminals"])} | own for own in each]
+        for name, usual in (("next_unknown", False), ("sample_weights", 1.0)):
+            if any(name in own for own in each):
+                each = [{name: np.full(len(own["actions"]), usual)} | own for own in each]
         shared = [name for name in each[0] if all(name in own for own in each)]
         arrays: dict[str, Any] = {name: np.concatenate([own[name] for own in each]) for name in shared}
         last = np.cumsum([len(part) for part in parts]) - 1
@@ -201,7 +214,12 @@ class Transitions:
         path = Path(path)
         check_output_file(path, overwrite)
         # The oldest version that says it all, so that older releases read what they can.
-        version = 2 if self.next_unknown is not None or (self.task and self.task.overruled) else 1
+        version = (
+            2
+            if self.arrays().keys() & {"next_unknown", "sample_weights"}
+            or (self.task and self.task.overruled)
+            else 1
+        )
         meta = self.meta | {"format_version": version, "task": self.task and self.task.to_json()}
         contents: dict[str, Any] = {**self.arrays(), "meta": json.dumps(meta)}
         with replacing(path) as temporary, temporary.open("wb") as file:
@@ -280,6 +298,15 @@ def _vector(name: str, values: ArrayLike) -> np.ndarray:
     if array.shape[1] != 1:
         raise InputError(f"{name} has {array.shape[1]} columns, and must have one value a transition.")
     return array[:, 0]
+
+
+def as_weights(values: ArrayLike) -> np.ndarray:
+    weights = _vector("sample_weights", values)
+    if len(negative := np.flatnonzero(weights < 0)):
+        raise InputError(
+            f"sample_weights has {weights[negative[0]]} in row {negative[0]}. None may be negative."
+        )
+    return weights
 
 
 def as_flags(name: str, values: ArrayLike) -> np.ndarray:

@@ -19,8 +19,10 @@ from dynuq.cli import main
 from dynuq.training.data import Examples
 from dynuq.training.fast import cores
 from dynuq.training.fast.forking import can_fork
+from dynuq.training.loop import train_members
 from dynuq.training.member import Member
 from dynuq.training.settings import Config
+from dynuq.training.starting import starting_state
 
 ROOT = Path(__file__).parents[1]
 
@@ -109,6 +111,10 @@ def random(*shape, seed=0):
 def table(rows=256):
     inputs = 3 * random(rows, 3) + 5
     return Examples(inputs, inputs[:, :2].sin() + 0.1 * random(rows, 2, seed=1))
+
+
+def train(members, examples, validation, settings, **options):
+    return train_members(starting_state(members, examples, validation, settings, CPU), settings, **options)
 
 
 def config(**settings):

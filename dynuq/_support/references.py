@@ -1,4 +1,4 @@
-"""Code that the user names as `module:attribute`. Never call this on a name read from a file."""
+"""Code that the user names as `module:attribute`. A name that a dataset or a model holds is never loaded."""
 
 import sys
 from importlib import import_module
@@ -35,13 +35,42 @@ def local_files() -> list[Path]:
 
 def load_reference(reference: str) -> Any:
     name, _, attribute = reference.rpartition(":")
+    if not name or not attribute.isidentifier():
+        raise InputError(f"{reference!r} does not name code. Write module:name, such as my_lab:my_function.")
     module = load_module(name)
     if not hasattr(module, attribute):
         raise InputError(f"module {name!r} ({module.__file__}) has no attribute {attribute!r}.")
     return getattr(module, attribute)
 
 
-def reference_to(function: object) -> str | None:
-    """`module:name` if that name leads to this very object, as a lambda's or a closure's does not."""
-    module, name = getattr(function, "__module__", ""), getattr(function, "__qualname__", "")
-    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is function else None
+class Reference(str):
+    """`module:name` together with what it names, so that settings stay plain text and still lead to code.
+
+    A lambda or a closure cannot be imported, and has angle brackets in its name.
+
+    Attributes:
+        by_name: Whether the user gave the name, and not the object.
+    """
+
+    target: Any
+    by_name: bool
+
+    @classmethod
+    def of(cls, given: Any) -> "Reference":
+        if isinstance(given, Reference):
+            return given
+        if isinstance(given, str):
+            reference, target = cls(given.strip()), load_reference(given.strip())
+        else:
+            module, name = getattr(given, "__module__", ""), getattr(given, "__name__", type(given).__name__)
+            importable = getattr(sys.modules.get(module), name, None) is given
+            reference, target = cls(f"{module}:{name if importable else '<' + name.strip('<>') + '>'}"), given
+        if not callable(target):
+            raise InputError(f"{reference} is a {type(target).__name__}, and must be a function.")
+        reference.target, reference.by_name = target, isinstance(given, str)
+        return reference
+
+
+def referent(name: str) -> Any:
+    assert isinstance(name, Reference), "a name from a model's file is never imported"
+    return name.target

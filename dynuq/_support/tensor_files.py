@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from dynuq._support.files import check_version, reading
@@ -47,5 +48,5 @@ def opened(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str, Any],
 def _checksum(tensors: Mapping[str, Tensor]) -> int:
     value = 0
     for name in sorted(tensors):
-        value = zlib.crc32(tensors[name].numpy().tobytes(), value)
+        value = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().tobytes(), value)
     return value

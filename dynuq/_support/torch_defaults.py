@@ -20,3 +20,17 @@ def for_training() -> Iterator[None]:
     leaving = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
     with cpu_by_default(), leaving:
         yield
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the device's global generator, which users' modules draw from, and put it back afterwards."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[device.index]
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dynuq.agents.objectives import Trajectories, mean_cost
 from dynuq.agents.optimizers import CEM, ICEM, MPPI
 from dynuq.agents.planner import Planner
 
@@ -12,7 +13,19 @@ if TYPE_CHECKING:
     from dynuq.agents.pets import PETS
     from dynuq.agents.sb3_env import SB3ModelEnv
 
-__all__ = ["CEM", "ICEM", "MBPO", "MPPI", "PETS", "ModelEnv", "ModelVectorEnv", "Planner", "SB3ModelEnv"]
+__all__ = [
+    "CEM",
+    "ICEM",
+    "MBPO",
+    "MPPI",
+    "PETS",
+    "ModelEnv",
+    "ModelVectorEnv",
+    "Planner",
+    "SB3ModelEnv",
+    "Trajectories",
+    "mean_cost",
+]
 
 # Loaded on first use: planning needs neither Gymnasium nor Stable-Baselines3.
 _HOMES = {

@@ -13,7 +13,7 @@ from dynuq.envs.screening import screen
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown, warn_of_data
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.models.simulator import Simulator
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
@@ -47,7 +47,7 @@ class Episodes:
 
     def __init__(
         self,
-        model: DynamicsModel,
+        model: Model,
         starts: Transitions,
         count: int,
         *,
@@ -187,13 +187,12 @@ class Episodes:
         return None if array is None else torch.from_numpy(array).to(self.simulator.device)
 
 
-def _task_for(model: DynamicsModel, starts: Transitions, given: str | Task | None) -> Task:
+def _task_for(model: Model, starts: Transitions, given: str | Task | None) -> Task:
     """As far as `starts` bears it out. A model can do without a function only if it has learned its own."""
     stored = model.features.task
     _, screened, disagreements = screen(starts[:_MOST_SCREENED], stored, given)
-    learned = model.reward_model.names if model.reward_model else ()
     needed = {"reward"} | ({"terminated"} if starts.terminals.any() else set())
-    if stuck := (needed & {*screened.overruled}) - {*stored.overruled, *learned}:
+    if stuck := (needed & {*screened.overruled}) - {*stored.overruled, *model.learned}:
         cause = " ".join(sentence.partition("\n")[0] for sentence in disagreements)
         warn_of_data(f"{cause}\nThe Task's function stays. To follow the data, train a model on it.")
         lifted = {*stuck, *(("success", "cost") if "reward" in stuck else ())}

@@ -9,7 +9,7 @@ from gymnasium.vector.utils import batch_space
 
 from dynuq.agents.episodes import Episodes
 from dynuq.errors import InputError, unknown
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.transitions import Transitions
 
 Info = dict[str, Any]
@@ -21,7 +21,7 @@ class ModelEnv(gym.Env):
     `reset(options={"state": s, "goal": g})` places it.
     """
 
-    def __init__(self, model: DynamicsModel, starts: Transitions, **options: Any) -> None:
+    def __init__(self, model: Model, starts: Transitions, **options: Any) -> None:
         self._episodes = Episodes(model, starts, 1, **options)
         self.observation_space = self._episodes.observation_space
         self.action_space = self._episodes.action_space
@@ -56,7 +56,7 @@ class ModelVectorEnv(VectorEnv):
 
     def __init__(
         self,
-        model: DynamicsModel,
+        model: Model,
         starts: Transitions,
         num_envs: int,
         *,

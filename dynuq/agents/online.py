@@ -29,6 +29,7 @@ from dynuq.task import Task
 from dynuq.training.fitting import fit
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
+from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
@@ -69,7 +70,7 @@ class ModelBasedAgent(BaseAlgorithm):
         assert self.task.observation_space and self.task.action_space
         sizes = (self.task.observation_space.size, self.task.action_space.size)
         self.task.check_sizes(*sizes)
-        if resolve(self.model_settings).target != "state":
+        if self._model_config().target != "state":
             raise InputError("an agent's model must simulate the environment. Leave its target at state.")
         if data is not None:
             Features(self.task, *sizes, (), _task_of(self.env).name).check(data, "the dataset")
@@ -91,6 +92,9 @@ class ModelBasedAgent(BaseAlgorithm):
     def real_steps(self) -> int:
         """The length of `transitions`."""
         return len(self._data or ()) + sum(map(len, self._pending.values()))
+
+    def _model_config(self) -> Config:
+        return resolve({name: value for name, value in self.model_settings.items() if name != "watch"})
 
     def _check_units(self) -> None:
         if self._vec_normalize_env:
@@ -142,7 +146,7 @@ class ModelBasedAgent(BaseAlgorithm):
         if rows - self._fitted_rows < due or (data := self.transitions) is None:
             return False
         settings: dict[str, Any] = {"device": str(self.device), "seed": (self.seed or 0) * 2**32 + rows}
-        epochs = math.ceil(_REFIT_STEPS / math.ceil(rows / resolve(self.model_settings).batch_size))
+        epochs = math.ceil(_REFIT_STEPS / math.ceil(rows / self._model_config().batch_size))
         if self.dynamics or rows < 2000:  # the first fit to a large dataset gets the usual length
             settings["epochs"] = epochs
         if self.dynamics:
@@ -156,7 +160,7 @@ class ModelBasedAgent(BaseAlgorithm):
             task=self.task,
             init=self.dynamics,
             progress=False,
-            **settings | self.model_settings,
+            **settings | self.model_settings | ({"network": None} if self.dynamics else {}),
         )
         self._fitted_rows = rows
         last = self.dynamics.history[-self.dynamics.members :]
@@ -193,13 +197,17 @@ class ModelBasedAgent(BaseAlgorithm):
             checking = reading(path, "dynuq agent", (zipfile.BadZipFile,))
         with checking, zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
             agent = super().load(path, as_env(env), *args, **kwargs)
-            check_version(agent.format_version, FORMAT_VERSION)
-            agent.task = complete_task(Task.from_json(agent._stored_task), task)
-            if _MODEL in archive.namelist():
-                agent.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), agent.device)
-            if _DATA in archive.namelist():
-                agent._data = Transitions.load(archive.extract(_DATA, folder))
+            agent._open_parts(archive, folder, task)  # noqa: SLF001
         return agent
+
+    def _open_parts(self, archive: zipfile.ZipFile, folder: str, task: str | Task | None) -> None:
+        check_version(self.format_version, FORMAT_VERSION)
+        self.task = complete_task(Task.from_json(self._stored_task), task)
+        if _MODEL in archive.namelist():
+            network = self.model_settings.get("network")
+            self.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), self.device, network=network)
+        if _DATA in archive.namelist():
+            self._data = Transitions.load(archive.extract(_DATA, folder))
 
 
 def as_env(env: Any) -> Any:

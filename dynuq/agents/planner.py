@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from dynuq._support.memory import check_fits
+from dynuq.agents.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.observations import unpack
 from dynuq.agents.optimizers import OPTIMIZERS, Optimizer
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 
@@ -25,14 +26,15 @@ _WORST = 1e30
 class Planner:
     """A policy with SB3's `predict`. It minimises the Task's cost, or else the negative reward.
 
-    Every member rolls out every candidate, and a candidate's cost is their mean. Settings that are
-    left out come from the Task's `planning`.
+    Every member rolls out every candidate plan, and the objective turns their trajectories into the plan's
+    cost. Settings that are left out come from the Task's `planning`.
 
     Args:
         optimizer: "icem", "cem" or "mppi", or an `ICEM`, `CEM` or `MPPI` with other settings.
+        objective: A function from `Trajectories` to each plan's cost [B]. By default it is `mean_cost`.
         horizon: Steps to look ahead.
-        penalty: Times the members' spread at each step, is added to the cost. The spread is that of
-            the object's position, or without an object that of the state, in units of a typical step.
+        penalty: Makes the planner avoid what the model is unsure of. Whatever the objective, each step's cost
+            gains `penalty` × `Trajectories.spread`.
         particles: Noisy trajectories for each member. With 0, a member follows its mean.
         final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
             end at the episode's time limit, so `predict` must be told when episodes start.
@@ -40,10 +42,11 @@ class Planner:
 
     def __init__(
         self,
-        model: DynamicsModel,
+        model: Model,
         optimizer: str | Optimizer | None = None,
         *,
         task: str | Task | None = None,
+        objective: PlanObjective | None = None,
         horizon: int | None = None,
         penalty: float | None = None,
         particles: int | None = None,
@@ -52,7 +55,12 @@ class Planner:
     ) -> None:
         self.task = complete_task(model.features.task, task)
         self._features, self._simulator = model.features, Simulator(model, self.task)
-        self._step_cost = self.task.cost or partial(_negative, self._simulator.reward)
+        self._model, self.objective = model, objective or mean_cost
+        # An objective of the user's own may need no reward.
+        unrewarded = objective and not (self.task.reward or "reward" in model.learned)
+        self._step_cost = self.task.cost or (
+            _zero if unrewarded else partial(_negative, self._simulator.reward)
+        )
 
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
         given["final_weight"] = final_weight
@@ -116,10 +124,12 @@ class Planner:
         actions = actions[:, 0] if self._space.discrete else actions
         return (actions[0] if states.ndim == 1 else actions), None
 
-    def _check_fits(self, model: DynamicsModel, actions: int) -> None:
+    def _check_fits(self, model: Model, actions: int) -> None:
         """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
         rows = model.members * getattr(self.optimizer, "candidates", 1) * max(self.particles, 1)
-        each = 4 * self.horizon * (self._features.observation_size + actions) + 2 * model.config["width"]
+        each = 4 * self.horizon * (self._features.observation_size + actions) + 2 * model.config.get(
+            "width", 0
+        )
         check_fits(
             4 * (rows * each + 4 * self.horizon**2),  # the trajectories, and the filter of coloured noise
             f"planning {rows:,} trajectories of {self.horizon:,} steps",
@@ -140,29 +150,37 @@ class Planner:
             self._steps[starting] = 0
 
     def _cost(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Tensor:
-        """[V, N, H, A] -> [V, N]. Below, rows are V × N × particles."""
-        problems, candidates = plans.shape[:2]
-        copies = max(self.particles, 1)
-        weights = self._step_weights().to(obs)
-        actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
-        actions = actions.repeat_interleave(copies, dim=1)
-        start = obs.repeat_interleave(candidates * copies, dim=0)
-        states = self._simulator.rollout(start, actions, self._generator if self.particles else None)
-
-        leading = states[1:].shape[:3]  # [H, E, rows]
-        goals = (
-            None if goal is None else goal.repeat_interleave(candidates * copies, dim=0).expand(*leading, -1)
-        )
-        transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], goals)
-        costs = self._step_cost(*transitions)
+        """[V, N, H, A] -> [V, N]."""
+        trajectories = self._trajectories(obs, goal, plans)
+        costs = self.objective(trajectories)
+        if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
+            raise InputError(
+                "the objective must return a tensor with one cost for each plan, [B].\n"
+                "Reduce over the steps and the members, as trajectories.costs.mean(0) does."
+            )
         if self.penalty:
-            costs = costs + self.penalty * self._spread(states[1:])[:, None]
+            costs = costs + self.penalty * trajectories.total(trajectories.spread).mean(0)
+        return costs.reshape(plans.shape[:2]).nan_to_num(_WORST, _WORST, _WORST)
+
+    def _trajectories(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Trajectories:
+        """The N plans of all V problems are one batch of B."""
+        candidates, copies, weights = plans.shape[1], max(self.particles, 1), self._step_weights().to(obs)
+        actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
+        starts = obs.repeat_interleave(candidates, dim=0)
+        noise = self._generator if self.particles else None
+        states = self._simulator.rollout(starts.repeat(copies, 1), actions.repeat(1, copies, 1), noise)
+        states = states.view(len(states), -1, *starts.shape)
+        leading = states[1:].shape[:3]  # [H, E, B]
+        goals = None if goal is None else goal.repeat_interleave(candidates, dim=0)
+        each_goal = None if goals is None else goals.expand(*leading, -1)
+        transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], each_goal)
+        weights = weights.repeat_interleave(candidates, dim=1)[:, None].expand(leading)
         if self._simulator.terminated:
             ended = self._simulator.terminated(*transitions).long()
-            costs = costs.where(ended.cumsum(0) == ended, 0.0)  # the step that ends it still counts
-        weights = weights[:, None, :, None, None]
-        costs = costs.reshape(*leading[:2], problems, candidates, copies).where(weights > 0, 0.0) * weights
-        return costs.sum(0).mean((0, 3)).nan_to_num(_WORST, _WORST, _WORST)
+            weights = weights.where(ended.cumsum(0) == ended, 0.0)  # the step that ends it still counts
+        return Trajectories(
+            states, actions, goals, self._step_cost(*transitions), weights, self._model, self.task
+        )
 
     def _step_weights(self) -> Tensor:
         """[H, V], cut to the steps that any problem still needs."""
@@ -171,14 +189,6 @@ class Planner:
             lengths = np.minimum(lengths, limit - self._steps % limit)
         step = np.arange(1, lengths.max() + 1)[:, None]
         return torch.from_numpy((step < lengths) + self.final_weight * (step == lengths))
-
-    def _spread(self, states: Tensor) -> Tensor:
-        """[H, E, rows, O] -> [H, rows]."""
-        if self.task.object_position:
-            position = states[..., list(self.task.object_position)]
-            return (position - position.mean(1, keepdim=True)).square().mean(1).sum(-1).sqrt()
-        apart = self._features.targets(states[:, :1], states) / self._simulator.target_std
-        return (apart - apart.mean(1, keepdim=True)).square().mean((1, 3)).sqrt()
 
     def _unscale(self, scaled: Tensor) -> Tensor:
         share = (scaled + 1) / 2
@@ -192,3 +202,7 @@ class Planner:
 
 def _negative(function: Any, *transition: Any) -> Tensor:
     return -function(*transition)
+
+
+def _zero(obs: Tensor, *rest: Any) -> Tensor:
+    return obs.new_zeros(obs.shape[:-1])

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from dynuq.agents.episodes import Episodes
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.transitions import Transitions
 
 
@@ -19,7 +19,7 @@ class SB3ModelEnv(VecEnv):
 
     render_mode = None
 
-    def __init__(self, model: DynamicsModel, starts: Transitions, num_envs: int, **options: Any) -> None:
+    def __init__(self, model: Model, starts: Transitions, num_envs: int, **options: Any) -> None:
         self._episodes = Episodes(model, starts, num_envs, **options)
         self._rng = np.random.default_rng()
         self.compute_reward = self._episodes.compute_reward

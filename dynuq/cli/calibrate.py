@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Overwrite
+from dynuq.cli.options import Device, Json, Networks, Overwrite
 from dynuq.report.records import to_json
 
 
@@ -14,6 +14,7 @@ def calibrate(
     part: Annotated[
         str | None, Option(help="With --data: val finds the run's own part in that file.")
     ] = None,
+    networks: Networks = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -21,7 +22,7 @@ def calibrate(
     """Repair a model's uncertainty on validation data. Its mean stays the same."""
     from dynuq.experiments.calibrate_run import recalibrate
 
-    before, after = recalibrate(run, data, part, out, device, overwrite)
+    before, after = recalibrate(run, data, part, out, device, overwrite, networks or ())
     if json:
         print(to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()}), end="")
     else:

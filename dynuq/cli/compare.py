@@ -21,7 +21,9 @@ from dynuq.cli.options import (
 def compare(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the report and the runs.")],
-    losses: Annotated[str, Option("--losses", "--loss", help="With commas between.")] = "nll,beta-nll,mm,mse",
+    losses: Annotated[
+        str, Option("--losses", "--loss", help="As train's --loss takes them, with commas between.")
+    ] = "nll,beta-nll,mm,mse",
     seeds: Annotated[int, Option(help="Ensembles for each loss, from --seed upward.")] = 5,
     val: Val = None,
     test: Test = None,
@@ -37,7 +39,8 @@ def compare(
     from dynuq.cli.output import present
     from dynuq.experiments.job import Job
     from dynuq.experiments.training import comparing
+    from dynuq.report.report import Report
 
     job = Job(data, out, settings, val, test, task, config, overwrite, resume)
     with comparing(job, losses.split(","), seeds, other) as (name, summaries):
-        present({name: summaries}, [summary.to_json() for summary in summaries], out, json)
+        present(Report({name: summaries}, [summary.to_json() for summary in summaries]), out, json)

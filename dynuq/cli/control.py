@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import Device, Env, Json, Overwrite, Seed, TaskName
+from dynuq.cli.options import Device, Env, Json, Networks, Overwrite, Seed, TaskName
 from dynuq.report.records import to_json
 
 
@@ -24,6 +24,7 @@ def control(
     video: Annotated[Path | None, Option(help="A .gif to write, of the first 1,000 frames.")] = None,
     task: TaskName = None,
     seed: Seed = 0,
+    networks: Networks = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -35,7 +36,9 @@ def control(
     planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
     options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
     with redirect_stdout(sys.stderr):
-        measured = experiment.control(env, model, episodes, seed, **options | search | planning)
+        measured = experiment.control(
+            env, model, episodes, seed, networks=networks or (), **options | search | planning
+        )
     print_measured(measured, json, video)
 
 

@@ -17,8 +17,9 @@ def demo(
     from dynuq._support.claims import claim_folder
     from dynuq.cli.output import present
     from dynuq.experiments.demo import WRITES, run_demo
+    from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=WRITES):
         results = run_demo(out, seed, device)
         records = [{"env": env} | each.to_json() for env, summaries in results.items() for each in summaries]
-        present(results, records, out, json)
+        present(Report(results, records), out, json)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Other, Overwrite, Seed
+from dynuq.cli.options import Device, Json, Networks, Other, Overwrite, Seed
 
 
 def evaluate(
@@ -22,6 +22,7 @@ def evaluate(
     out: Annotated[Path | None, Option(help="A folder for the report: a page, tables and figures.")] = None,
     other: Other = None,
     seed: Seed = 0,
+    networks: Networks = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -31,7 +32,8 @@ def evaluate(
     from dynuq._support.ownership import REPORT
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
+    from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
-        scored, results = score_runs(runs, data, part, other, target, device, seed)
-        present(results, [run.to_json() for run in scored], out, json, with_runs=True)
+        scored, results = score_runs(runs, data, part, other, target, device, seed, networks or ())
+        present(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)

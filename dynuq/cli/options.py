@@ -31,6 +31,10 @@ Other = Annotated[
     Path | None, Option(help="Data from another policy, to see if the members' disagreement detects it.")
 ]
 TaskName = Annotated[str | None, Option(help="A built-in Task's name, or module:attribute for your own.")]
+Networks = Annotated[
+    list[str] | None,
+    Option("--network", help="module:factory, for a model that was trained with it. Repeat it for several."),
+]
 ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
 
 

@@ -12,11 +12,12 @@ from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.evaluation.bootstrap import episode_numbers
+from dynuq.evaluation.learned import learned_scores
 from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
 from dynuq.glitches import describe_glitches, find_glitches
-from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import target_columns
+from dynuq.models.interface import Model
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -24,9 +25,7 @@ _CHUNK = 2048
 _SAMPLES = 32  # a row; their noise averages out over the rows
 
 
-def evaluate(
-    model: DynamicsModel, data: Transitions, *, target: str | None = None, seed: int = 0
-) -> Evaluation:
+def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed: int = 0) -> Evaluation:
     """Score a model on transitions that neither training nor model selection saw.
 
     Args:
@@ -49,9 +48,7 @@ def evaluate(
 
 @torch.no_grad()
 @cpu_by_default()
-def scores_of(
-    model: DynamicsModel, data: Transitions, target: str | None = None, seed: int = 0
-) -> Evaluation:
+def scores_of(model: Model, data: Transitions, target: str | None = None, seed: int = 0) -> Evaluation:
     """`evaluate` without its warnings, for validation rows that a training has already checked."""
     features = model.features
     features.check(data)
@@ -66,13 +63,14 @@ def scores_of(
             chunks[name].append(values.cpu().numpy())
     arrays = {name: np.concatenate(chunks.pop(name)) for name in list(chunks)}
     rows = Rows(**arrays, episodes=episode_numbers(data), strata=_strata(features.task, data))
-    floors = model.ensemble.floor.amin(0)[0, dimensions].cpu().numpy()
+    floors = model.variance_floor[dimensions].cpu().numpy()
     names = [model.target_names[d] for d in dimensions]
     constant = [name for index, name in enumerate(names) if index not in varying]
-    return Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data))
+    learned = learned_scores(model, data)
+    return Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data), learned)
 
 
-def varying_dimensions(model: DynamicsModel, data: Transitions, dimensions: list[int]) -> list[int]:
+def varying_dimensions(model: Model, data: Transitions, dimensions: list[int]) -> list[int]:
     """The places in `dimensions` of all but the targets that are constant and are predicted exactly.
 
     Those would pass for perfect accuracy, for intervals that are too wide, and for as many nats as the
@@ -90,7 +88,7 @@ def varying_dimensions(model: DynamicsModel, data: Transitions, dimensions: list
     return [index for index, d in enumerate(dimensions) if d not in constant] or [*range(len(dimensions))]
 
 
-def predictions(model: DynamicsModel, data: Transitions) -> Iterator[tuple[Prediction, Tensor]]:
+def predictions(model: Model, data: Transitions) -> Iterator[tuple[Prediction, Tensor]]:
     """Predictions and their targets, a piece of the data at a time."""
     for start in range(0, len(data), _CHUNK):
         obs, action, next_obs = (
@@ -130,7 +128,7 @@ def _strata(task: Task, data: Transitions) -> dict[str, np.ndarray]:
     return {name: mask for name, mask in masks.items() if mask.any()}
 
 
-def scored_columns(model: DynamicsModel, target: str | None) -> tuple[str, tuple[int, ...]]:
+def scored_columns(model: Model, target: str | None) -> tuple[str, tuple[int, ...]]:
     """What `evaluate`'s `target` comes to for this model: its name, and its observation columns."""
     features = model.features
     if target is None:

@@ -11,7 +11,7 @@ from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.errors import InputError
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.evaluating import scored_columns, varying_dimensions
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.models.simulator import Simulator
 from dynuq.transitions import Transitions
 
@@ -50,7 +50,7 @@ class RolloutScores:
 @torch.no_grad()
 @cpu_by_default()
 def evaluate_rollouts(
-    model: DynamicsModel,
+    model: Model,
     data: Transitions,
     *,
     horizon: int = 30,

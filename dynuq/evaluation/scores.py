@@ -63,7 +63,9 @@ class Evaluation:
         target_names: The observation columns whose change was scored.
         data_fingerprint: `Transitions.fingerprint` of the data.
         constant_names: Those of `target_names` that never vary and are predicted exactly.
-        overlap: `DynamicsModel.overlap` with the data.
+        overlap: `Model.overlap` with the data.
+        learned: Where the model has learned them, the scores of "reward" (its `rmse`, and the rewards' `std`)
+            and of "terminated" (how many `terminals` there are, how many it `found`, and its `false_alarms`).
         suspicious_rows: Rows with what looks like a bad reading. They are scored like the others.
     """
 
@@ -74,6 +76,7 @@ class Evaluation:
     _floors: np.ndarray  # [D], in the data's units
     constant_names: list[str] = field(default_factory=list)
     overlap: dict[str, float] = field(default_factory=dict)
+    learned: dict[str, dict[str, Any]] = field(default_factory=dict)
     suspicious_rows: list[int] = field(default_factory=list)
     variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
@@ -228,7 +231,15 @@ class Evaluation:
         return {name: bootstrap.interval(values) for name, values in self.replicates.items()}
 
     def to_json(self) -> dict[str, Any]:
-        about = ("target", "target_names", "constant_names", "overlap", "suspicious_rows", "variance_floor")
+        about = (
+            "target",
+            "target_names",
+            "constant_names",
+            "overlap",
+            "learned",
+            "suspicious_rows",
+            "variance_floor",
+        )
         return {
             **self._scores(),
             **{name: getattr(self, name) for name in about},

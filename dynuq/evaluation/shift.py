@@ -8,7 +8,7 @@ import torch
 from dynuq.errors import InputError
 from dynuq.evaluation.evaluating import predictions
 from dynuq.evaluation.ranking import roc_curve
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.transitions import Transitions
 
 
@@ -28,7 +28,7 @@ class ShiftDetection:
 
 
 @torch.no_grad()
-def detect_shift(model: DynamicsModel, familiar: Transitions, other: Transitions) -> ShiftDetection:
+def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> ShiftDetection:
     """Rank rows by epistemic variance, in units of the training targets' and summed over all targets.
 
     Args:
@@ -36,7 +36,7 @@ def detect_shift(model: DynamicsModel, familiar: Transitions, other: Transitions
     """
     if model.members < 2:
         raise InputError("one network has no epistemic variance.\nTrain with --members 2 or more.")
-    typical = model.ensemble.targets.std.mean(0).square()
+    typical = model.target_std.square()
 
     def disagreement(data: Transitions) -> np.ndarray:
         model.features.check(data)

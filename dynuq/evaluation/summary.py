@@ -13,7 +13,7 @@ from dynuq.evaluation.evaluating import evaluate
 from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
 from dynuq.evaluation.scores import Evaluation
 from dynuq.evaluation.shift import ShiftDetection, detect_shift
-from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.interface import Model
 from dynuq.transitions import Transitions
 
 Score = Callable[[Any], float | None]
@@ -41,7 +41,7 @@ class ScoredRun:
     def measure(
         cls,
         name: str,
-        model: DynamicsModel,
+        model: Model,
         data: Transitions,
         other: Transitions | None = None,
         target: str | None = None,
@@ -89,7 +89,7 @@ class Summary:
     def of(cls, runs: Sequence[ScoredRun]) -> Self:
         """A loss function of the user's own goes by its name."""
         config = runs[0].config
-        loss = (config.get("loss_function") or config["loss"]).rpartition(":")[2]
+        loss = config.get("loss_function") or config["loss"]
         return cls(loss, config["beta"], config["members"], runs)
 
     @property

@@ -12,14 +12,21 @@ from dynuq._support.ownership import RUN
 from dynuq.errors import InputError
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.evaluating import scores_of
-from dynuq.experiments.runs import load_run, save_run
+from dynuq.experiments.runs import read_run, write_run
 from dynuq.experiments.scoring import recorded_rows
+from dynuq.models.ensemble_file import Factories
 from dynuq.training.calibration import calibrate
 from dynuq.training.hardware import choose_device
 
 
 def recalibrate(
-    run: Path, data: Path | None, part: str | None, out: Path, device: str, overwrite: bool
+    run: Path,
+    data: Path | None,
+    part: str | None,
+    out: Path,
+    device: str,
+    overwrite: bool,
+    factories: Factories,
 ) -> tuple[Evaluation, Evaluation]:
     """The scores before and after, on the rows that the recalibration was fitted to."""
     if part not in (None, "val"):
@@ -27,7 +34,7 @@ def recalibrate(
     model_only = out.suffix == ".safetensors"
     if model_only:
         check_output_file(out, overwrite)
-    model, origins = load_run(run)
+    model, origins = read_run(run, factories)
     model.to(choose_device(device))
 
     load = lru_cache(maxsize=1)(formats.read)
@@ -44,5 +51,5 @@ def recalibrate(
             calibrated.save(out, overwrite=overwrite)
         else:
             found = {name: replace(own, path=str(own.find(load))) for name, own in origins.items()}
-            save_run(out, calibrated, found)
+            write_run(out, calibrated, found)
     return scores_of(model, rows), scores_of(calibrated, rows)

@@ -17,7 +17,8 @@ from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.video import Recorder, choose_headless_renderer
 from dynuq.errors import InputError, unknown
-from dynuq.experiments.runs import load_run
+from dynuq.experiments.runs import read_run
+from dynuq.models.ensemble_file import Factories
 from dynuq.training.hardware import choose_device
 
 _TEST_EPISODES = 2**31  # collection numbers a seed's episodes from 0, so these are never in a dataset
@@ -81,6 +82,7 @@ def control(
     video: Path | None = None,
     device: str = "auto",
     overwrite: bool = False,
+    networks: Factories = (),
     **planning: Any,
 ) -> dict[str, Any]:
     """Plan through a stored model. `planning` are `Planner`'s keywords."""
@@ -93,7 +95,7 @@ def control(
             raise InputError(f"--video writes an animated GIF. Name it {video.with_suffix('.gif')}.")
         check_output_file(video, overwrite)
         choose_headless_renderer()
-    model = load_run(run)[0].to(choose_device(device))
+    model = read_run(run, networks)[0].to(choose_device(device))
     model.features.check_simulates()
 
     with closing(make_env(env_name, render=bool(video))) as env:

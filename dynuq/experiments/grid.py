@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from dynuq._support.files import PathLike
+from dynuq._support.references import Reference
 from dynuq.errors import InputError
 from dynuq.training.options import normalised, read_toml, resolve
 from dynuq.training.settings import Config
@@ -109,8 +110,10 @@ def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Gr
 
 def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
     options = {**shared, **own}
-    if callable(options.get("loss")):
-        raise InputError("a sweep takes losses by name, such as 'mm'. Train a function with dynuq.fit.")
+    for name in ("loss", "network"):
+        if callable(options.get(name)):
+            options[name] = _importable(options[name])
+    own = {name: options[name] for name in own}
     if "loss" in own and str(own["loss"]).strip().lower() != "beta-nll":
         options.pop("beta", None)  # it is the β of a bare beta-nll
     if "beta" in own:
@@ -118,6 +121,21 @@ def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
     try:
         config = resolve(options)
     except InputError as error:
-        return GridPoint(own, error, options)
-    shown = {name: getattr(config, name, value) for name, value in own.items() if name != "beta"}
-    return GridPoint(shown | ({"loss": config.loss_spelling} if "loss" in own else {}), config, options)
+        return GridPoint(
+            {name: str(value) if isinstance(value, str) else value for name, value in own.items()},
+            error,
+            options,
+        )
+    shown = {name: config.stored().get(name, value) for name, value in own.items() if name != "beta"}
+    return GridPoint(shown | ({"loss": str(config.loss_spelling)} if "loss" in own else {}), config, options)
+
+
+def _importable(function: Any) -> str:
+    """A finished run is recognised by the names in its settings, and a lambda has none."""
+    if "<" in (reference := Reference.of(function)):
+        raise InputError(
+            f"a sweep needs functions that have names, and {reference} is a lambda or is local.\n"
+            "Define it at the top level of a module."
+        )
+    reference.by_name = True
+    return reference

@@ -114,25 +114,10 @@ def _columns(values: np.ndarray, names: Sequence[str], prefix: str) -> list[dict
 
 
 def describe_run(path: Path) -> dict[str, Any]:
-    from dynuq.experiments.runs import load_run
+    from dynuq.experiments.runs import finished_model, run_origins
+    from dynuq.models.model_file import describe_model
 
-    model, origins = load_run(path)
-    return {
-        "kind": "model",
-        "task": model.task and model.task.name,
-        "loss": model.config["loss"],
-        "beta": model.config["beta"],
-        "members": model.members,
-        "recalibrated": model.calibration_fingerprint is not None,
-        "parameters": model.members * model.ensemble.network.parameter_count,
-        "observation_size": model.features.observation_size,
-        "action_size": model.features.action_size,
-        "target_names": model.target_names,
-        "can_simulate": model.features.covers_state,
-        "data_fingerprint": model.data_fingerprint,
-        "parts": {
-            name: {"path": origin.path, "transitions": sum(stop - start for start, stop in origin.rows)}
-            for name, origin in origins.items()
-        },
-        "config": model.config,
-    }
+    facts, origins = describe_model(file := finished_model(path)), run_origins(file)
+    parts = {name: {"path": own.path, "transitions": len(own.row_numbers)} for name, own in origins.items()}
+    config = facts.pop("config")
+    return facts | {"parts": parts, "config": config}

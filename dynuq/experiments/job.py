@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,15 @@ from dynuq._support.claims import check_same, claim_file, claim_folder
 from dynuq._support.ownership import RUN
 from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
-from dynuq.experiments.runs import load_run
-from dynuq.models.dynamics import DynamicsModel, model_path
+from dynuq.experiments.runs import read_run
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.trained import model_path
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
 from dynuq.training.schedule import with_lengths
-from dynuq.training.settings import SETTINGS, Config
+from dynuq.training.settings import MEANS, SETTINGS, Config
 from dynuq.training.training_data import TrainingData, choose_features
 
 
@@ -75,13 +76,15 @@ class Job:
         fingerprint = train.fingerprint()
 
         def recipe(configs: Sequence[Config]) -> dict[str, Any]:
-            return _recipe([*map(asdict, configs)], task, fingerprint, origins_of(parts))
+            return _recipe([config.stored() for config in configs], task, fingerprint, origins_of(parts))
 
         checkpoint = Checkpoint(folder, recipe(configs))
         if not self.resume:
             checkpoint.path.unlink(missing_ok=True)
         elif not checkpoint.path.exists() and all(model_path(path).exists() for path in runs):
-            return [_finished(path, recipe([config])) for path, config in zip(runs, configs, strict=True)]
+            return [
+                _finished(path, config, recipe([config])) for path, config in zip(runs, configs, strict=True)
+            ]
         elif not checkpoint.path.exists() and not self.overwrite and any(folder.glob("[!.]*")):
             raise InputError(
                 f"'{self.out}' holds neither a checkpoint nor these runs, so there is nothing to resume.\n"
@@ -90,9 +93,11 @@ class Job:
         return fit_many(data, configs, progress=True, checkpoint=checkpoint)
 
 
-def _finished(path: Path, recipe: Mapping[str, Any]) -> DynamicsModel:
-    model, origins = load_run(path)
-    started = _recipe([asdict(Config()) | model.config], model.features.task, model.data_fingerprint, origins)
+def _finished(path: Path, config: Config, recipe: Mapping[str, Any]) -> DynamicsModel:
+    model, origins = read_run(path, [config.network] if config.network else [])
+    started = _recipe(
+        [Config().stored() | model.config], model.features.task, model.data_fingerprint, origins
+    )
     if "robust" not in model.config:  # it is older than that setting
         del started["values of robust"]
     # The model's Task has followed the data, and the recipe's is as declared.
@@ -112,7 +117,7 @@ def _recipe(
     settings = {
         f"values of {name}": ", ".join(dict.fromkeys(str(config[name]).strip("()[]") for config in configs))
         for name in SETTINGS
-        if name not in ("device", "cuda_graph")
+        if name not in MEANS
     }
     held_out = {f"{name} data": origins[name].fingerprint for name in ("val", "test") if name in origins}
     data = {"training data": fingerprint} | held_out

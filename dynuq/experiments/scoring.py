@@ -12,11 +12,12 @@ from dynuq.errors import InputError, unknown, warn_caller, warn_of_data
 from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.parts import PARTS, Origin
-from dynuq.experiments.runs import load_run, stale_caution
-from dynuq.models.dynamics import DynamicsModel, model_path
+from dynuq.experiments.runs import read_run, stale_caution
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.ensemble_file import Factories
+from dynuq.models.trained import model_path
 from dynuq.training.hardware import choose_device
-from dynuq.training.options import CUSTOM
-from dynuq.training.settings import Config
+from dynuq.training.settings import CUSTOM, Config
 from dynuq.transitions import Transitions
 
 
@@ -28,6 +29,7 @@ def score_runs(
     target: str | None,
     device: str,
     seed: int,
+    factories: Factories = (),
 ) -> tuple[list[ScoredRun], dict[str, list[Summary]]]:
     """Each run's scores in order, and for each dataset the table's rows. A model counts once."""
     if part not in (None, *PARTS):
@@ -38,7 +40,7 @@ def score_runs(
     )
     unfamiliar, checked = formats.read(other) if other else None, dict[tuple, tuple]()
     for path in paths:
-        model, origins = load_run(path)
+        model, origins = read_run(path, factories)
         try:
             source, rows = recorded_rows(origins, data, part, load)
             model.features.check(rows, f"'{source}'")
@@ -69,7 +71,8 @@ def score_runs(
 
 def _recipe(path: Path, model: DynamicsModel) -> str:
     """What runs must share to be seeds of one row. Nothing shows that two nameless functions are the same."""
-    if model.config["loss"] == CUSTOM and not model.config.get("loss_function"):
+    loss = model.config.get("loss_function") or model.config["loss"]
+    if loss == CUSTOM or "<" in f"{loss}{model.config.get('network')}":
         return str(path)
     return repr([sorted((model.config | {"seed": None}).items()), model.task and model.task.to_json()])
 

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,13 @@ from dynuq._support.workers import Processes, Workers, workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
+from dynuq.experiments.comparison import folder_spelling
 from dynuq.experiments.grid import Grid, GridPoint
 from dynuq.experiments.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
 from dynuq.experiments.parts import Part, checked, load_parts, origins_of
-from dynuq.experiments.runs import save_run
-from dynuq.models.dynamics import DynamicsModel, model_path
+from dynuq.experiments.runs import write_run
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.trained import model_path
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
@@ -99,7 +100,7 @@ def sweep(
             for done, (name, result) in enumerate(results, len(configs) - len(wanted) + 1):
                 if isinstance(result, ScoredModel):
                     write_text(out / "runs" / name / _SCORES, to_json(result.scores))
-                    save_run(out / "runs" / name, result.model, origins_of(parts))
+                    write_run(out / "runs" / name, result.model, origins_of(parts))
                 else:
                     failures[name] = result
                 report(done, f"{len(failures)} failed" if failures else "")
@@ -141,16 +142,16 @@ def _run_name(config: Config, recipe: Mapping[str, Any], options: Mapping[str, A
     Stored sweeps are recognised by it, so a setting that `Config` gains must be left out where it is
     as the preset has it.
     """
-    settings, preset = (
-        asdict(replace(config, device="auto", cuda_graph=False)),
-        {"preset": options.get("preset")},
-    )
-    if config.robust == resolve(preset).robust:
-        del settings["robust"]
-    digest = _digest([settings, recipe])
-    loss, shape = (
-        config.loss_spelling.replace(":", "-"),
-        f"{config.layers}x{config.width}-{config.activation}",
+    settings = config.stored() | {"device": "auto", "cuda_graph": False}
+    usual = resolve({"preset": options.get("preset")}).stored() | {"fast": config.fast}
+    for name in ("robust", "network", "fast"):
+        if settings[name] == usual[name]:
+            del settings[name]
+    loss, digest = folder_spelling(config), _digest([settings, recipe])
+    shape = (
+        config.network.rpartition(":")[2]
+        if config.network
+        else f"{config.layers}x{config.width}-{config.activation}"
     )
     return f"{loss}-{shape}-lr{config.learning_rate:g}-seed{config.seed}-{digest}"
 
@@ -191,7 +192,12 @@ def _clear_pack(folder: Path) -> None:
 def _bring_up_to_date(run: Path, config: Config, data: TrainingData) -> None:
     """Earlier releases scored a recalibrated run on the rows that it was recalibrated on."""
     if config.calibrate and not (stored := _stored_scores(run)).get("cross_fitted"):
-        write_text(run / _SCORES, to_json(stored | validation_scores(DynamicsModel.load(run), data, config)))
+        write_text(
+            run / _SCORES,
+            to_json(
+                stored | validation_scores(DynamicsModel.load(run, network=config.network), data, config)
+            ),
+        )
 
 
 def _trial(point: GridPoint, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:

@@ -18,7 +18,7 @@ _USUAL = {
     **EPISODE_MARKS,
     "clock": ("step", "timestep", "time", "t"),
 }
-_OWN_KEYS = ("desired_goals", "contacts", "next_unknown")
+_OWN_KEYS = ("desired_goals", "contacts", "next_unknown", "sample_weights")
 
 
 class ColumnReader(Protocol):

@@ -80,7 +80,13 @@ class Features:
             after = pad(_take(observation, self.columns) + change, (0, 1))
             added, subtracted = self._placement
             result = _take(after, added) - _take(after, subtracted)
-        return _wrap(result, tuple(column in self.task.angles for column in range(self.observation_size)))
+        return self.wrapped(result)
+
+    def wrapped(self, observation: Tensor) -> Tensor:
+        """[..., O] with its angles brought within ±π."""
+        return _wrap(
+            observation, tuple(column in self.task.angles for column in range(self.observation_size))
+        )
 
     @cached_property
     def _placement(self) -> tuple[tuple[int, ...], ...]:

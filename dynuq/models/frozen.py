@@ -5,7 +5,8 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
 from dynuq.models.ensemble import Ensemble
-from dynuq.models.network import ACTIVATIONS, Layer
+from dynuq.models.member_predictor import own_rows
+from dynuq.models.mlp import ACTIVATIONS, Layer
 
 
 class FrozenEnsemble:
@@ -20,7 +21,7 @@ class FrozenEnsemble:
         self._centre = mean[0]
         first = Layer(weight / std.mT, bias + (self._centre - mean) / std @ weight.double())
         self._layers = [Layer(*(part.float().contiguous() for part in layer)) for layer in (first, *rest)]
-        self._activation = ACTIVATIONS[ensemble.network.activation]
+        self._activation = ACTIVATIONS[ensemble.mlp.activation]
         self._head, self._has_variance = HEADS[ensemble.head], ensemble.has_variance
         self._shift, self._scale = (statistic.float() for statistic in ensemble.targets)
         self._recalibration, self._floor = ensemble.recalibration, ensemble.floor.float()
@@ -33,8 +34,7 @@ class FrozenEnsemble:
             return Point(self.means(inputs))
         if self._recalibration and inputs.ndim == 3:
             # Recalibrating one member's prediction takes all the others' for the same row.
-            everyone = self(inputs.flatten(0, 1))
-            return everyone.map(lambda x: x.unflatten(1, inputs.shape[:2]).diagonal().movedim(-1, 0))
+            return own_rows(self(inputs.flatten(0, 1)))
         members = self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
         return self._recalibration(members, self._floor) if self._recalibration else members
 

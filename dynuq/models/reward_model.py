@@ -31,20 +31,9 @@ class RewardModel:
         pieces = [features.inputs(obs, action), features.targets(obs, next_obs), next_obs]
         return torch.cat(pieces if goal is None else [*pieces, goal], dim=-1)
 
-    def predict(
-        self,
-        name: str,
-        features: Features,
-        obs: Tensor,
-        action: Tensor,
-        next_obs: Tensor,
-        goal: Tensor | None,
-    ) -> Tensor:
-        inputs = self.inputs(features, obs, action, next_obs, goal if self.uses_goal else None)
-        values = (
-            self.ensemble(inputs.flatten(0, -2)).mean[0, :, self.names.index(name)].view(inputs.shape[:-1])
-        )
-        return values > 0.5 if name == "terminated" else values
+    def predict(self, name: str, features: Features, *transition: Tensor) -> Tensor:
+        """[...], from the observation, the action, the next observation and, if it is used, the goal."""
+        return self.ensemble.predict(self.inputs(features, *transition)).mean[..., self.names.index(name)]
 
     def to(self, device: torch.device | str) -> Self:
         return replace(self, ensemble=self.ensemble.to(device))

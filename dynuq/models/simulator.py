@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
-from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.frozen import FrozenEnsemble
 from dynuq.task import Task, TransitionFunction
+
+if TYPE_CHECKING:
+    from dynuq.models.interface import Model
 
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
 _CACHED_ROWS = 2000  # about as many rows of activations as a CPU's cache holds
@@ -41,21 +42,18 @@ class SimulatedStep(NamedTuple):
 class Simulator:
     """A model and a Task's functions. What the Task leaves out, the model must have learned."""
 
-    def __init__(self, model: DynamicsModel, task: Task) -> None:
-        self._features, self._ensemble = model.features, FrozenEnsemble(model.ensemble)
+    def __init__(self, model: "Model", task: Task) -> None:
+        self._features, self.predictor = model.features, model.member_predictor()
         self._features.check_simulates()
         task.check_sizes(self._features.observation_size, self._features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
-        self.target_std = model.ensemble.targets.std.mean(0)[0].float()
-
-        outcomes = model.reward_model
-        learned = (
-            {name: partial(outcomes.predict, name, self._features) for name in outcomes.names}
-            if outcomes
-            else {}
-        )
-        self._reward: TransitionFunction | None = task.reward or learned.get("reward")
-        self.terminated: TransitionFunction | None = task.terminated or learned.get("terminated")
+        self.target_std = model.target_std.float()
+        self._reward: TransitionFunction | None = task.reward
+        self.terminated: TransitionFunction | None = task.terminated
+        if not task.reward and "reward" in model.learned:
+            self._reward = model.predict_reward
+        if not task.terminated and "terminated" in model.learned:
+            self.terminated = partial(_likely, model.predict_termination)
         space = None if "observation_space" in task.overruled else task.observation_space
         bounded = space and any(map(math.isfinite, (*space.low, *space.high)))
         self._bounds = (
@@ -90,7 +88,7 @@ class Simulator:
             member: Each row's member [B]; None to draw them; "mean" for the ensemble's mean, without noise.
             measure: Whether to give the uncertainty, for which every member must see every row.
         """
-        change, *spreads = self._draw(self._features.inputs(obs, action), generator, member, measure)
+        change, *spreads = self._draw(obs, action, generator, member, measure)
         sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
         next_obs = self._advance(obs, change.nan_to_num(0.0).mul_(sound[:, None]))
         reward = self.reward(obs, action, next_obs, goal).to(next_obs.dtype) * sound
@@ -109,8 +107,12 @@ class Simulator:
         """
         states = [obs.expand(self.members, -1, -1)]
         for action in actions[:, None].expand(-1, self.members, -1, -1):
-            inputs = self._features.inputs(states[-1], action)
-            change = self._ensemble(inputs).sample(generator) if generator else self._ensemble.means(inputs)
+            obs = states[-1]
+            change = (
+                self.predictor(obs, action).sample(generator)
+                if generator
+                else self.predictor.means(obs, action)
+            )
             states.append(self._advance(states[-1], change))
         return torch.stack(states)
 
@@ -119,22 +121,22 @@ class Simulator:
         return after.clamp(*self._bounds) if self._bounds else after
 
     def _draw(
-        self, inputs: Tensor, generator: torch.Generator, member: MemberChoice, measure: bool
+        self, obs: Tensor, action: Tensor, generator: torch.Generator, member: MemberChoice, measure: bool
     ) -> Sequence[Tensor]:
         """The change [B, D] and, if measured, the disagreement and the uncertainty."""
         dealt = member is None and not measure
         chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
-        if inputs.is_cpu and len(inputs) > chunk:
-            parts = inputs.split(chunk)
+        if obs.is_cpu and len(obs) > chunk:
+            parts = [*zip(obs.split(chunk), action.split(chunk), strict=True)]
             members = member.split(chunk) if isinstance(member, Tensor) else [member] * len(parts)
             drawn = [
-                self._draw(part, generator, own, measure) for part, own in zip(parts, members, strict=True)
+                self._draw(*part, generator, own, measure) for part, own in zip(parts, members, strict=True)
             ]
             return [torch.cat(column) for column in zip(*drawn, strict=True)]
         if dealt:
-            return [self._sample_one_member_a_row(inputs, generator)]
+            return [self._sample_one_member_a_row(obs, action, generator)]
 
-        prediction = Prediction(self._ensemble(inputs))
+        prediction = Prediction(self.predictor(obs, action))
         if member is None:
             change = prediction.sample(generator=generator)
         else:
@@ -147,11 +149,16 @@ class Simulator:
         variances = torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
         return [change, *variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP)]
 
-    def _sample_one_member_a_row(self, inputs: Tensor, generator: torch.Generator) -> Tensor:
+    def _sample_one_member_a_row(self, obs: Tensor, action: Tensor, generator: torch.Generator) -> Tensor:
         """Rows are dealt out at random in equal shares, which costs one network's work."""
-        share = math.ceil(len(inputs) / self.members)
+        share = math.ceil(len(obs) / self.members)
         seats = torch.randperm(self.members * share, generator=generator, device=generator.device)
         seats = seats.to(self.device)
-        dealt = inputs.index_select(0, seats.clamp(max=len(inputs) - 1)).view(self.members, share, -1)
-        drawn = self._ensemble(dealt).sample(generator).flatten(0, 1)
-        return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(inputs)]
+        rows = seats.clamp(max=len(obs) - 1)
+        dealt = (each.index_select(0, rows).view(self.members, share, -1) for each in (obs, action))
+        drawn = self.predictor(*dealt).sample(generator).flatten(0, 1)
+        return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
+
+
+def _likely(chance: TransitionFunction, *transition: Tensor) -> Tensor:
+    return chance(*transition) > 0.5

@@ -7,13 +7,13 @@ from torch import Tensor
 
 from dynuq.errors import warn_of_data
 from dynuq.glitches import Glitch, absurd_cells, describe_glitches
-from dynuq.regression.runs import Run
 from dynuq.training.data import Examples
+from dynuq.training.ensembles import EnsemblePlan
 
 
 def without_absurd_rows(
-    runs: list[Run], train: Examples, held_out: Examples | None
-) -> tuple[list[Run], Examples, Examples | None]:
+    runs: list[EnsemblePlan], train: Examples, held_out: Examples | None
+) -> tuple[list[EnsemblePlan], Examples, Examples | None]:
     """A run takes others of its own rows twice in their place, since all runs need equally many."""
     cleaned, absurd = _cleaned(train, "the data")
     runs = [replace(run, rows=_avoiding(run.rows, absurd)) for run in runs]
@@ -45,7 +45,7 @@ def _cleaned(table: Examples, source: str) -> tuple[Examples, Tensor]:
     )
     rows = _avoiding(None, absurd)
     assert rows is not None
-    return Examples(table.inputs[rows], table.targets[rows]), absurd
+    return table.take(rows), absurd
 
 
 def _avoiding(rows: Tensor | None, absurd: Tensor) -> Tensor | None:

@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Self
 
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from dynuq._support.files import PathLike, check_output_file, replacing
+from dynuq._support.files import PathLike
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
-from dynuq.models.dynamics import as_floats
 from dynuq.models.ensemble import Ensemble
+from dynuq.models.interface import as_floats
 from dynuq.models.model_file import read_regression, regression_bytes
+from dynuq.models.module_network import NetworkFactory
+from dynuq.models.trained import TrainedModel, model_path
 from dynuq.training.history import History
 from dynuq.transitions import as_matrix
 
@@ -30,7 +31,7 @@ class RegressionScores:
     decomposition: Decomposition
 
 
-class RegressionModel:
+class RegressionModel(TrainedModel):
     """Get one from `dynuq.regression.fit` or `RegressionModel.load`.
 
     Attributes:
@@ -45,15 +46,11 @@ class RegressionModel:
         best_epochs: list[int],
         history: History | None = None,
     ) -> None:
-        self._ensemble, self._history = ensemble, history
+        self.ensemble, self._history = ensemble, history
         self.config, self.best_epochs = dict(config), best_epochs
 
     def __repr__(self) -> str:
         return f"RegressionModel({self.config['loss']}, {self.members} members)"
-
-    @property
-    def members(self) -> int:
-        return len(self._ensemble.parameters)
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
@@ -62,13 +59,11 @@ class RegressionModel:
 
     def predict(self, x: ArrayLike | Tensor) -> Prediction:
         """The distribution of y [..., D] for x [..., columns]. If there is one column, x may be flat."""
-        x = self._inputs(x)
-        members = self._ensemble(x.reshape(-1, x.shape[-1]))
-        return Prediction(members.map(lambda each: each.reshape(len(each), *x.shape[:-1], *each.shape[2:])))
+        return self.ensemble.predict(self._inputs(x))
 
     def hidden(self, x: ArrayLike | Tensor) -> Tensor:
         """The features that each member's prediction is linear in: its last hidden layer, [E, ..., units]."""
-        return self._ensemble.hidden(self._inputs(x))
+        return self.ensemble.hidden(self._inputs(x))
 
     @torch.no_grad()
     def evaluate(self, x: ArrayLike | Tensor, y: ArrayLike | Tensor) -> RegressionScores:
@@ -78,37 +73,41 @@ class RegressionModel:
         if targets.shape != prediction.mean.shape:
             raise InputError(f"y has {targets.shape[1]} columns, and the model {prediction.mean.shape[1]}.")
         residuals, variances, ll = (targets - prediction.mean.cpu()).numpy(), None, None
-        if self._ensemble.has_variance:
+        if self.ensemble.has_variance:
             variances, ll = prediction.variance.cpu().numpy(), prediction.log_prob(targets).mean().item()
-        floors = self._ensemble.floor.amin(0)[0].cpu().numpy()
+        floors = self.ensemble.floor.amin(0)[0].cpu().numpy()
         terms = decompose_residuals(residuals, variances, targets.numpy(), ll, floors)
         return RegressionScores(float((residuals**2).mean() ** 0.5), ll, terms)
 
     def monte_carlo_dropout(self, samples: int, generator: torch.Generator | None = None) -> Self:
         """An ensemble of so many copies of each member, each without its own random units."""
-        if not self.config["dropout"] or self._ensemble.recalibration or samples < 1:
+        if not self.config["dropout"] or self.ensemble.recalibration or samples < 1:
             raise InputError("this takes a model trained with dropout and not recalibrated, and samples ≥ 1.")
-        copies = self._ensemble.select([*range(self.members)] * samples)
+        copies = self.ensemble.select([*range(self.members)] * samples)
         thinned = copies.thinned(self.config["dropout"], generator)
         return type(self)(thinned, self.config, self.best_epochs * samples)
 
     def to(self, device: torch.device | str) -> Self:
         """Move the model, in place."""
-        self._ensemble = self._ensemble.to(device)
+        self.ensemble = self.ensemble.to(device)
         return self
 
-    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write one safetensors file."""
-        check_output_file(Path(path), overwrite)
-        with replacing(Path(path)) as temporary:
-            temporary.write_bytes(regression_bytes(self._ensemble, self.config, self.best_epochs))
+    def to_bytes(self) -> bytes:
+        return regression_bytes(self.ensemble, self.config, self.best_epochs)
 
     @classmethod
-    def load(cls, path: PathLike, device: torch.device | str = "cpu") -> Self:
-        return cls(*read_regression(Path(path))).to(device)
+    def load(
+        cls,
+        path: PathLike,
+        device: torch.device | str = "cpu",
+        *,
+        network: str | NetworkFactory | None = None,
+    ) -> Self:
+        """`network` is the factory that it was trained with, if any."""
+        return cls(*read_regression(model_path(path), [network] if network is not None else [])).to(device)
 
     def _inputs(self, x: ArrayLike | Tensor) -> Tensor:
-        x, columns = as_floats(x, self._ensemble.parameters.device), self._ensemble.network.sizes[0]
+        x, columns = as_floats(x, self.ensemble.parameters.device), self.ensemble.network.sizes[0]
         x = x[..., None] if columns == 1 and x.ndim < 2 else x
         if x.shape[-1:] != (columns,):
             raise InputError(f"the model takes x [..., {columns}]; got {list(x.shape)}.")

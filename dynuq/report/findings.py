@@ -23,7 +23,7 @@ def findings(results: Results) -> dict[str, list[str]]:
     sentences = {}
     for dataset, summaries in results.items():
         names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
-        topics = (_accuracy, _lead, _intervals, _rollouts, _floor, _worst_rows, _shift)
+        topics = (_accuracy, _lead, _intervals, _rollouts, _floor, _worst_rows, _learned, _shift)
         sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
     return sentences
 
@@ -134,6 +134,21 @@ def _worst_rows(names: Names) -> Iterator[str]:
     for best in ranked(list(names), "rmse")[:1]:
         if (share := mean_of(best.evaluations(), lambda one: one.worst_share)) > _CONCENTRATED:
             yield f"The worst 1% of rows hold {share:.0%} of the squared error of {names[best]}."
+
+
+def _learned(names: Names) -> Iterator[str]:
+    """Rows that were trained side by side share one reward model, so each sentence is said once."""
+    owners = defaultdict(list)
+    for summary, name in names.items():
+        scores = summary.runs[0].evaluation.learned
+        if reward := scores.get("reward"):
+            error, std = (number(reward[score], 3) for score in ("rmse", "std"))
+            owners["reward", f"has an RMSE of {error}, where a constant would have {std}"].append(name)
+        if ends := scores.get("terminated"):
+            found = f"finds {ends['found']:,} of {ends['terminals']:,} terminals"
+            owners["termination", f"{found}, with {ends['false_alarms']:,} false alarms"].append(name)
+    for (what, verdict), own in owners.items():
+        yield f"The learned {what}{f' of {_listed(own)}' * (len(own) < len(names))} {verdict}."
 
 
 def _shift(names: Names) -> Iterator[str]:

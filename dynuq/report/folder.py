@@ -8,7 +8,6 @@ from dynuq._support.files import write_text
 from dynuq._support.ownership import is_signed, not_ours
 from dynuq.report.details import detail_tables
 from dynuq.report.figures import CHARTS, draw_all
-from dynuq.report.findings import findings
 from dynuq.report.markup import to_latex, to_markdown
 from dynuq.report.page import to_html
 from dynuq.report.records import to_csv, to_json
@@ -18,7 +17,13 @@ from dynuq.report.table import Table
 PAGE = "report.html"
 
 
-def write_report(folder: Path, results: Results, table: Table, records: Sequence[Mapping[str, Any]]) -> None:
+def write_report(
+    folder: Path,
+    results: Results,
+    table: Table,
+    findings: Mapping[str, Sequence[str]],
+    records: Sequence[Mapping[str, Any]],
+) -> None:
     """`table` is for people to read, and `records` for programs."""
     details = detail_tables(results)
     texts = {
@@ -37,7 +42,7 @@ def write_report(folder: Path, results: Results, table: Table, records: Sequence
         path.unlink()
     # The page comes first, since it is the record of which figures are dynuq's.
     panels = [(chart, rendering.panels) for chart, rendering in drawn.items()]
-    write_text(folder / PAGE, to_html(table, findings(results), details, panels))
+    write_text(folder / PAGE, to_html(table, findings, details, panels))
     for name, text in texts.items():
         write_text(folder / name, text)
     for chart, rendering in drawn.items():

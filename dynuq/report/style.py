@@ -1,5 +1,6 @@
 """What each loss is called and coloured, in every table and figure."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -62,13 +63,14 @@ def series_of(summaries: Sequence[Summary]) -> list[Series]:
 
 
 def loss_name(loss: str) -> str:
-    return _LOSSES[loss][0] if loss in _LOSSES else loss
+    """A user's `module:function` goes by the function's name."""
+    return _LOSSES[loss][0] if loss in _LOSSES else re.sub(r"^[\w.]+:<?(\w+)>?$", r"\1", loss)
 
 
 def loss_label(spelling: str) -> str:
     """Of a loss as `--loss` takes it."""
     loss, _, beta = spelling.partition(":")
-    return f"{loss_name(loss)} {beta}".strip()
+    return f"{loss_name(loss)} {beta}".strip() if loss == "beta-nll" else loss_name(spelling)
 
 
 def run_names(summary: Summary, folder: str = "") -> str:

@@ -1,7 +1,10 @@
 """Fit a `Recalibration` to validation data, one target at a time: first by LL, then by coverage."""
 
 import math
+from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,11 +15,14 @@ from dynuq.distributions.base import NEUTRAL_TAILS
 from dynuq.errors import InputError, warn_of_data
 from dynuq.glitches import describe_glitches, find_glitches, without_glitches
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.ensemble import Ensemble
+from dynuq.models.interface import Model
 from dynuq.models.recalibration import KNOTS, Recalibration
 from dynuq.models.row_sample import RowSample
-from dynuq.training.data import Examples, as_examples
+from dynuq.models.wrappers import RecalibratedModel
+from dynuq.training.data import Computed, Examples, as_examples
 from dynuq.transitions import Transitions
+
+AnyModel = TypeVar("AnyModel", bound=Model)
 
 _MOST_ROWS = 60_000  # more would not move 36 numbers
 _CHUNK = 2048
@@ -30,14 +36,15 @@ _WIDTHS_MAY_COST = 0.1  # nats
 _WIDTH_SLOPE = 0.7
 
 
-def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
     """A copy of the model whose uncertainty is repaired on validation data. Its mean stays the same.
 
-    An earlier recalibration is replaced. The data must be neither the training nor the test data.
+    An earlier recalibration is replaced. The data must be neither the training nor the test data. The copy
+    can be saved unless the model is from `from_function`, or overrides `predict`.
     """
-    if not model.ensemble.has_variance:
-        raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     model.features.check(data)
+    if not model.predict(data.observations[:1], data.actions[:1]).members.has_density:
+        raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     if glitches := find_glitches(data.replace(task=model.task)):
         found = describe_glitches(glitches, "the recalibration data", model.task)
         warn_of_data(f"{found}\nThey are left out.")
@@ -49,29 +56,44 @@ def calibrate(model: DynamicsModel, data: Transitions) -> DynamicsModel:
     return recalibrated(model, without_glitches(data, glitches).with_known_next())
 
 
-def recalibrated(model: DynamicsModel, data: Transitions) -> DynamicsModel:
+def recalibrated(model: Model, data: Transitions) -> Any:
     """`calibrate`, on rows that have been checked."""
-    raw = replace(model.ensemble, recalibration=None)
-    fitted = fit_recalibration(raw, as_examples(model.features, data))
-    ensemble, config = replace(raw, recalibration=fitted), model.config | {"calibrate": True}
-    seen = model.seen | {"recalibration": RowSample.of(data)}
-    calibrated = DynamicsModel(
-        model.features, ensemble, config, model.data_fingerprint, model.reward_model, data.fingerprint(), seen
+    model, examples = (
+        model.original if isinstance(model, RecalibratedModel) else model,
+        as_examples(model.features, data),
     )
-    calibrated.history = model.history
-    return calibrated
+    result: Model
+    if isinstance(model, DynamicsModel) and model.predicts_by_ensemble:
+        raw, result = replace(model.ensemble, recalibration=None), copy(model)
+        result.ensemble = replace(raw, recalibration=fit_recalibration(raw, examples, raw.floor))
+    else:
+        size = model.features.observation_size
+        rows = Computed(lambda *both: torch.cat(both, dim=1), data.observations, data.actions)
+        fitted = fit_recalibration(
+            lambda x: model.predict(x[:, :size], x[:, size:]).members,
+            replace(examples, inputs=rows),
+            model.variance_floor,
+        )
+        result = RecalibratedModel(model, fitted)
+    result.config, result.history = model.config | {"calibrate": True}, model.history
+    result.seen = model.seen | {"recalibration": RowSample.of(data)}
+    result.calibration_fingerprint = data.fingerprint()
+    return result
 
 
 @for_training()
-def fit_recalibration(ensemble: Ensemble, table: Examples) -> Recalibration:
-    rows = slice(None, None, math.ceil(len(table.inputs) / _MOST_ROWS))
-    inputs, targets = (values[rows].to(ensemble.parameters.device) for values in table)
+def fit_recalibration(
+    predict: Callable[[Tensor], Distribution], examples: Examples, floor: Tensor
+) -> Recalibration:
+    """`predict` takes the examples' inputs, on the device of `floor` [..., D], to the members' predictions."""
+    chosen = examples.take(slice(None, None, math.ceil(len(examples) / _MOST_ROWS)))
+    inputs, targets = (values[:].to(floor.device) for values in chosen.columns)
     with torch.no_grad():
-        chunks = [ensemble(part) for part in inputs.split(_CHUNK)]
+        chunks = [predict(part) for part in inputs.split(_CHUNK)]
     # As copies, since autograd refuses what was made in inference mode.
     members, targets = type(chunks[0]).join(chunks, dim=1), targets.clone()
     each = [
-        _fit_target(Prediction(members).marginal([d]).members, targets[:, [d]], ensemble.floor[..., [d]])
+        _fit_target(Prediction(members).marginal([d]).members, targets[:, [d]], floor[..., [d]])
         for d in range(targets.shape[1])
     ]
     return Recalibration(*(torch.cat(parts, dim=-1) for parts in zip(*each, strict=True)))

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq.errors import InputError
 from dynuq.models.features import Features
 from dynuq.models.scaling import Scaling
 from dynuq.transitions import Transitions
@@ -32,17 +34,35 @@ class Computed:
         )
 
 
-class Examples(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Examples:
     """A regression problem in its own units, on the CPU."""
 
     inputs: Tensor | Computed  # [B, in]
     targets: Tensor | Computed  # [B, D]
+    weights: Tensor | None = None  # [B]
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def columns(self) -> tuple[Tensor | Computed, Tensor | Computed]:
+        return self.inputs, self.targets
+
+    def take(self, rows: slice | Tensor | None) -> "Examples":
+        """None takes all of them."""
+        if rows is None:
+            return self
+        return Examples(
+            self.inputs[rows], self.targets[rows], None if self.weights is None else self.weights[rows]
+        )
 
 
 def as_examples(features: Features, data: Transitions) -> Examples:
     return Examples(
         Computed(features.inputs, data.observations, data.actions),
         Computed(features.targets, data.observations, data.next_observations),
+        None if data.sample_weights is None else torch.from_numpy(data.sample_weights.astype(np.float64)),
     )
 
 
@@ -55,17 +75,17 @@ class Whitening(NamedTuple):
     targets: Scaling
 
     @classmethod
-    def fit(cls, table: Examples, constant: float = 1.0) -> "Whitening":
+    def fit(cls, examples: Examples, constant: float = 1.0) -> "Whitening":
         """The statistics of all rows, as one member's."""
-        return cls(*(Scaling.fit(_chunks(values), constant) for values in table))
+        return cls(*(Scaling.fit(_chunks(values), constant) for values in examples.columns))
 
     @classmethod
-    def none(cls, table: Examples) -> "Whitening":
+    def none(cls, examples: Examples) -> "Whitening":
         """Leaves every column as it is."""
-        zeros = (torch.zeros(1, 1, values.shape[1], dtype=torch.float64) for values in table)
+        zeros = (torch.zeros(1, 1, values.shape[1], dtype=torch.float64) for values in examples.columns)
         return cls(*(Scaling(each, each + 1) for each in zeros))
 
-    def for_members(self, table: Examples, rows: Sequence[Tensor | None]) -> "Whitening":
+    def for_members(self, examples: Examples, rows: Sequence[Tensor | None]) -> "Whitening":
         """Each member's statistics: of its own rows, or else these."""
 
         def scaling(shared: Scaling, values: Tensor | Computed) -> Scaling:
@@ -73,29 +93,33 @@ class Whitening(NamedTuple):
                 [shared if own is None else Scaling.fit(_chunks(values[own])) for own in rows]
             )
 
-        return Whitening(*map(scaling, self, table))
+        return Whitening(*map(scaling, self, examples.columns))
 
 
 class ResidentExamples:
-    """One float32 copy of a table, which all members share.
+    """One float32 copy of the examples, which all members share.
 
     It is stored whitened by `reference`, so that float32 loses nothing to an offset. One
     multiply-add takes a batch from there to each member's own whitening.
     """
 
     def __init__(
-        self, table: Examples, reference: Whitening, members: Whitening, device: torch.device
+        self, examples: Examples, reference: Whitening, members: Whitening, device: torch.device
     ) -> None:
-        self._sizes = [values.shape[1] for values in table]
-        whitened = torch.empty(len(table.inputs), sum(self._sizes), dtype=torch.float32)
+        self._sizes = [values.shape[1] for values in examples.columns]
+        whitened = torch.empty(len(examples.inputs), sum(self._sizes), dtype=torch.float32)
         for scaling, values, columns in zip(
-            reference, table, whitened.split(self._sizes, dim=1), strict=True
+            reference, examples.columns, whitened.split(self._sizes, dim=1), strict=True
         ):
             for part, place in zip(_chunks(values), columns.split(_CHUNK), strict=True):
                 place.copy_(scaling.whiten(part)[0])
         # Whatever varies reaches ±1 somewhere.
         self.constant_targets = torch.maximum(whitened.amax(0), -whitened.amin(0))[self._sizes[0] :] < 0.5
-        self._values = whitened.to(device)
+        self._values, self._weights = whitened.to(device), None
+        if examples.weights is not None:
+            if not examples.weights.any():
+                raise InputError("all of a part's sample weights are zero. Give some of its rows a weight.")
+            self._weights = (examples.weights / examples.weights.mean()).to(device, torch.float32)
         pairs = list(zip(reference, members, strict=True))
         self._scale = torch.cat([old.std / new.std for old, new in pairs], dim=2).to(device, torch.float32)
         self._shift = torch.cat([(old.mean - new.mean) / new.std for old, new in pairs], dim=2).to(
@@ -124,3 +148,7 @@ class ResidentExamples:
         values = self._values.index_select(0, rows.flatten()).view(*rows.shape, -1).mT.contiguous().mT
         inputs, targets = values.mul_(self._scale).add_(self._shift).split(self._sizes, dim=2)
         return inputs, targets
+
+    def weighted(self, values: Tensor, rows: Tensor) -> Tensor:
+        """Values [..., E, B, k] of these `rows` [E, B], times their sample weights, whose mean is 1."""
+        return values if self._weights is None else values * self._weights[rows][..., None]

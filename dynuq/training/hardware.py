@@ -5,7 +5,9 @@ import re
 import torch
 
 from dynuq._support.memory import check_fits
+from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
+from dynuq.training.data import Examples
 from dynuq.training.settings import Config
 
 _AUTO_BF16_SHARE = 0.6
@@ -26,11 +28,16 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def check_training_fits(config: Config, members: int, rows: int, inputs: int, outputs: int) -> None:
+def check_training_fits(config: Config, members: int, train: Examples) -> None:
     """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
+    rows, inputs, outputs = (
+        len(train),
+        train.inputs.shape[1],
+        HEADS[config.head].outputs * train.targets.shape[1],
+    )
     weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
-    # Weights, their gradient, Adam's moments, the best so far, a crew's copies and passing ones; row order.
+    # Weights, their gradient, Adam's moments, the best so far, the workers' copies and temporary ones.
     needed = members * (4 * (11 * weights + 5 * activations) + 4 * rows)
     device = choose_device(config.device)
     check_fits(

@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from dynuq.training.scoring import Scores
+
 _COLUMNS = {
     "epoch": int,
     "member": int,
@@ -27,11 +29,11 @@ class History:
         return cls(torch.cat([torch.zeros(0, len(_COLUMNS)).double(), *(part.table for part in parts)]))
 
     @classmethod
-    def of_epoch(cls, epoch: int, scored: Tensor, **scores: Tensor) -> Self:
-        """`scored` says which members count. It and the scores are [E]."""
+    def of_epoch(cls, epoch: int, scored: Tensor, train: Scores, val: Scores) -> Self:
+        """`scored` [E] says which members count."""
         members = torch.arange(len(scored), dtype=torch.float64)
-        columns = {"epoch": torch.full_like(members, epoch), "member": members} | scores
-        return cls(torch.stack([columns[name] for name in _COLUMNS], dim=1)[scored])
+        columns = (torch.full_like(members, epoch), members, train.ll, train.rmse, val.ll, val.rmse)
+        return cls(torch.stack(columns, dim=1)[scored])
 
     def select(self, members: range) -> Self:
         """These members' records, with the first of them as member 0."""

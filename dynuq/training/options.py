@@ -1,24 +1,25 @@
 """From a preset, a TOML file and the caller's options to one `Config`, and back to TOML."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dynuq._support.files import PathLike, check_input_file, check_version
+from dynuq._support.references import Reference, referent
 from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
-from dynuq.losses import OBJECTIVES
-from dynuq.models.network import ACTIVATIONS
+from dynuq.losses import NAMES, OBJECTIVES, Objective, objective_from
+from dynuq.models.mlp import ACTIVATIONS
 from dynuq.training.presets import PRESETS, Settings
-from dynuq.training.settings import SETTINGS, Config
+from dynuq.training.settings import CUSTOM, SETTINGS, Config
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
 
-CUSTOM = "custom"
-"""What a loss given as a function is called in a configuration."""
+_OF_THE_BUILT_IN_NETWORK = ("layers", "width", "activation", "initialization", "dropout", "cuda_graph")
 
 
 def resolve(
@@ -39,13 +40,15 @@ def resolve(
             raise unknown("setting", name, [*SETTINGS, "preset"])
         loss, beta = _loss_and_beta(layer, loss, beta)
         chosen |= layer
-    if loss == CUSTOM and not callable(chosen.get("loss")):
+    if loss not in OBJECTIVES and not isinstance(loss, Reference):  # a model's, which is never imported
         raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
 
     if (preset := str(chosen.pop("preset", "default"))) not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     if isinstance(target := chosen.get("target"), int | list | tuple):
         chosen["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
+    if "network" in chosen:
+        chosen["network"] = Reference.of(chosen["network"])
     config = Config(**{**(base or {}), **PRESETS[preset](beta, size), **chosen, "loss": loss, "beta": beta})
     for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if getattr(config, name) not in known:
@@ -55,7 +58,27 @@ def resolve(
             f"the loss {loss} fits a mean and a variance, which do not determine a {config.head} head.\n"
             "Use nll or beta-nll, or --head gaussian."
         )
+    if config.network:
+        _check_for_own_network(config, layers[-1])
     return config
+
+
+def objective_of(config: Config) -> Objective:
+    return OBJECTIVES[config.loss] if config.loss in OBJECTIVES else objective_from(referent(config.loss))
+
+
+def _check_for_own_network(config: Config, options: Mapping[str, Any]) -> None:
+    """Presets and a run's config.toml name every setting, so the shape counts only if it was asked for."""
+    idle = [name for name in _OF_THE_BUILT_IN_NETWORK if options.get(name)]
+    for name in idle + ["dropout"] * bool(config.dropout) + ["precision bf16"] * (config.precision == "bf16"):
+        raise InputError(
+            f"{name} applies to the built-in network alone.\nLeave it out, or build it into yours."
+        )
+    if config.loss == "faithful":
+        raise InputError(
+            "the faithful loss must reach into the network, which it cannot do with yours.\n"
+            "Detach the input of your variance layer, and pass a function that calls dynuq.losses.faithful."
+        )
 
 
 def size_of(train: Transitions) -> int:
@@ -71,12 +94,18 @@ def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> t
     given = layer.get("beta")
     if loss != "beta-nll":
         beta = None
-    if callable(layer.get("loss")):
+    named = next(
+        (name for function, name in NAMES.items() if layer.get("loss") is function), layer.get("loss")
+    )
+    if callable(named) or _is_reference(str(named)):
+        loss = Reference.of(named)
+        loss = next((name for function, name in NAMES.items() if referent(loss) is function), loss)
+    elif named == CUSTOM:
         loss = CUSTOM
     elif "loss" in layer:
-        loss, colon, suffix = str(layer["loss"]).strip().lower().partition(":")
+        loss, colon, suffix = str(named).strip().lower().partition(":")
         if loss not in OBJECTIVES:
-            raise unknown("loss", layer["loss"], OBJECTIVES)
+            raise unknown("loss", layer["loss"], [*OBJECTIVES, "module:function"])
         if colon:
             try:
                 inline = float(suffix)
@@ -93,6 +122,12 @@ def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> t
     if given not in (None, fixed):
         raise InputError(f"beta {given} has no meaning for loss {loss}. Use beta-nll, or leave beta out.")
     return loss, fixed
+
+
+def _is_reference(loss: str) -> bool:
+    """`module:function`, and not a loss with its β."""
+    module, colon, name = loss.strip().rpartition(":")
+    return bool(colon) and module.lower() != "beta-nll" and not re.fullmatch(r"[-+.\de]*", name)
 
 
 def read_toml(path: Path) -> Settings:
@@ -118,6 +153,7 @@ def normalised(stored: Mapping[str, Any], owner: str = "the grid") -> Settings:
 def to_toml(config: Mapping[str, Any]) -> str:
     # Strings, numbers, booleans and lists are spelled alike in JSON and TOML.
     settings = {"format_version": FORMAT_VERSION} | dict(config)
+    settings["loss"] = settings.pop("loss_function", None) or settings["loss"]
     return "".join(
         f"{name} = {json.dumps(value, ensure_ascii=False)}\n"
         for name, value in settings.items()

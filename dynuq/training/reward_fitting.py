@@ -1,80 +1,70 @@
 """Learn the reward and the termination that a Task leaves out."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from dynuq.losses import OBJECTIVES
-from dynuq.models.features import Features
+from dynuq.errors import DivergenceError
+from dynuq.models.interface import Model
 from dynuq.models.reward_model import RewardModel
 from dynuq.task import Task
-from dynuq.training.data import Computed, Examples
-from dynuq.training.loop import Training, TrainingResult
-from dynuq.training.member import Member
+from dynuq.training.data import Computed, Examples, as_examples
+from dynuq.training.ensembles import EnsemblePlan, train_ensembles
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 
 def fit_reward_model(
-    features: Features,
-    task: Task,
-    train: Transitions,
-    val: Transitions,
-    config: Config,
-    device: torch.device,
-    progress: bool,
+    model: Model, task: Task, train: Transitions, val: Transitions, config: Config, progress: bool = False
 ) -> RewardModel | None:
     """One small network, for as many epochs as the dynamics get. None if there is nothing to learn."""
     wanted = {
         "reward": (task.reward is None or "reward" in task.overruled) and train.rewards is not None,
         "terminated": (task.terminated is None or "terminated" in task.overruled) and train.terminals.any(),
     }
-    if not (names := tuple(name for name in wanted if wanted[name])):
+    if not (names := tuple(name for name in wanted if wanted[name])) or not model.features.covers_state:
         return None
 
-    def table(data: Transitions) -> Examples:
+    def examples(data: Transitions) -> Examples:
         goals = [] if train.desired_goals is None or data.desired_goals is None else [data.desired_goals]
-        inputs = Computed(
-            partial(RewardModel.inputs, features),
-            data.observations,
-            data.actions,
-            data.next_observations,
-            *goals,
-        )
+        transition = (data.observations, data.actions, _next_observations(model, data), *goals)
         columns: dict[str, Any] = {"reward": data.rewards, "terminated": data.terminals}
         return Examples(
-            inputs, Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names))
+            Computed(partial(RewardModel.inputs, model.features), *transition),
+            Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names)),
+            as_examples(model.features, data).weights,
         )
 
-    selector = val if val.arrays().keys() >= train.arrays().keys() - {"contacts", "next_unknown"} else train
+    needed = train.arrays().keys() & {"rewards", "desired_goals"}
+    shared: dict[str, Any] = {name: getattr(config, name) for name in ("epochs", "validate_every", "device")}
     # Not robust, since the few worst rows are the rare rewards and endings that it is there to learn.
-    small = Config(layers=2, width=64, precision="fp32", robust=False)
-    small = replace(small, epochs=config.epochs, validate_every=config.validate_every)
-    member = Member(config.seed % 2**32, OBJECTIVES["mse"], 0.0, small.learning_rate)
-    training = Training([member], table(train), table(selector), small, device)
-    ensemble = training.run(progress, f"{' and '.join(names)}, epoch").ensemble
-    return RewardModel(replace(ensemble, has_variance=False), names, train.desired_goals is not None)
+    small = Config(
+        loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
+    )
+    (trained,) = train_ensembles(
+        [EnsemblePlan(small, seeds=[config.seed % 2**32])],
+        examples(train),
+        examples(val if needed <= val.arrays().keys() else train),
+        progress=progress,
+        label=f"{' and '.join(names)}, epoch",
+    )
+    if isinstance(trained, DivergenceError):
+        raise trained
+    return RewardModel(trained.ensemble, names, train.desired_goals is not None)
 
 
-def with_imagined_next(
-    data: Transitions, features: Features, trained: TrainingResult, has_variance: bool
-) -> Transitions:
-    """With a draw from the dynamics for each next observation that was not recorded.
+@torch.no_grad()
+def _next_observations(model: Model, data: Transitions) -> np.ndarray:
+    """With a draw from the dynamics for each that was not recorded.
 
     Left as it is, a repeated observation would be all that the network learns to tell an ending by.
     """
-    sound = [member for member, epoch in enumerate(trained.diverged_at) if not epoch]
-    if data.next_unknown is None or not data.next_unknown.any() or not sound:
-        return data
-    rows, ensemble = data.next_unknown, trained.ensemble.select(sound[:1]).to("cpu")
-    obs, action = (
-        torch.from_numpy(each[rows].astype(np.float64)) for each in (data.observations, data.actions)
+    if (rows := data.next_unknown) is None or not rows.any():
+        return data.next_observations
+    after, generator = data.next_observations.astype(np.float64), torch.Generator().manual_seed(0)
+    after[rows] = model.step(data.observations[rows], data.actions[rows], generator=generator).numpy(
+        force=True
     )
-    members = ensemble(features.inputs(obs, action))
-    change = members.sample(torch.Generator().manual_seed(0)) if has_variance else members.mean
-    after = data.next_observations.astype(np.float64)
-    after[rows] = features.apply(obs, change[0]).numpy()
-    return data.replace(next_observations=after, next_unknown=None)
+    return after

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from typing import Any, get_args
 
+from dynuq._support.references import Reference
 from dynuq.errors import InputError, unknown
 
 
@@ -17,10 +18,15 @@ class Config:
     """The defaults are the `default` preset."""
 
     target: str = _setting("state", "What to predict the change of: state, object, or columns such as 2,3.")
-    loss: str = _setting("beta-nll", "nll, beta-nll, beta-nll:0.25, mm, mse, mm-unbiased, faithful or crps.")
+    loss: str = _setting(
+        "beta-nll", "nll, beta-nll, beta-nll:0.25, mm, mse, mm-unbiased, faithful, crps, or module:function."
+    )
     beta: float | None = _setting(0.5, "β of beta-nll, from 0 to 1.", least=0, most=1)
     members: int = _setting(4, "Networks in the ensemble.", least=1)
     head: str = _setting("gaussian", "What each member predicts: gaussian, student-t or mixture.")
+    network: str | None = _setting(
+        None, "module:factory for a network of your own, in place of the built-in one."
+    )
     layers: int = _setting(3, "Hidden layers.", least=1)
     width: int = _setting(128, "Units in each hidden layer.", least=1)
     activation: str = _setting("relu", "relu, silu or tanh.")
@@ -56,6 +62,7 @@ class Config:
     split: tuple[float, ...] = _setting((70.0, 15.0, 15.0), "Shares for training, validation and test.")
     device: str = _setting("auto", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.")
     precision: str = _setting("auto", "auto, fp32 or bf16.", choices=("auto", "fp32", "bf16"))
+    fast: bool = _setting(True, "Train the built-in network by the tuned step. Otherwise the plain one does.")
     cuda_graph: bool = _setting(False, "Replay each step as a CUDA graph. Not yet tried on a GPU.")
     seed: int = _setting(0, "Decides the split, the initial weights and the order of rows.", least=0)
 
@@ -73,11 +80,21 @@ class Config:
         """The loss as `--loss` takes it, β included."""
         return f"{self.loss}:{self.beta:g}" if self.loss == "beta-nll" else self.loss
 
+    def stored(self) -> dict[str, Any]:
+        """As JSON values. A loss that was given as a function is "custom", and its name is beside it."""
+        plain = {name: str(value) if isinstance(value, str) else value for name, value in vars(self).items()}
+        if isinstance(self.loss, Reference) and not self.loss.by_name:
+            plain |= {"loss": CUSTOM, "loss_function": plain["loss"]}
+        return plain | {"split": list(self.split)}
 
+
+CUSTOM = "custom"
 SETTINGS = [setting.name for setting in fields(Config)]
 
 OWN_SETTINGS = ("loss", "beta", "learning_rate", "seed")
 """Those in which ensembles may differ, and still train as one batch."""
+MEANS = ("device", "fast", "cuda_graph")
+"""Those that say how the same training is computed. A resumed run may change them."""
 
 _KINDS = {
     int: (Integral, "a whole number"),
@@ -91,7 +108,7 @@ def _checked(name: str, value: Any, kind: Any, **rules: Any) -> Any:
     accepted, in_words = _KINDS[kind]
     if not isinstance(value, accepted) or isinstance(value, bool) != (kind is bool):
         raise InputError(f"{name} must be {in_words}; got {value!r}.")
-    value = kind(value)
+    value = value if isinstance(value, Reference) else kind(value)
     if "choices" in rules and value not in rules["choices"]:
         raise unknown(name, value, rules["choices"])
     if "most" in rules and not (least := rules.get("least", 0)) <= value <= rules["most"]:

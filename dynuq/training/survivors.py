@@ -1,9 +1,8 @@
 """What is left of an ensemble in which members may have diverged."""
 
-import warnings
 from collections.abc import Callable
 
-from dynuq.errors import DivergenceError, DivergenceWarning
+from dynuq.errors import DivergenceError, DivergenceWarning, warn_caller
 from dynuq.training.loop import TrainingResult
 from dynuq.training.settings import Config
 
@@ -11,18 +10,16 @@ Warn = Callable[[Config, str], None]
 
 
 def warn_user(config: Config, message: str) -> None:
-    warnings.warn(message, DivergenceWarning, stacklevel=5)
+    warn_caller(DivergenceWarning(message))
 
 
-def survivors(outcome: TrainingResult, members: range, config: Config, warn: Warn) -> list[int]:
+def survivors(result: TrainingResult, members: range, config: Config, warn: Warn) -> list[int]:
     """The members that make up the model. One that diverged would spoil the mean, so it is a last resort."""
-    scored = [member for member in members if outcome.best_epoch[member] >= 0]
-    sound = [member for member in scored if not outcome.diverged_at[member]]
+    scored = [member for member in members if result.best_epoch[member] >= 0]
+    sound = [member for member in scored if not result.diverged_at[member]]
     if len(sound) == len(members):
         return sound
-    first = min(
-        (epoch for member in members if (epoch := outcome.diverged_at[member])), default=config.epochs
-    )
+    first = min((epoch for member in members if (epoch := result.diverged_at[member])), default=config.epochs)
     what = (
         f"training diverged ({config.loss_spelling}, seed "
         f"{config.seed}): {len(members) - len(sound)} of {len(members)} members, the first by epoch {first}."

@@ -13,6 +13,7 @@ from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, withou
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.task import Task
+from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 _MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
@@ -100,6 +101,17 @@ class TrainingData:
         return train.with_known_next(), val
 
 
+def hold_out(
+    train: Transitions, val: Transitions | None, config: Config
+) -> tuple[Transitions, Transitions, Sequence[Source]]:
+    """Without `val`, the split's middle share of `train` is taken for it."""
+    if val is not None:
+        return train, val, PARTS
+    training, held_out, unused = config.split
+    first, second = train.split_rows((training + unused, held_out), config.seed)
+    return train[first], train[second], [Source("the data", first), Source("the data", second)]
+
+
 def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
     if task is None:
         return Features.choose(data, data.task or NO_TASK, target)
@@ -110,8 +122,8 @@ def _screened(
     train: Transitions, val: Transitions, task: Task, given: Task | None
 ) -> tuple[Task, list[list[Glitch]]]:
     """A small validation part cannot show what is usual, so it is screened with the training part."""
-    parts = [part.replace(task=None) for part in (train, val)]
-    joined = len(train) + len(val) <= _MOST_JOINED and train.arrays().keys() == val.arrays().keys()
+    parts = [part.replace(task=None, sample_weights=None) for part in (train, val)]
+    joined = len(train) + len(val) <= _MOST_JOINED and parts[0].arrays().keys() == parts[1].arrays().keys()
     glitches = []
     for data in [Transitions.join(parts)] if joined else parts:
         own = given and replace(given, derived=task.derived, angles=task.angles, time_limit=task.time_limit)

@@ -18,7 +18,7 @@ from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
 import dynuq
-from dynuq.models.network import Mlp
+from dynuq.models.mlp import Mlp
 from dynuq.training.fast import cores, products
 from dynuq.training.fast.cores import CorePlan, threads
 from dynuq.training.fast.forking import can_fork, shared

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dynuq import losses
 from dynuq.distributions import Gaussian
-from dynuq.models.network import ACTIVATIONS, Mlp
+from dynuq.models.mlp import ACTIVATIONS, Mlp
 from dynuq.training import hardware
 from dynuq.training.data import Examples
 from dynuq.training.fast.backprop import Backprop, beta_nll_gradient

@@ -114,9 +114,9 @@ CHARTS = (
 )
 
 
-def draw_all(results: Results) -> Iterator[tuple[Chart, Sheet]]:
+def draw_all(results: Results, only: str | None = None) -> Iterator[tuple[Chart, Sheet]]:
     """The charts that have something to show. Panels name their dataset where there are several."""
-    for chart in CHARTS:
+    for chart in (each for each in CHARTS if only in (None, each.name)):
         sheet = Sheet()
         for dataset, summaries in results.items():
             scored = [each for each in series_of(summaries) if each.summary.runs]

@@ -43,11 +43,19 @@ class Rendering(NamedTuple):
                 temporary.write_bytes(content)
 
 
+class _NotebookFigure(Figure):
+    """Shows itself as a cell's result, whether or not pyplot has been imported."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(png := BytesIO(), format="png", dpi=100)
+        return png.getvalue()
+
+
 class Sheet:
     """Each dataset's panels start a new row."""
 
     def __init__(self) -> None:
-        self.figure = Figure(dpi=_DPI)
+        self.figure = _NotebookFigure(dpi=_DPI)
         self.panels: list[tuple[str, Axes]] = []
 
     def panel(self, dataset: str, title: str, **settings: Any) -> Axes:
@@ -61,6 +69,10 @@ class Sheet:
             axis.label.set(fontsize=9, parse_math=False, text=shortened(axis.label.get_text()))
         self.panels.append((dataset, axes))
         return axes
+
+    def arranged(self) -> Figure:
+        self._arrange()
+        return self.figure
 
     def render(self) -> Rendering:
         cells, png, pdf = self._arrange(), BytesIO(), BytesIO()

@@ -1,22 +1,13 @@
 """Fused AdamW on [E, P], with clipping and a learning rate for each member."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from dynuq.training.member import runs_of
-
-
-class Moments(NamedTuple):
-    """Adam's running averages of the gradient and of its square, [E, P]."""
-
-    mean: Tensor
-    square: Tensor
-
-    def select(self, members: slice) -> Self:
-        return type(self)(self.mean[members], self.square[members])
+from dynuq.training.state import Moments
+from dynuq.training.step import BETA_1, BETA_2, EPSILON
 
 
 class Adam:
@@ -27,6 +18,9 @@ class Adam:
 
     Args:
         apart: [E, P], true for parameters whose gradient is clipped by a norm of its own.
+
+    Attributes:
+        steps: The number of the step, counted from 1, which the caller sets.
     """
 
     def __init__(
@@ -57,7 +51,6 @@ class Adam:
         elif self._clip and self._apart is not None:
             own, others = (self._excess(self.gradient * part) for part in (self._apart, ~self._apart))
             self.gradient.div_(own.where(self._apart, others))
-        self.steps.add_(1)
         rates = (self._peaks * rate_factor).unbind()
         for (parameters, gradient, mean, square), rate in zip(self._groups, rates, strict=True):
             torch._fused_adamw_(
@@ -68,18 +61,13 @@ class Adam:
                 [],
                 [self.steps],
                 lr=rate,
-                beta1=0.9,
-                beta2=0.999,
+                beta1=BETA_1,
+                beta2=BETA_2,
                 weight_decay=self._weight_decay,
-                eps=1e-8,
+                eps=EPSILON,
                 amsgrad=False,
                 maximize=False,
             )
 
     def _excess(self, gradient: Tensor) -> Tensor:
         return torch.linalg.vector_norm(gradient, dim=1, keepdim=True).div_(self._clip).clamp_(min=1.0)
-
-    def flush(self) -> None:
-        """Zero the moments of dead units before they decay into subnormal numbers, which CPUs are slow at."""
-        self._mean.masked_fill_(self._mean.abs() < 1e-20, 0.0)
-        self._square.masked_fill_(self._square < 1e-32, 0.0)

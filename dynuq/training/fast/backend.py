@@ -1,118 +1,105 @@
-"""A crew: the members that still take steps, in teams and lanes."""
+"""The members that still take steps, divided among several trainers and these among the cores."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from dynuq.models.ensemble import Ensemble
-from dynuq.training.data import ResidentExamples
-from dynuq.training.fast.adam import Moments
-from dynuq.training.fast.cores import CorePlan
+from dynuq.models.mlp import Mlp
+from dynuq.training.fast.backprop import tuned_forward
+from dynuq.training.fast.cores import CorePlan, Work
 from dynuq.training.fast.forking import shared
-from dynuq.training.member import Member
+from dynuq.training.fast.step import TunedStep
+from dynuq.training.scoring import Scores
 from dynuq.training.settings import Config
+from dynuq.training.state import TrainingState
 from dynuq.training.trainer import Trainer
 
-_LEAST_ACTIVE = 0.85  # of a crew; with fewer, a smaller one earns its making
-
-
-class TrainingState(NamedTuple):
-    """All the members of a training, what changes as they train, and their data."""
-
-    members: Sequence[Member]
-    ensemble: Ensemble
-    moments: Moments
-    random_states: Tensor
-    train: ResidentExamples
-    validation: ResidentExamples | None
-
-    @property
-    def changing(self) -> dict[str, Tensor]:
-        return {
-            "parameters": self.ensemble.parameters,
-            "adam.mean": self.moments.mean,
-            "adam.square": self.moments.square,
-            "generators": self.random_states,
-        }
-
-    def copy_of(self, chosen: list[int]) -> "TrainingState":
-        """These members, as neighbours in memory that forks share. For a CPU."""
-        parameters, mean, square, states = (shared(each[chosen]) for each in self.changing.values())
-        return TrainingState(
-            [self.members[index] for index in chosen],
-            replace(self.ensemble.select(chosen), parameters=parameters),
-            Moments(mean, square),
-            states,
-            self.train.select(chosen),
-            self.validation and self.validation.select(chosen),
-        )
+_LEAST_ACTIVE = 0.85  # below this share of active members, dropping the stopped ones saves more than it costs
+_STEPPING = "crew"  # the name of `stepping` in checkpoints
 
 
 class FastBackend:
-    """Trains the `chosen` [E] members of a roster. Masks and scores are of the whole roster.
+    """A `Backend`. On a CPU it trains copies of the members, as neighbours in memory that its forks share.
 
-    A batched step needs neighbours, so a crew that leaves members out trains copies.
+    Attributes:
+        stepping: [E], the members that it trains. Some of them may have stopped.
     """
 
-    def __init__(self, roster: TrainingState, chosen: Tensor, config: Config) -> None:
-        assert config.epochs
-        self.chosen, self._roster, self._device = chosen, roster, roster.ensemble.parameters.device
-        self._own = own = roster if chosen.all() else roster.copy_of(chosen.nonzero()[:, 0].tolist())
-        batch = min(config.batch_size, rows := len(own.train))
-        self._lanes = CorePlan(
-            own.members, own.ensemble.network, batch, config.epochs * rows // batch, self._device
-        )
-        self.teams = [
-            Trainer(
-                own.members[places],
-                own.random_states[places],
-                own.ensemble.select(places),
-                own.moments.select(places),
-                own.train.select(places),
-                own.validation and own.validation.select(places),
-                config,
-            )
-            for places in self._lanes.teams
-        ]
+    def __init__(self, state: TrainingState, config: Config, stored: Mapping[str, Tensor]) -> None:
+        self._state, self._config, self._workers = state, config, ExitStack()
+        self._on_cpu = state.ensemble.parameters.is_cpu
+        # A resumed training groups its members as before, since the grouping decides the rounding.
+        resumed = self._on_cpu and _STEPPING in stored
+        self.stepping = stored[_STEPPING] if resumed else torch.ones(len(state.members), dtype=torch.bool)
 
-    def is_too_large_for(self, active: Tensor) -> bool:
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        with self._workers:
+            self._start_workers()
+            yield
+
+    def train(self, epoch: int, active: Tensor) -> None:
+        if self._should_regroup(active):
+            self._workers.close()
+            self.checkpoint_tensors()
+            self.stepping = active.clone()
+            self._start_workers()
+        self._do(self._of_groups_with(active, self._epochs), epoch)
+
+    def score(self, due: Tensor) -> Tensor:
+        self._do(self._of_groups_with(due, self._scorings), 0)
+        self._hand_back("parameters")
+        scores = _no_scores(len(due))
+        scores[..., self.stepping] = self._scores
+        return scores
+
+    def checkpoint_tensors(self) -> Mapping[str, Tensor]:
+        self._hand_back(*self._own.changing)
+        return self._state.changing | {_STEPPING: self.stepping}
+
+    def _start_workers(self) -> None:
+        config, state, chosen = self._config, self._state, self.stepping.nonzero()[:, 0].tolist()
+        assert config.epochs and isinstance(state.ensemble.network, Mlp)
+        self._own = own = state.select(chosen, shared) if self._on_cpu else state
+        batch, device = min(config.batch_size, len(own.train)), own.ensemble.parameters.device
+        plan = CorePlan(
+            own.members, state.ensemble.network, batch, config.epochs * len(own.train) // batch, device
+        )
+        self._groups, self._scores = plan.groups, shared(_no_scores(len(chosen)))
+        trainers = [Trainer(own.select(group), config, TunedStep, tuned_forward) for group in plan.groups]
+        self._epochs: list[Work] = [trainer.steps for trainer in trainers]
+        self._scorings: list[Work] = [
+            partial(_score, trainer, self._scores[..., group])
+            for trainer, group in zip(trainers, plan.groups, strict=True)
+        ]
+        self._do = self._workers.enter_context(plan.open(self._epochs + self._scorings))
+
+    def _should_regroup(self, active: Tensor) -> bool:
         """Never on a GPU, where a step waits for launches and idle members are as good as free.
 
         Nor with a user's own loss, which may tell the members apart by their places.
         """
         members = self._own.members
-        return (
-            self._device.type == "cpu"
-            and 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)
-            and not any(member.has_users_loss for member in members)
-        )
+        few = 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)
+        return self._on_cpu and few and not any(member.has_users_loss for member in members)
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        """Within this, it can train and score."""
-        works = [work for team in self.teams for work in (team.epoch, team.score)]
-        with self._lanes.open(works) as self._do:
-            yield
+    def _of_groups_with(self, wanted: Tensor, works: list[Work]) -> list[Work]:
+        """The work of the groups that have a `wanted` [E] member. The others cost no time."""
+        own = wanted[self.stepping]
+        return [work for work, group in zip(works, self._groups, strict=True) if own[group].any()]
 
-    def train(self, epoch: int, wanted: Tensor) -> None:
-        self._do([team.epoch for team in self._teams_with(wanted)], epoch)
+    def _hand_back(self, *names: str) -> None:
+        for name in names if self._on_cpu else ():
+            self._state.changing[name][self.stepping] = self._own.changing[name]
 
-    def score(self, epoch: int, wanted: Tensor, out: Tensor) -> None:
-        """Write `Trainer.scores` to its members' places in `out` [2, scores, E], for those that are `wanted`."""
-        self._do([team.score for team in self._teams_with(wanted)], epoch)
-        out[..., wanted] = torch.cat([team.scores for team in self.teams], dim=2)[..., wanted[self.chosen]]
 
-    def hand_back(self, *names: str) -> None:
-        """Bring the roster's `changing` tensors up to date: those named, or else all."""
-        if self._own is not self._roster:
-            for name in names or self._own.changing:
-                self._roster.changing[name][self.chosen] = self._own.changing[name]
+def _score(trainer: Trainer, out: Tensor, epoch: int) -> Iterator[None]:
+    out.copy_(trainer.score())
+    yield
 
-    def _teams_with(self, wanted: Tensor) -> list[Trainer]:
-        """Those with a member that is `wanted`. The others cost no time."""
-        own = wanted[self.chosen]
-        return [team for team, places in zip(self.teams, self._lanes.teams, strict=True) if own[places].any()]
+
+def _no_scores(members: int) -> Tensor:
+    return torch.stack(Scores.unknown(members)).repeat(2, 1, 1)

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from dynuq.distributions import Gaussian
-from dynuq.models.network import Mlp
+from dynuq.models.ensemble import Ensemble
+from dynuq.models.mlp import Mlp
 from dynuq.training.fast.products import product
 
 _aten = torch.ops.aten
@@ -91,6 +92,10 @@ class Forward:
                 units.mul_(keep[index])
         self._layers[-1]()
         return self._outputs.to(inputs.dtype)
+
+
+def tuned_forward(ensemble: Ensemble, batch: int) -> Callable[[Tensor], Tensor]:
+    return Forward(ensemble.mlp, ensemble.parameters, batch, torch.float32).forward
 
 
 class Backprop(Forward):

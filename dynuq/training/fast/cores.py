@@ -1,8 +1,9 @@
 """How members are shared out among a CPU's cores.
 
 A step is a hundred small operations, and threads that meet after each of them spend much of their time
-waiting. Members are independent, so each *lane* takes whole teams through a whole epoch. CorePlan are processes
-where that is possible and pays, since threads take turns at Python. Both give the same result.
+waiting. Members are independent, so they are divided into groups that fit the cache, and a worker takes a
+whole group through a whole epoch. Workers are processes where that is possible and pays, since threads take
+turns at Python. Both give the same result.
 """
 
 import math
@@ -15,14 +16,14 @@ from itertools import pairwise
 import torch
 
 from dynuq._support.children import WorkerLostError
-from dynuq.models.network import Mlp
+from dynuq.models.mlp import Mlp
 from dynuq.training.fast.forking import Forks, can_fork, keep_forks_from_hanging, shared
 from dynuq.training.fast.products import single_blas_thread
 from dynuq.training.member import Member
 
-_PYTHON_FLOP = 15e6  # what a core could multiply while a step runs Python
-_THREAD_FLOP = 100e6  # of a step, for a further thread to earn its waiting
-_FORK_FLOP = 2e11  # of a training, for processes to earn their start
+_PYTHON_FLOP = 15e6  # the arithmetic that a core could do in the time that a step spends in Python
+_THREAD_FLOP = 100e6  # a step needs this much for each thread, or the threads wait more than they save
+_FORK_FLOP = 2e11  # a training needs this much, or starting processes takes longer than they save
 _CACHED_UNITS = 2**19  # activations of a step that a core's cache holds
 
 Work = Callable[[int], Iterator[None]]
@@ -44,13 +45,13 @@ class CorePlan:
     """A plan that depends only on the sizes and the number of threads, as a training's rounding does.
 
     Attributes:
-        teams: The members that step together. A GPU takes all at once.
+        groups: The members that step together. A GPU takes all at once.
     """
 
     def __init__(
         self, members: Sequence[Member], network: Mlp, batch: int, steps: int, device: torch.device
     ) -> None:
-        self._count, self._threads, size, teams = 1, torch.get_num_threads(), len(members), 1
+        self._count, self._threads, size, groups = 1, torch.get_num_threads(), len(members), 1
         self._on_cpu, flop = device.type == "cpu", 6 * network.parameter_count * batch * size
         if self._on_cpu:
             if not any(each.has_users_loss for each in members):  # which may keep state
@@ -58,8 +59,8 @@ class CorePlan:
             self._threads = max(min(self._threads, int(flop / _THREAD_FLOP)) // self._count, 1)
             units = size * batch * sum(network.sizes[1:-1])
             cached = self._count * self._threads * _CACHED_UNITS
-            teams = min(self._count * math.ceil(units / cached), size)
-        self.teams = [slice(*ends) for ends in pairwise(size * each // teams for each in range(teams + 1))]
+            groups = min(self._count * math.ceil(units / cached), size)
+        self.groups = [slice(*ends) for ends in pairwise(size * each // groups for each in range(groups + 1))]
         self._forked = flop * steps >= _FORK_FLOP and can_fork()
         if not self._forked:  # any more would only queue for Python
             self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
@@ -81,8 +82,8 @@ class CorePlan:
                     do(works.index(work), epoch)
                 return
             try:
-                for lane in as_completed([submit(works.index(work), epoch) for work in chosen]):
-                    lane.result()
+                for worker in as_completed([submit(works.index(work), epoch) for work in chosen]):
+                    worker.result()
             except BrokenProcessPool:
                 raise WorkerLostError(
                     "a training process was killed, perhaps for lack of memory.\n"

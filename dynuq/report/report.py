@@ -1,0 +1,86 @@
+"""`Report`: all that `dynuq evaluate` and `dynuq compare` print and write, as one object."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from textwrap import fill
+from typing import TYPE_CHECKING, Any
+
+from dynuq._support.claims import claim_folder
+from dynuq._support.files import PathLike
+from dynuq._support.ownership import REPORT
+from dynuq.errors import unknown
+from dynuq.models.interface import Model
+from dynuq.report.details import decomposition_table
+from dynuq.report.findings import findings
+from dynuq.report.markup import to_text
+from dynuq.report.style import Results
+from dynuq.report.table import Table, score_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Report:
+    """Scores, what follows from them, and their figures. Get one from `dynuq.make_report` or `dynuq.compare`.
+
+    `print(report)` shows the findings and the tables.
+
+    Attributes:
+        records: The numbers, as the command's `--json` prints them.
+        models: For each row's name, its model of each seed.
+    """
+
+    def __init__(
+        self,
+        results: Results,
+        records: Sequence[Mapping[str, Any]],
+        with_runs: bool = False,
+        models: Mapping[str, Sequence[Model]] | None = None,
+    ) -> None:
+        self._results, self._with_runs = results, with_runs
+        self.records, self.models = list(records), dict(models or {})
+
+    def __repr__(self) -> str:
+        lines = []
+        for dataset, sentences in self.findings.items():
+            bullets = (
+                fill(each, 110, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
+                for each in sentences
+            )
+            lines += ["", dataset, *bullets]
+        return "\n".join([*lines, to_text(decomposition_table(self._results)), "", to_text(self._table)])
+
+    @cached_property
+    def findings(self) -> dict[str, list[str]]:
+        """For each dataset's name, the sentences that open the report."""
+        return findings(self._results)
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Each figure that has something to show, by the name of its file, such as "reliability"."""
+        from dynuq.report.figures import draw_all
+
+        return {chart.name: sheet.arranged() for chart, sheet in draw_all(self._results)}
+
+    def figure(self, name: str) -> "Figure":
+        """One of `figures`, without drawing the others."""
+        from dynuq.report.figures import draw_all
+
+        for _, sheet in draw_all(self._results, only=name):
+            return sheet.arranged()
+        raise unknown("figure", name, self.figures())
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Write the page, the tables and the figures. Returns the page's path."""
+        with claim_folder(Path(folder), overwrite, writes=REPORT):
+            return self.write_claimed(Path(folder))
+
+    def write_claimed(self, folder: Path) -> Path:
+        from dynuq.report.folder import PAGE, write_report
+
+        write_report(folder, self._results, self._table, self.findings, self.records)
+        return folder.resolve() / PAGE
+
+    @cached_property
+    def _table(self) -> Table:
+        return score_table(self._results, self._with_runs)

@@ -1,0 +1,61 @@
+"""`from_function`: a model that was trained elsewhere, as a `Model`."""
+
+import torch
+
+from dynuq._support.torch_defaults import for_training
+from dynuq.envs.screening import screen
+from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError, warn_of_data
+from dynuq.glitches import describe_glitches, without_glitches
+from dynuq.models.features import Features
+from dynuq.models.interface import Model
+from dynuq.models.wrappers import DynamicsFunction, FunctionModel
+from dynuq.task import Task
+from dynuq.training.data import Whitening, as_examples
+from dynuq.training.reward_fitting import fit_reward_model
+from dynuq.training.schedule import with_lengths
+from dynuq.training.settings import Config
+from dynuq.training.training_data import choose_features
+from dynuq.transitions import Transitions
+
+
+@for_training()
+def from_function(
+    function: DynamicsFunction,
+    data: Transitions,
+    *,
+    task: str | Task | None = None,
+    name: str | None = None,
+    dtype: torch.dtype | None = None,
+    device: torch.device | str = "cpu",
+) -> Model:
+    """Give a model that dynuq did not train the report, the planners and the model environments.
+
+    Args:
+        function: Takes tensors `obs` [B, O] and `action` [B, A], in the data's units. It returns the mean and
+            the variance of the observation's change, each [E, B, O] for E members, or [B, O] for one. The
+            variance may be None.
+        data: Gives the Task and the scale of each column. A reward or an ending that the Task lacks is
+            learned from it. Use the function's training data.
+        task: Replaces the Task that came with the data.
+        name: What tables call the model. By default it is the function's name.
+        dtype: Of the tensors that the function gets. By default it is torch's default.
+        device: Of the tensors that the function gets.
+    """
+    if not callable(function) or not isinstance(data, Transitions):
+        raise InputError("from_function takes a function (obs, action) -> (mean, variance), and Transitions.")
+    declared = choose_features(data, task, "state").task
+    glitches, stored, disagreements = screen(data, declared, task)
+    if glitches:
+        warn_of_data(f"{describe_glitches(glitches, 'the data', stored)}\nThey are left out of the scales.")
+    for sentence in disagreements:
+        warn_of_data(sentence)
+    data, features = without_glitches(data, glitches), Features.choose(data, stored, "state")
+    target_std = Whitening.fit(as_examples(features, data.with_known_next())).targets.std[0, 0]
+    name = name or getattr(function, "__name__", type(function).__name__).strip("<>")
+    model = FunctionModel(features, function, target_std, dtype or torch.get_default_dtype(), name).to(device)
+    with torch.no_grad():
+        model.config["members"] = len(model.predict(data.observations[:3], data.actions[:3]).members.mean)
+    config = with_lengths(Config(device="cpu"), len(data), len(data))
+    model.reward_model = fit_reward_model(model, complete_task(stored, task), data, data, config)
+    return model.to(device)
