@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test install
+.PHONY: demo docs test install
 
 demo: install
 	$(BIN)/dynuq demo --out demo --overwrite
 
-test: install
+docs: install
+	$(BIN)/mkdocs build
+
+test: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

@@ -1,6 +1,6 @@
 """What dynuq raises and warns."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -28,8 +28,8 @@ def warn_of_data(message: str) -> None:
 
 def warn_caller(warning: Warning) -> None:
     """Warn at the line of the user's program that called dynuq, however deep the cause lies."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("dynuq", "torch", "contextlib")):
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("dynuq", "torch", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
 

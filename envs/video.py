@@ -51,7 +51,7 @@ class Recorder(gym.Wrapper):
         # A viewer that lives until Python exits outlives MuJoCo's modules, and prints a traceback.
         if renderer := getattr(self.unwrapped, "mujoco_renderer", None):
             renderer.viewer = None
-            renderer._viewers.clear()
+            renderer._viewers.clear()  # noqa: SLF001
 
     def _capture(self) -> None:
         if len(self.frames) == _MOST_FRAMES:

@@ -131,9 +131,9 @@ def config(**settings):
 
 @pytest.fixture(params=["threads", "processes"])
 def kind(request, monkeypatch):
-    """Even the smallest training gets lanes of this kind."""
+    """Even the smallest training gets workers of this kind."""
     if request.param == "processes" and not can_fork():
-        pytest.skip("this machine's lanes are threads")
+        pytest.skip("this machine's workers are threads")
     monkeypatch.setattr(cores, "_PYTHON_FLOP", 1)
     monkeypatch.setattr(cores, "_FORK_FLOP", 0 if request.param == "processes" else math.inf)
     return request.param

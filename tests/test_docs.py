@@ -1,5 +1,6 @@
 """Every example in the README and the docs runs, at a small size."""
 
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 import pytest
 from conftest import ROOT, examples, write_minari
 
+import dynuq
 from dynuq.training import fitting, schedule
 from dynuq.training.settings import SETTINGS
 
@@ -42,6 +44,7 @@ def _one_epoch(monkeypatch):
 )
 def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
     names = {"__name__": "docs"}
     for example in examples(page, "python"):
         exec(compile(example, page.name, "exec"), names)
@@ -89,3 +92,10 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
     ]
     assert links and [link for link in links if not link.exists()] == []
     assert {*PAGES[1:]} == {*ROOT.glob("docs/*.md")}
+
+
+def test_the_reference_has_every_public_name():
+    listed = re.findall(r"^::: (.*)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
+    modules = [dynuq, *(getattr(dynuq, name) for name in dir(dynuq) if name not in dynuq.__all__)]
+    public = {getattr(module, name) for module in modules for name in module.__all__} - {dynuq.__version__}
+    assert {pkgutil.resolve_name(name) for name in listed} == public

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
+from conftest import ROOT
 from stable_baselines3 import SAC
 
 import dynuq
@@ -43,3 +44,13 @@ def test_mbrl_libs_model_env_prefers_the_push_that_saves_the_pole(example):
     pytest.importorskip("mbrl")
     left, still, right = example("with_mbrl_lib")()
     assert left < still < right
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"), [("layernorm_network", {}), ("model_from_elsewhere", {"steps": 1000})]
+)
+def test_a_users_own_model_gets_a_report_and_swings_up(name, sizes, tmp_path, monkeypatch):
+    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+    main = runpy.run_path(ROOT / f"examples/{name}.py")["main"]
+    assert main(transitions=3000, episodes=1, out=tmp_path, **sizes) > -400  # random actions get about -1,200
+    assert "Pendulum" in (tmp_path / "report.html").read_text()

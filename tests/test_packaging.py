@@ -20,7 +20,7 @@ def test_every_module_imports_from_the_wheel_outside_the_checkout(tmp_path):
         ROOT,
         source,
         symlinks=True,
-        ignore=shutil.ignore_patterns(".*", "build", "demo", "runs", "*.egg-info"),
+        ignore=shutil.ignore_patterns(".*", "build", "demo", "runs", "site", "*.egg-info"),
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source],

@@ -59,7 +59,9 @@ def test_a_script_writes_its_results_and_resumes(name, folder, monkeypatch):
     first = run()
     tables = b"".join(text for each, text in first.items() if each.endswith(".md"))
     assert re.search(rb"\d\.\d", tables) and b"nan" not in tables
-    monkeypatch.setattr("dynuq.training.loop.Training.run", lambda *given, **more: pytest.fail("it trained"))
+    monkeypatch.setattr(
+        "dynuq.training.fast.backend.FastBackend.train", lambda *given, **more: pytest.fail("it trained")
+    )
     assert run() == first
 
 

@@ -90,9 +90,19 @@ class Evaluation:
         """The same scores, with arrays that leave the constant dimensions out."""
         if not self.constant_names:
             return self
-        chosen = [d for d, name in enumerate(self.target_names) if name not in self.constant_names]
-        names, rows = [self.target_names[d] for d in chosen], self._rows.columns(chosen)
-        return replace(self, target_names=names, _rows=rows, _floors=self._floors[chosen], constant_names=[])
+        names, floors = (
+            [self.target_names[d] for d in self._varying_places],
+            self._floors[self._varying_places],
+        )
+        return replace(self, target_names=names, _rows=self._pooled, _floors=floors, constant_names=[])
+
+    @property
+    def _varying_places(self) -> list[int]:
+        return [d for d, name in enumerate(self.target_names) if name not in self.constant_names]
+
+    @cached_property
+    def _pooled(self) -> Rows:
+        return self._rows.columns(self._varying_places) if self.constant_names else self._rows
 
     @property
     def subject(self) -> str:
@@ -132,12 +142,12 @@ class Evaluation:
     @cached_property
     def target_std(self) -> float:
         """Pooled like `rmse`: the RMSE of the best constant."""
-        return math.sqrt(self.varying._rows.targets.var(axis=0).mean())
+        return math.sqrt(self._pooled.targets.var(axis=0).mean())
 
     @cached_property
     def unchanged_rmse(self) -> float:
         """The RMSE of predicting that nothing changes."""
-        return math.sqrt(np.mean(self.varying._rows.targets**2))
+        return math.sqrt(np.mean(self._pooled.targets**2))
 
     @cached_property
     def ll(self) -> float | None:
@@ -145,7 +155,7 @@ class Evaluation:
 
     @property
     def crps(self) -> float:
-        return float(self.varying._rows.crps.mean())
+        return float(self._pooled.crps.mean())
 
     @property
     def energy_score(self) -> float:
@@ -185,8 +195,8 @@ class Evaluation:
 
     @cached_property
     def decomposition(self) -> Decomposition:
-        own = self.varying
-        return decompose_residuals(own.residuals, own.variances, own._rows.targets, own.ll, own._floors)
+        own, floors = self._pooled, self._floors[self._varying_places]
+        return decompose_residuals(own.residuals, own.variances, own.targets, self.ll, floors)
 
     @property
     def at_floor(self) -> bool:
@@ -215,7 +225,7 @@ class Evaluation:
     @cached_property
     def replicates(self) -> dict[str, np.ndarray]:
         """Scores on resampled episodes. All models get the same resamples of the same data."""
-        rows = {"rmse": self._squares(), "crps": self.varying._rows.crps.mean(1)}
+        rows = {"rmse": self._squares(), "crps": self._pooled.crps.mean(1)}
         if self._rows.log_probs is not None and self.pit is not None:
             rows["ll"] = self._rows.log_probs
             levels = np.abs(2 * self._required_pit() - 1)
@@ -241,31 +251,11 @@ class Evaluation:
             "variance_floor",
         )
         return {
-            **self._scores(),
+            **_as_json(self),
             **{name: getattr(self, name) for name in about},
             "intervals": self.intervals,
-            "strata": {name: part._scores() for name, part in self.strata.items()},
-            "dimensions": {name: part._scores() for name, part in self.dimensions.items()},
-        }
-
-    def _scores(self) -> dict[str, Any]:
-        plain = (
-            "n",
-            "rmse",
-            "ll",
-            "target_std",
-            "unchanged_rmse",
-            "crps",
-            "energy_score",
-            "sharpness",
-            "calibration_error",
-            "worst_share",
-        )
-        return {name: getattr(self, name) for name in plain} | {
-            "ause": self.sparsification and self.sparsification.area,
-            "coverage": {str(level): self.coverage and self.coverage[level] for level in LEVELS},
-            "decomposition": self.decomposition.to_json(),
-            "pit_histogram": None if self.pit is None else self.pit_histogram().tolist(),
+            "strata": {name: _as_json(part) for name, part in self.strata.items()},
+            "dimensions": {name: _as_json(part) for name, part in self.dimensions.items()},
         }
 
     def _squares(self) -> np.ndarray:
@@ -280,3 +270,24 @@ class Evaluation:
 def describe_overlap(overlap: Mapping[str, float]) -> str:
     shares = [f"{share:.0%} of the rows were {part} rows" for part, share in overlap.items()]
     return " and ".join([*shares[:1], *(share.replace(" of the rows", "") for share in shares[1:])])
+
+
+def _as_json(scores: Evaluation) -> dict[str, Any]:
+    plain = (
+        "n",
+        "rmse",
+        "ll",
+        "target_std",
+        "unchanged_rmse",
+        "crps",
+        "energy_score",
+        "sharpness",
+        "calibration_error",
+        "worst_share",
+    )
+    return {name: getattr(scores, name) for name in plain} | {
+        "ause": scores.sparsification and scores.sparsification.area,
+        "coverage": {str(level): scores.coverage and scores.coverage[level] for level in LEVELS},
+        "decomposition": scores.decomposition.to_json(),
+        "pit_histogram": None if scores.pit is None else scores.pit_histogram().tolist(),
+    }

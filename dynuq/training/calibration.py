@@ -85,7 +85,7 @@ def recalibrated(model: Model, data: Transitions) -> Any:
 def fit_recalibration(
     predict: Callable[[Tensor], Distribution], examples: Examples, floor: Tensor
 ) -> Recalibration:
-    """`predict` takes the examples' inputs, on the device of `floor` [..., D], to the members' predictions."""
+    """`predict` gives the members' predictions for inputs on the device of `floor` [..., D]."""
     chosen = examples.take(slice(None, None, math.ceil(len(examples) / _MOST_ROWS)))
     inputs, targets = (values[:].to(floor.device) for values in chosen.columns)
     with torch.no_grad():

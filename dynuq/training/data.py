@@ -137,7 +137,7 @@ class ResidentExamples:
     def select(self, members: slice | list[int]) -> Self:
         """For these members alone. The values stay shared."""
         part = copy(self)
-        part._scale, part._shift = self._scale[members], self._shift[members]
+        part._scale, part._shift = self._scale[members], self._shift[members]  # noqa: SLF001
         return part
 
     def batch(self, rows: Tensor) -> tuple[Tensor, Tensor]:

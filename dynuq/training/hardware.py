@@ -50,7 +50,7 @@ def check_training_fits(config: Config, members: int, train: Examples) -> None:
 
 def cpu_has_bf16() -> bool:
     """Whether bf16 is native. Where it is emulated, it is several times slower than fp32."""
-    return torch.cpu._is_avx512_bf16_supported()
+    return torch.cpu._is_avx512_bf16_supported()  # noqa: SLF001
 
 
 def bf16_share(config: Config, device: torch.device) -> float:

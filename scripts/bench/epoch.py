@@ -14,9 +14,11 @@ from dynuq.losses import OBJECTIVES
 from dynuq.training.data import Examples
 from dynuq.training.fast.cores import threads
 from dynuq.training.hardware import bf16_share, cpu_has_bf16
-from dynuq.training.loop import Training
+from dynuq.training.loop import choose_backend
 from dynuq.training.member import Member
 from dynuq.training.settings import Config
+from dynuq.training.starting import starting_state
+from dynuq.training.trainer import Backend
 
 ROWS, ROUNDS = 60_000, 7
 
@@ -28,23 +30,25 @@ SHAPES = {
 }
 
 
-def training(table: Examples, device: torch.device, **settings: object) -> Training:
+def training(table: Examples, device: torch.device, **settings: object) -> tuple[Backend, torch.Tensor]:
+    """A back end, and the mask of its members."""
     config = Config(epochs=ROUNDS + 1, validate_every=1, **settings)
     members = [
         Member(seed, OBJECTIVES["beta-nll"], 0.5, config.learning_rate) for seed in range(config.members)
     ]
-    return Training(members, table, table, config, device)
+    state = starting_state(members, table, table, config, device)
+    return choose_backend(state, config, {}), torch.ones(len(members), dtype=torch.bool)
 
 
 def epoch_seconds(
-    trainings: dict[str, Training], theirs: peer.Peer | None, device: torch.device
+    trainings: dict[str, tuple], theirs: peer.Peer | None, device: torch.device
 ) -> dict[str, float]:
     with ExitStack() as stack:
         # A training at work may lower torch's threads, and mbrl-lib keeps them all.
         epochs = {"mbrl-lib": partial(on_threads, torch.get_num_threads(), theirs.epoch)} if theirs else {}
-        for name, each in trainings.items():
+        for name, (each, active) in trainings.items():
             stack.enter_context(each.working())
-            epochs[name] = partial(next, map(each.train_epoch, count(1)))
+            epochs[name] = partial(next, map(partial(each.train, active=active), count(1)))
         return median_seconds(epochs, ROUNDS, device)
 
 

@@ -12,8 +12,8 @@ from measuring import in_a_process, repeated
 import dynuq
 from dynuq.experiments.parts import load_parts
 from dynuq.training.data import as_examples
-from dynuq.training.fitting import choose_features
 from dynuq.training.settings import Config
+from dynuq.training.training_data import choose_features
 
 
 def run(data: dynuq.Transitions, rows: int, device: torch.device) -> None:

@@ -47,7 +47,7 @@ class Peer:
     def scores(self, table: Examples) -> tuple[float, float]:
         """RMSE and LL, as dynuq defines them."""
         squares, log_probs = [], []
-        for inputs, targets in zip(*(values[:].split(2048) for values in table), strict=True):
+        for inputs, targets in zip(*(values[:].split(2048) for values in table.columns), strict=True):
             whitened = self.model.input_normalizer.normalize(inputs.float().to(self.model.device))
             mean, log_variance = self.model.model.forward(whitened, use_propagation=False)
             prediction = Prediction(Gaussian(mean.cpu().double(), log_variance.cpu().double().exp()))
@@ -60,7 +60,7 @@ def _batch(table: Examples) -> object:
     """mbrl-lib joins observations and actions into inputs, and takes the observations' change as targets."""
     from mbrl.types import TransitionBatch
 
-    inputs, targets = (values[:].float().numpy() for values in table)
+    inputs, targets = (values[:].float().numpy() for values in table.columns)
     observations, actions = np.split(inputs, [targets.shape[1]], axis=1)
     zeros = np.zeros(len(inputs), dtype=np.float32)
     return TransitionBatch(observations, actions, observations + targets, zeros, zeros, zeros)

@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 from torch.testing import assert_close
 
 import dynuq
@@ -74,6 +76,43 @@ def each_head_and_setting_trains_like_the_cpu(device: torch.device) -> None:
         fit(device, precision="bf16", activation="relu"), fit("cpu", activation="relu"), tolerance=0.1
     )
     assert_alike(fit(device, init=fit(device)), fit("cpu", init=fit("cpu")))
+
+
+def normalised_network(inputs: int, outputs: int, dropout: float = 0.0) -> nn.Module:
+    layers = (
+        nn.Linear(inputs, 16, bias=False),
+        nn.BatchNorm1d(16),
+        nn.SiLU(),
+        nn.LayerNorm(16),
+        nn.Dropout(dropout),
+    )
+    return nn.Sequential(*layers, nn.Linear(16, outputs))
+
+
+@check()
+def the_plain_step_and_a_users_network_train_like_the_cpu(device: torch.device) -> None:
+    weights = 1 + np.arange(len(slide())) % 3
+    for settings in ({"fast": False, "loss": "faithful", "dropout": 0.1}, {"weights": weights}):
+        assert_alike(fit(device, **settings), fit("cpu", **settings))
+    own = {"network": normalised_network, "width": None, "layers": None, "activation": None}
+    assert_alike(model := fit(device, **own), fit("cpu", **own))
+    assert_alike(fit(device, init=model, **own), fit("cpu", init=model, **own))
+    assert model.simulate(slide().observations[:1], np.zeros((3, 1))).interval()[0].is_cuda
+    own["network"] = partial(normalised_network, dropout=0.2)
+    assert_alike(fit(device, **own), fit(device, **own).to("cpu"), tolerance=1e-5)
+
+
+@check()
+def a_model_from_elsewhere_is_scored_and_planned_through(device: torch.device) -> None:
+    train, val, test = slide().replace(task=dynuq.Task("", action_space=dynuq.Space((-1,), (1,)))).split()
+    gain = torch.tensor([0.05, 0.5, 0.0, 0.0], device=device)
+    model = dynuq.from_function(lambda obs, action: (action * gain, 0.1 + 0 * obs), train, device=device)
+    better = dynuq.calibrate(model, val)
+    assert dynuq.evaluate(better, test).ll > dynuq.evaluate(model, test).ll
+    planner = Planner(
+        better, objective=lambda run: -run.states[-1, ..., 1].mean(0) + 0 * run.variances.sum(), horizon=1
+    )
+    assert planner.predict({"observation": test.observations[0], "desired_goal": [2.0]})[0] > 0.9
 
 
 @check("cuda")

@@ -4,6 +4,8 @@ That is: mixing devices in one operation, drawing with a generator of another de
 It cannot check kernels, graph capture or speed. Importing it changes torch for the rest of the process.
 """
 
+# ruff: noqa: SLF001
+
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any

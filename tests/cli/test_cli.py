@@ -37,7 +37,7 @@ def test_evaluate_alone_scores_the_test_part_that_training_never_saw(cli, slide)
         cli("evaluate run/model.safetensors --part val --device cpu --json").json[0]["ll"]
         == dynuq.evaluate(model, val).ll
     )
-    assert "trained on" in cli("evaluate run --data data.npz").err
+    assert "were training rows" in cli("evaluate run --data data.npz").err
 
 
 def test_a_run_survives_moves_and_notices_changed_data(cli, slide):

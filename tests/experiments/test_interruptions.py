@@ -12,7 +12,7 @@ import pytest
 import dynuq
 from dynuq._support import claims
 from dynuq.collectors.rollouts import Rollouts
-from dynuq.training.loop import Training
+from dynuq.training.fast.backend import FastBackend
 
 SMALL = "--epochs 6 --members 2 --width 16 --device cpu"
 TRAIN = f"train data.npz --bootstrap {SMALL}"
@@ -29,7 +29,7 @@ def _data(cli, slide, monkeypatch):
 def interrupted(cli, monkeypatch):
     """Runs a command up to the fourth call of a method. Later calls are counted."""
 
-    def run(line, owner=Training, name="train_epoch"):
+    def run(line, owner=FastBackend, name="train"):
         real, calls = getattr(owner, name), itertools.count(1)
 
         def method(*arguments):
@@ -117,7 +117,7 @@ def test_a_full_disk_keeps_the_old_run_and_the_new_work(cli, monkeypatch):
         and after.pop("checkpoint.safetensors")
         and after == before
     )
-    monkeypatch.delattr(Training, "train_epoch")
+    monkeypatch.delattr(FastBackend, "train")
     assert (
         cli(f"{TRAIN} --out run --resume --seed 1").status == 0
         and dynuq.DynamicsModel.load("run").config["seed"] == 1

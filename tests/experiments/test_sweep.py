@@ -9,7 +9,7 @@ import dynuq
 from dynuq._support.workers import Processes, WorkerLostError
 from dynuq.experiments import packs
 from dynuq.experiments.grid import Grid
-from dynuq.training.loop import Training
+from dynuq.training.fast.backend import FastBackend
 
 SHARED = 'data = "slide.npz"\nepochs = 2\nmembers = 1\nwidth = 8\ndevice = "cpu"\n'
 SWEEP = "sweep grids/grid.toml --out out --jobs 1"
@@ -60,14 +60,14 @@ def test_finished_runs_are_skipped_even_when_the_grid_grows(cli, write, trained,
 
 
 def test_an_interrupted_pack_goes_on_from_its_checkpoint(cli, write, monkeypatch):
-    def train_epoch(self, epoch):
+    def train_epoch(self, epoch, active):
         epochs.append(epoch)
         if epochs == [1, 2]:
             raise KeyboardInterrupt
-        real(self, epoch)
+        real(self, epoch, active)
 
-    epochs, real = [], Training.train_epoch
-    monkeypatch.setattr(Training, "train_epoch", train_epoch)
+    epochs, real = [], FastBackend.train
+    monkeypatch.setattr(FastBackend, "train", train_epoch)
     monkeypatch.setattr("dynuq._support.claims._SAVE_EVERY", 0)
     write('loss = ["nll", "mm"]')
     assert [cli(SWEEP).status for _ in range(2)] == [130, 0]

@@ -74,7 +74,7 @@ def test_each_loss_function_has_a_row_and_a_run_counts_once(cli, slide, quick_fi
     names = " ".join(f"{name}.safetensors" for name in (0, 1, 2, 2, "copy", 3, 4))
     table = cli(f"evaluate {names} --data test.npz").out.rpartition("─\n")[2].partition("\n\n")[0]
     rows = [re.split(r"\s{3,}", line) for line in table.splitlines()]
-    assert [(row[1], row[-1]) for row in rows] == [("gentle", "2"), ("harsh", "1"), *[("custom", "1")] * 2]
+    assert [(row[1], row[-1]) for row in rows] == [("gentle", "2"), ("harsh", "1"), *[("lambda", "1")] * 2]
 
 
 def test_two_environments_get_their_own_columns(run, cli):
@@ -140,7 +140,7 @@ def test_a_model_that_was_to_be_replaced_says_so(run, cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("dynuq.training.loop.Training.train_epoch", interrupt)
+        patch.setattr("dynuq.training.fast.backend.FastBackend.train", interrupt)
         cli(f"train data.npz --out run --overwrite --seed 1 {SMALL}")
     result = cli("evaluate run")
     assert ["is the old model" in text for text in (result.out, result.err)] == [True, True]

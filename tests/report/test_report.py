@@ -137,7 +137,13 @@ def test_degenerate_runs_still_give_a_report(tmp_path):
         summary(failed=1),
     ]
     with np.errstate(all="ignore"):
-        write_report(tmp_path, {"Data": rows}, score_table({"Data": rows}), [row.to_json() for row in rows])
+        write_report(
+            tmp_path,
+            {"Data": rows},
+            score_table({"Data": rows}),
+            findings({"Data": rows}),
+            [row.to_json() for row in rows],
+        )
     assert json.loads((tmp_path / "table.json").read_text())[0]["ll"] is None
     assert next(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))["ll"] == ""
 
@@ -157,7 +163,13 @@ def folder(tmp_path_factory, model, slide):
         {NAME: [Summary("beta-nll", 0.5, 3, [run]) for run in runs]},
         tmp_path_factory.mktemp("report"),
     )
-    write_report(path, results, score_table(results, with_runs=True), [run.to_json() for run in runs])
+    write_report(
+        path,
+        results,
+        score_table(results, with_runs=True),
+        findings(results),
+        [run.to_json() for run in runs],
+    )
     return path
 
 

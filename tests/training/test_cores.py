@@ -1,4 +1,4 @@
-"""Teams of members, in lanes of their own."""
+"""Groups of members, on cores of their own."""
 
 import itertools
 import multiprocessing
@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import pytest
 import torch
-from conftest import CPU, MIXED, config, table
+from conftest import CPU, MIXED, config, table, train
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import ThreadpoolController
@@ -23,7 +23,7 @@ from dynuq.training.fast import cores, products
 from dynuq.training.fast.cores import CorePlan, threads
 from dynuq.training.fast.forking import can_fork, shared
 from dynuq.training.fast.products import product
-from dynuq.training.loop import Training
+from dynuq.training.starting import starting_state
 from dynuq.training.trainer import Trainer
 
 NETWORK = Mlp((5, 128, 128, 128, 2), "relu")
@@ -36,24 +36,26 @@ def with_numpy():
 
 
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
-def test_every_member_is_in_exactly_one_team(members, count, batch):
+def test_every_member_is_in_exactly_one_group(members, count, batch):
     with threads(count):
-        teams = [range(members)[own] for own in CorePlan(MIXED[:1] * members, NETWORK, batch, 1, CPU).teams]
+        teams = [range(members)[own] for own in CorePlan(MIXED[:1] * members, NETWORK, batch, 1, CPU).groups]
     assert all(teams) and [*itertools.chain(*teams)] == [*range(members)]
 
 
 @pytest.mark.parametrize("inference", [False, True])
-def test_two_lanes_train_like_one(kind, inference):
-    def train(count):
+def test_two_workers_train_like_one(kind, inference):
+    def trained(count):
+        members = MIXED[:1] * 2 if inference else MIXED
         with threads(count), torch.inference_mode(inference):
-            settings = config(bootstrap=True, dropout=0.1)
-            training = Training(MIXED[:1] * 2 if inference else MIXED, table(), table(), settings, CPU)
-            outcome = training.run()
-            assert (len(training._crew.teams), torch.get_num_threads()) == (count, count)
-        return outcome
+            result = train(members, table(), table(), config(bootstrap=True, dropout=0.1))
+            assert (len(CorePlan(members, NETWORK, 64, 1, CPU).groups), torch.get_num_threads()) == (
+                count,
+                count,
+            )
+        return result
 
     others = {*multiprocessing.active_children()}
-    one, two = train(1), train(2)
+    one, two = trained(1), trained(2)
     assert torch.equal(one.ensemble.parameters, two.ensemble.parameters)
     assert_close(one.history.table, two.history.table, equal_nan=True, atol=1e-4, rtol=0)
     assert {*multiprocessing.active_children()} <= others
@@ -67,12 +69,12 @@ def test_a_users_loss_runs_in_the_calling_thread(kind):
         return (mean - target).square() + variance
 
     with threads(2):
-        dynuq.regression.fit(*table(), loss=loss, members=2, epochs=1, progress=False)
+        dynuq.regression.fit(*table().columns, loss=loss, members=2, epochs=1, progress=False)
     assert {*callers} == {threading.get_ident()}
 
 
 @pytest.mark.parametrize("total", [2, 4])
-def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total):
+def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(kind, total):
     seen = shared(torch.zeros(2, dtype=torch.long))
 
     def endless(epoch):
@@ -93,7 +95,7 @@ def test_lanes_share_the_threads_and_an_error_in_one_stops_the_other(kind, total
     assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (kind == "threads")
 
 
-@pytest.mark.skipif(not can_fork(), reason="this machine's lanes are threads")
+@pytest.mark.skipif(not can_fork(), reason="this machine's workers are threads")
 def test_forks_end_with_a_parent_that_is_killed():
     program = (
         "import os, time; from dynuq.training.fast.forking import Forks;"
@@ -117,32 +119,34 @@ def test_numpys_product_is_torchs(sizes, transposed, gapped):
 
 
 def test_training_needs_no_threadpoolctl(monkeypatch):
-    def train():
-        return Training(MIXED, table(), table(), config(), CPU).run().ensemble.parameters
+    def trained():
+        return train(MIXED, table(), table(), config()).ensemble.parameters
 
     with with_numpy():
-        usual = train()
+        usual = trained()
     products._blas.cache_clear()
     monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     monkeypatch.delattr("numpy.matmul")
     try:
-        assert_close(train(), usual, atol=1e-4, rtol=0)
+        assert_close(trained(), usual, atol=1e-4, rtol=0)
     finally:
         products._blas.cache_clear()
 
 
-def test_a_team_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
-    epochs, real = [], Trainer.epoch
+def test_a_group_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
+    epochs, real = [], Trainer.steps
     monkeypatch.setattr(cores, "_CACHED_UNITS", 1)
-    monkeypatch.setattr(Trainer, "epoch", lambda self, epoch: epochs.append(epoch) or real(self, epoch))
-    Training([replace(MIXED[0], epochs=1), MIXED[1]], table(), table(), config(), CPU).run()
+    monkeypatch.setattr(Trainer, "steps", lambda self, epoch: epochs.append(epoch) or real(self, epoch))
+    train([replace(MIXED[0], epochs=1), MIXED[1]], table(), table(), config())
     assert epochs == [1, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("drop_last", "rows", "different"), [(False, 128, 100), (True, 64, 64)])
 def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
-    (team,) = Training(MIXED[:1], table(100), None, config(drop_last=drop_last), CPU)._crew.teams
-    batches = team._batches([torch.Generator()])
+    settings = config(drop_last=drop_last)
+    batches = Trainer(starting_state(MIXED[:1], table(100), None, settings, CPU), settings)._batches(
+        [torch.Generator()]
+    )
     assert (batches.numel(), len(batches.unique())) == (rows, different)
 
 
@@ -155,7 +159,7 @@ def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
     ],
 )
 def test_initial_weights_spread_like_torchs(scheme, reference):
-    network = Mlp((100, 300, 2), "relu")
-    weight, bias = network.layers(network.initial_parameters(torch.Generator(), scheme)[None])[0]
+    network = Mlp((100, 300, 2), "relu", scheme)
+    weight, bias = network.layers(network.initial_parameters(torch.Generator())[None])[0]
     assert abs(weight.std() / reference(torch.empty(300, 100)).std() - 1) < 0.04
     assert bias.any() == (scheme == "torch")

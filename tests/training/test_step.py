@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 import torch
-from conftest import CPU, MIXED, config, random, table
+from conftest import CPU, MIXED, config, random, table, train
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -17,9 +17,10 @@ from dynuq.models.mlp import ACTIVATIONS, Mlp
 from dynuq.training import hardware
 from dynuq.training.data import Examples
 from dynuq.training.fast.backprop import Backprop, beta_nll_gradient
-from dynuq.training.fast.step import Stepper
-from dynuq.training.loop import Training
+from dynuq.training.fast.step import TunedStep
+from dynuq.training.loop import train_members
 from dynuq.training.schedule import rate_factors
+from dynuq.training.starting import starting_state
 
 
 @given(
@@ -69,17 +70,18 @@ def test_beta_nll_gradient_equals_autograd(beta, seed, raw):
     assert (error.abs() <= 1e-7 * ours.abs().amax(-1, keepdim=True)).all()
 
 
-def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
+@pytest.mark.parametrize("fast", [True, False])
+def test_members_side_by_side_equal_plain_networks_under_torchs_adamw(fast):
     data = table()
     settings = config(
         epochs=10, batch_size=256, schedule="constant", clip=0.1, weight_decay=0.1, activation="tanh"
     )
-    training = Training(MIXED, data, data, settings, CPU)
-    ensemble = training._ensemble
-    start = ensemble.network.layers(ensemble.parameters.clone())
-    training.run()
+    state = starting_state(MIXED, data, data, settings, CPU)
+    start = state.ensemble.network.layers(state.ensemble.parameters.clone())
+    train_members(state, replace(settings, fast=fast))
+    ensemble = state.ensemble
 
-    x, y = (((values - values.mean(0)) / values.std(0, correction=0)).float() for values in data)
+    x, y = (((values - values.mean(0)) / values.std(0, correction=0)).float() for values in data.columns)
     plain_losses = [
         lambda mean, variance: losses.beta_nll(mean, variance, y, 0.5),
         lambda mean, variance: losses.gaussian_nll(mean, variance, y),
@@ -98,7 +100,7 @@ def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
             loss(mean, nn.functional.softplus(raw) + 1e-8).mean().backward()
             nn.utils.clip_grad_norm_(net.parameters(), 0.1)
             adam.step()
-        ours = ensemble.network(ensemble.layers, x.expand(4, -1, -1))[index]
+        ours = ensemble.network(ensemble.parameters, ensemble.buffers, x.expand(4, -1, -1))[index]
         assert_close(ours, net(x), atol=1e-4, rtol=0)
 
 
@@ -109,8 +111,7 @@ def test_members_side_by_side_equal_plain_networks_under_torchs_adamw():
 def test_replacing_its_neighbours_leaves_a_member_alone(neighbour):
     data, member = table(), replace(MIXED[0], seed=7)
     usual, other = (
-        Training([each, member, each], data, data, config(bootstrap=True), CPU).run()
-        for each in (MIXED[1], neighbour)
+        train([each, member, each], data, data, config(bootstrap=True)) for each in (MIXED[1], neighbour)
     )
     assert torch.equal(usual.ensemble.parameters[1], other.ensemble.parameters[1])
     assert [epoch > 0 for epoch in other.diverged_at] == [
@@ -124,11 +125,11 @@ def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
     data = table()
     data.targets[128:] += 1000
     halves = torch.arange(256).chunk(2)
-    together = Training(
-        [replace(MIXED[0], rows=rows, validation_rows=rows) for rows in halves], data, data, config(), CPU
-    ).run()
+    together = train(
+        [replace(MIXED[0], rows=rows, validation_rows=rows) for rows in halves], data, data, config()
+    )
     half = Examples(data.inputs[128:], data.targets[128:])
-    alone = Training(MIXED[:1], half, half, config(), CPU).run()
+    alone = train(MIXED[:1], half, half, config())
     assert_close(
         together.ensemble(half.inputs).mean[1], alone.ensemble(half.inputs).mean[0], atol=1e-2, rtol=0
     )
@@ -137,8 +138,8 @@ def test_a_member_is_whitened_trained_and_validated_on_its_own_rows():
     )
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_step_reads_no_value_back(dtype):
+@pytest.mark.parametrize("settings", [config(), config(precision="bf16")])
+def test_a_step_reads_no_value_back(settings):
     """On a GPU that would wait for the device, and could not be part of a graph."""
 
     class Operations(TorchDispatchMode):
@@ -146,10 +147,10 @@ def test_a_step_reads_no_value_back(dtype):
             used.add(function.overloadpacket.__name__)
             return function(*args, **kwargs or {})
 
-    team, used = Training(MIXED, table(), table(), config(), CPU)._crew.teams[0], set()
-    step, rows = team._stepper.build(64, dtype), torch.zeros(4, 64, dtype=torch.long)
+    step, used = TunedStep(starting_state(MIXED, table(), table(), settings, CPU), settings), set()
+    step(*(arguments := (torch.zeros(4, 64, dtype=torch.long), torch.ones(()), 1, [])))
     with Operations():
-        step(rows, torch.ones(()))
+        step(*arguments)
     assert "_fused_adamw_" in used
     assert not used & {"_local_scalar_dense", "nonzero", "masked_select"}
 
@@ -160,9 +161,9 @@ def test_a_step_reads_no_value_back(dtype):
 )
 def test_auto_precision_uses_native_bf16_and_ends_in_fp32(precision, native, expected, monkeypatch):
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: native)
-    training, used = Training(MIXED, table(), table(), config(epochs=5, precision=precision), CPU), []
-    monkeypatch.setattr(Stepper, "build", lambda self, batch, dtype: lambda *given: used.append(dtype))
-    training.run()
+    used = []
+    monkeypatch.setattr(TunedStep, "_build", lambda self, batch, dtype: lambda *given: used.append(dtype))
+    train(MIXED, table(), table(), config(epochs=5, precision=precision))
     assert used[::4] == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
 
 
@@ -188,10 +189,10 @@ def test_bootstrap_gives_each_member_one_fixed_resample(monkeypatch):
     def record(self, batch, dtype):
         return lambda rows, factor: batches.append(rows.clone())
 
-    monkeypatch.setattr(Stepper, "build", record)
+    monkeypatch.setattr(TunedStep, "_build", record)
     for bootstrap, share in ((True, 1 - 1 / math.e), (False, 1)):
         batches, data = [], table(2048)
-        Training(MIXED[:2], data, data, config(epochs=2, bootstrap=bootstrap), CPU).run()
+        train(MIXED[:2], data, data, config(epochs=2, bootstrap=bootstrap))
         first, second = torch.cat(batches, dim=1).unflatten(1, (2, -1)).sort().values.unbind(1)
         assert torch.equal(first, second)
         assert torch.equal(first[0], first[1]) != bootstrap
