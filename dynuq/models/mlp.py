@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import torch
@@ -101,15 +101,12 @@ class Mlp:
     def blocks(self, parameters: Tensor) -> list[Tensor]:
         """Views [E, in + 1, out] of `parameters` [E, P]: each layer's weights, and below them its bias."""
         shapes = [(fan_in + 1, fan_out) for fan_in, fan_out in pairwise(self.sizes)]
-        starts = accumulate(map(math.prod, shapes), initial=0)
-        return [
-            parameters[:, start:stop].unflatten(1, shape)
-            for shape, (start, stop) in zip(shapes, pairwise(starts), strict=True)
-        ]
+        *pieces, _ = parameters.split([*map(math.prod, shapes), self.padding], dim=1)
+        return [piece.unflatten(1, shape) for piece, shape in zip(pieces, shapes, strict=True)]
 
     def layers(self, parameters: Tensor) -> list[Layer]:
         """Views of `parameters` [E, P]."""
-        return [Layer(block[:, :-1], block[:, -1:]) for block in self.blocks(parameters)]
+        return [Layer(*block.split([block.shape[1] - 1, 1], dim=1)) for block in self.blocks(parameters)]
 
     def pack(self, layers: Sequence[Layer]) -> Tensor:
         """The inverse of `layers`."""

@@ -63,18 +63,23 @@ class ModuleNetwork:
     def __call__(
         self, parameters: Tensor, buffers: Tensor, inputs: Tensor, generators: Sequence[torch.Generator] = ()
     ) -> Tensor:
-        outputs = []
-        for index, (module, own) in enumerate(zip(self.modules, parameters.unbind(), strict=True)):
+        outputs, weights = [], {name: each.unbind() for name, each in self._trained(parameters).items()}
+        for index, module in enumerate(self.modules):
             if module.training != bool(generators):
                 module.train(bool(generators))
-            trained, stored = self._trained(own), self._stored(buffers[index])
+            trained, stored = (
+                {name: each[index] for name, each in weights.items()},
+                self._stored(buffers[index]),
+            )
             if not generators:
-                outputs.append(functional_call(module, trained | stored, inputs[index]))
+                outputs.append(
+                    functional_call(module, trained | stored, inputs[index], tie_weights=self._tied)
+                )
                 continue
             # Copies, since updating one view of `buffers` would spoil all the others for autograd.
             tensors = trained | {name: view.clone() for name, view in stored.items()}
             with seeded(int(torch.randint(2**62, (), generator=generators[index])), inputs.device):
-                outputs.append(functional_call(module, tensors, inputs[index]))
+                outputs.append(functional_call(module, tensors, inputs[index], tie_weights=self._tied))
             for name, view in stored.items():
                 view.copy_(tensors[name].detach())
         stacked = torch.stack(outputs)
@@ -96,10 +101,10 @@ class ModuleNetwork:
 
     def unpack(self, parameters: Tensor, buffers: Tensor) -> dict[str, Tensor]:
         """All the members' tensors [E, ...], by their names in the module."""
-        each = [
-            self._trained(own) | self._stored(kept) for own, kept in zip(parameters, buffers, strict=True)
-        ]
-        return {name: torch.stack([own[name] for own in each]) for name in self._slots}
+        kept = [self._stored(own) for own in buffers]
+        return self._trained(parameters) | {
+            name: torch.stack([own[name] for own in kept]) for name in kept[0]
+        }
 
     def pack(self, tensors: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
         """The inverse of `unpack`."""
@@ -130,11 +135,23 @@ class ModuleNetwork:
     def _slots(self) -> dict[str, _Slot]:
         return _slots(self.modules[0])
 
+    @cached_property
+    def _tied(self) -> bool:
+        """Whether a tensor has several names. Looking for them takes a tenth of a step."""
+        module = self.modules[0]
+        names = [
+            *module.named_parameters(remove_duplicate=False),
+            *module.named_buffers(remove_duplicate=False),
+        ]
+        return len(names) > len(self._slots)
+
     def _trained(self, parameters: Tensor) -> dict[str, Tensor]:
-        """Views of one member's row."""
+        """Views [E, ...] of `parameters`."""
         shapes = {name: slot.shape for name, slot in self._slots.items() if slot.trained}
-        pieces = parameters.split([shape.numel() for shape in shapes.values()])
-        return {name: piece.view(shape) for (name, shape), piece in zip(shapes.items(), pieces, strict=True)}
+        pieces = parameters.split([shape.numel() for shape in shapes.values()], dim=1)
+        return {
+            name: piece.view(len(piece), *shapes[name]) for name, piece in zip(shapes, pieces, strict=True)
+        }
 
     def _stored(self, buffers: Tensor) -> dict[str, Tensor]:
         """Views of one member's row."""

@@ -12,7 +12,7 @@ from dynuq.distributions import HEADS
 from dynuq.models.ensemble import Ensemble
 from dynuq.training.data import ResidentExamples
 
-_GUESSED_UNITS = 512  # hidden units of a user's network
+_GUESSED_UNITS = 128  # hidden units of a user's network that are in use at once
 _MOST_CAPPED = 8  # rows; and at most one in a hundred
 # How much worse than the worst of the other rows a capped row counts, in NLL and in squared error.
 _MOST_EXTRA_NATS, _MOST_TIMES = 20.0, 10.0

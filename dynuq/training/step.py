@@ -67,7 +67,7 @@ class PlainStep:
         parameters, (mean, square) = self._state.ensemble.parameters, self._state.moments
         mean.lerp_(gradient, 1 - BETA_1)
         square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
-        spread = square.sqrt().div_(math.sqrt(1 - BETA_2**number)).add_(EPSILON)
+        spread = torch.sqrt(square, out=gradient).div_(math.sqrt(1 - BETA_2**number)).add_(EPSILON)
         if self._config.weight_decay:
             parameters.mul_(1 - rates * self._config.weight_decay)
-        parameters.addcdiv_(mean * rates, spread, value=-1 / (1 - BETA_1**number))
+        parameters.addcdiv_(mean, spread.div_(rates), value=-1 / (1 - BETA_1**number))

@@ -44,9 +44,11 @@ def epoch_seconds(
     trainings: dict[str, tuple], theirs: peer.Peer | None, device: torch.device
 ) -> dict[str, float]:
     with ExitStack() as stack:
-        # A training at work may lower torch's threads, and mbrl-lib keeps them all.
-        epochs = {"mbrl-lib": partial(on_threads, torch.get_num_threads(), theirs.epoch)} if theirs else {}
+        # A training at work may lower torch's threads. mbrl-lib and the other trainings must see them all.
+        everyone = torch.get_num_threads()
+        epochs = {"mbrl-lib": partial(on_threads, everyone, theirs.epoch)} if theirs else {}
         for name, (each, active) in trainings.items():
+            torch.set_num_threads(everyone)
             stack.enter_context(each.working())
             epochs[name] = partial(next, map(partial(each.train, active=active), count(1)))
         return median_seconds(epochs, ROUNDS, device)

@@ -24,13 +24,13 @@ def main() -> None:
     torch.set_num_threads(1)
     products._blas = lambda: None  # noqa: SLF001
     train, val = dynuq.collect("ObjectSlide", 36_000).split((5, 1))
-    fit = partial(dynuq.fit, train, val, epochs=5, precision="fp32", device="cpu", progress=False)
+    fit = partial(dynuq.fit, train, val, epochs=2, precision="fp32", device="cpu", progress=False)
     ways = {
         "tuned": fit,
         "plain": partial(fit, fast=False),
         "a user's": partial(fit, network=default_network),
     }
-    seconds = median_seconds(ways, 5, torch.device("cpu"))
+    seconds = median_seconds(ways, 15, torch.device("cpu"))
     for name, taken in seconds.items():
         print(f"{name:<10}{taken:6.2f} s{taken / seconds['tuned']:7.2f}×")
 

@@ -203,6 +203,24 @@ def test_model_environments_and_agents_take_it(slide, own, tmp_path):
     )
 
 
+def tied(inputs, outputs):
+    first, second = nn.Linear(8, 8), nn.Linear(8, 8)
+    second.weight = first.weight
+    return nn.Sequential(nn.Linear(inputs, 8), first, nn.Tanh(), second, nn.Linear(8, outputs))
+
+
+def test_a_weight_that_two_layers_share_is_trained_in_both():
+    x = torch.linspace(0, 1, 100)
+    model = dynuq.regression.fit(x, x.square(), network=tied, members=1, epochs=3, progress=False)
+    ensemble, module = model.ensemble, tied(1, 2)
+    weights = {
+        name: each[0] for name, each in ensemble.network.unpack(ensemble.parameters, ensemble.buffers).items()
+    }
+    module.load_state_dict(weights | {"3.weight": weights["1.weight"]})
+    found = ensemble.network(ensemble.parameters, ensemble.buffers, x.view(1, -1, 1))
+    torch.testing.assert_close(found[0], module(x.view(-1, 1)))
+
+
 SHARED = nn.Linear(5, 8)
 
 
