@@ -12,7 +12,7 @@ class WorkerLostError(OSError):
 
 @cache
 def end_with(parent: int) -> None:
-    """End this process when its parent has gone, or it would go on writing where no one holds the lock."""
+    """End this process when its parent has gone. Otherwise it would write to a folder that has no lock."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -1,4 +1,4 @@
-"""One run at a time writes a folder, and goes on only with the work that it was started for."""
+"""Lets one run at a time write a folder, and lets it resume only with the same data and settings."""
 
 import errno
 import json
@@ -21,7 +21,7 @@ _RESUME = "Pass --resume to go on with it, or --overwrite to start again."
 def claim_folder(
     folder: Path, overwrite: bool, checkpoint: str | None = None, writes: Iterable[str] = ()
 ) -> Iterator[Path]:
-    """Lock a folder that is new or empty, or may be overwritten. If it was made for nothing, it goes again.
+    """Lock a folder that is new or empty, or may be overwritten. A new folder that stays empty is removed.
 
     The system frees the lock of a process that dies, so none is ever stale.
 
@@ -67,7 +67,7 @@ def _locked(folder: Path) -> AbstractContextManager[object]:
 
 @contextmanager
 def claim_file(path: Path, overwrite: bool, checkpoint: str, writes: Iterable[str] = ()) -> Iterator[Path]:
-    """As `claim_folder`, for work that ends in one file. It yields a folder beside it for the meantime."""
+    """As `claim_folder`, for work that ends in one file. It yields a folder for the unfinished work."""
     check_output_file(path, overwrite)
     with claim_folder(path.with_name(f"{path.name}.partial"), overwrite, checkpoint, writes) as folder:
         yield folder

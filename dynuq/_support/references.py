@@ -1,4 +1,4 @@
-"""Code that the user names as `module:attribute`. A name that a dataset or a model holds is never loaded."""
+"""Code that the user names as `module:attribute`. Names in a dataset or a model file are never loaded."""
 
 import sys
 from importlib import import_module

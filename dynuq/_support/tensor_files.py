@@ -19,7 +19,7 @@ _DAMAGE = (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeE
 
 
 def to_bytes(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
-    """Not to a file, because safetensors' own writer makes one that only its owner can read."""
+    """Returns bytes, because a file that safetensors writes itself can be read only by its owner."""
     from safetensors.torch import save  # here, so that training in memory does without it
 
     on_cpu = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}

@@ -1,4 +1,4 @@
-"""Work spread over local processes or a Dask cluster. It outlasts the death of a worker."""
+"""Work spread over local processes or a Dask cluster. It continues if a worker dies."""
 
 import os
 import warnings
@@ -92,7 +92,7 @@ Workers = Processes | Cluster
 
 @contextmanager
 def workers(jobs: int, scheduler: str | None) -> Iterator[Workers]:
-    """The cluster at that address, if there is one, and else so many processes."""
+    """The Dask cluster at the address `scheduler` if that is given, and otherwise `jobs` local processes."""
     if scheduler is None:
         yield Processes(jobs)
         return

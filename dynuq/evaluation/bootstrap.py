@@ -1,4 +1,4 @@
-"""Error bars from resampling whole episodes, since the rows of one are far from independent."""
+"""Error bars from resampling whole episodes, since an episode's transitions are not independent."""
 
 import math
 
@@ -21,7 +21,7 @@ def episode_numbers(data: Transitions) -> np.ndarray:
 
 
 def resampled_means(values: np.ndarray, episodes: np.ndarray, seed: int) -> np.ndarray:
-    """[K, B] -> [K, replicates]. The same episodes and seed give the same resamples, which pairs them."""
+    """[K, B] -> [K, replicates]. The same episodes and seed give the same resamples, for paired tests."""
     _, episodes, sizes = np.unique(episodes, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return np.full((len(values), REPLICATES), math.nan)

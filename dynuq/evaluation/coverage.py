@@ -1,4 +1,7 @@
-"""Whether intervals hold what they claim, read off PIT values: the predicted chance of a lower target."""
+"""Whether intervals hold the share of targets that they claim.
+
+The input is the probability integral transform (PIT): the predicted chance of a value below the target.
+"""
 
 import numpy as np
 

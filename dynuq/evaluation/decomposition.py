@@ -1,4 +1,4 @@
-"""The LL as the sum of what smaller errors earn and what knowing their size earns."""
+"""Splits the log-likelihood (LL) into the gain from smaller errors and the gain from knowing their size."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -13,17 +13,17 @@ from dynuq.errors import InputError
 
 @dataclass(frozen=True)
 class Decomposition:
-    """LL = baseline + reduction + resolution - miscalibration + shape, in nats a row.
+    """LL = baseline + reduction + resolution - miscalibration + shape, in nats per example.
 
     G(w) is the mean Gaussian log-density of the residuals r under variances w, and v* is the isotonic
     regression of r² on the predicted variances v. A term that is undefined is NaN.
 
     Attributes:
-        baseline: -½ log(2πe Var y): knowing nothing.
-        reduction: log(std y / RMSE): what the mean earns.
-        resolution: G(v*) - G(mean r²): knowing where the errors are. Never negative.
-        miscalibration: G(v*) - G(v): what a monotone repair of v would win back. Never negative.
-        shape: LL - G(v): what a form other than one Gaussian earns.
+        baseline: -½ log(2πe Var y), the LL of a model that ignores its inputs.
+        reduction: log(std y / RMSE), the gain from an accurate mean.
+        resolution: G(v*) - G(mean r²), the gain from knowing which errors are large. Never negative.
+        miscalibration: G(v*) - G(v), the loss that replacing v by v* would win back. Never negative.
+        shape: LL - G(v), the gain from a distribution other than one Gaussian.
     """
 
     baseline: float
@@ -34,7 +34,7 @@ class Decomposition:
 
     @property
     def quantification(self) -> float:
-        """What the uncertainty earns over one global variance."""
+        """The LL that the predicted uncertainty gains over a constant variance."""
         return self.resolution - self.miscalibration + self.shape
 
     @property
@@ -96,7 +96,7 @@ def decompose_residuals(
     """[B, D] each, and floors [D]. Without variances, only the first two terms are defined."""
     blind = overall = best = stated = 0.0
     for d, floor in enumerate(floors):
-        # About its first value, so that a constant's variance is exactly zero.
+        # Subtracting the first target makes the variance of a constant column exactly zero.
         squares, spread = residuals[:, d] ** 2, np.var(targets[:, d] - targets[0, d])
         blind += _gaussian_ll(spread, max(spread, floor))
         overall += _gaussian_ll(squares.mean(), max(squares.mean(), floor))

@@ -62,7 +62,7 @@ def jacobian_variance(
 
 
 def sampling_probability(variance: ArrayLike | Tensor, beta: float = 0.0) -> Tensor:
-    """How often MSE would have to draw each row to give the mean β-NLL's gradient: ∝ σ^(2β - 2).
+    """How often MSE would have to draw each example to match β-NLL's gradient of the mean: ∝ σ^(2β - 2).
 
     β = 0 is the NLL (equation 6), and β = 1 is uniform. `variance` is [B] or [B, D], the prediction
     for each training row. The result has its shape, and each column sums to 1.

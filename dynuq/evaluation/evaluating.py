@@ -22,7 +22,7 @@ from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 _CHUNK = 2048
-_SAMPLES = 32  # a row; their noise averages out over the rows
+_SAMPLES = 32  # draws for each transition; their noise averages out over the transitions
 
 
 def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed: int = 0) -> Evaluation:
@@ -31,7 +31,7 @@ def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed
     Args:
         target: "object" or "state". By default the object's displacement, where the Task has an
             object and the model predicts it, and otherwise all that the model predicts.
-        seed: Of the draws behind the scores that have no closed form.
+        seed: Seeds the random draws for the scores that have no closed form.
 
     Warns:
         DataWarning: If the model has trained on some of the rows, or they hold suspicious values.
@@ -71,10 +71,10 @@ def scores_of(model: Model, data: Transitions, target: str | None = None, seed: 
 
 
 def varying_dimensions(model: Model, data: Transitions, dimensions: list[int]) -> list[int]:
-    """The places in `dimensions` of all but the targets that are constant and are predicted exactly.
+    """Indices into `dimensions`, without the targets that are constant and are predicted exactly.
 
-    Those would pass for perfect accuracy, for intervals that are too wide, and for as many nats as the
-    variance floor allows. If nothing else is left, all stay.
+    Such targets would show perfect accuracy, intervals that are too wide, and the highest LL that the
+    variance floor allows. If all targets are like that, all are kept.
     """
     prediction, actual = next(predictions(model, data))
     errors = (prediction.mean - actual).abs().amax(0) - 1e-12 * actual[0].abs()
@@ -129,7 +129,7 @@ def _strata(task: Task, data: Transitions) -> dict[str, np.ndarray]:
 
 
 def scored_columns(model: Model, target: str | None) -> tuple[str, tuple[int, ...]]:
-    """What `evaluate`'s `target` comes to for this model: its name, and its observation columns."""
+    """Resolve `evaluate`'s `target` for this model, to a name and the observation columns that it covers."""
     features = model.features
     if target is None:
         if features.task.object_position and {*features.task.object_position} <= {*features.columns}:

@@ -12,7 +12,7 @@ _CHUNK = 2**14
 
 
 def learned_scores(model: Model, data: Transitions) -> dict[str, dict[str, Any]]:
-    """For those of "reward" and "terminated" that the model has learned and the data shows."""
+    """Scores of "reward" and "terminated", each only if the model has learned it and the data records it."""
     scores: dict[str, dict[str, Any]] = {}
     if not model.reward_model or (model.reward_model.uses_goal and data.desired_goals is None):
         return scores

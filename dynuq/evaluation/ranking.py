@@ -1,4 +1,4 @@
-"""Whether uncertainty puts rows in the right order."""
+"""Whether the predicted uncertainty ranks transitions in the order of their errors."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Sparsification(NamedTuple):
-    """The RMSE of the rows that remain, over that of all rows, as a growing share is removed.
+    """The RMSE of the remaining transitions divided by that of all, as a growing share is removed.
 
     Attributes:
         by_uncertainty: With the most uncertain rows removed first.
@@ -24,7 +24,7 @@ class Sparsification(NamedTuple):
 
 
 def sparsification(squared_errors: np.ndarray, uncertainty: np.ndarray) -> Sparsification:
-    """[B] each."""
+    """Both curves, from each transition's squared error [B] and uncertainty [B]."""
     removed = np.arange(100) / 100
     kept = len(squared_errors) - (removed * len(squared_errors)).astype(int)
 
@@ -38,7 +38,7 @@ def sparsification(squared_errors: np.ndarray, uncertainty: np.ndarray) -> Spars
 
 
 def roc_curve(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of each that are at or above a threshold, as it falls through all their values."""
+    """The shares of `negatives` and of `positives` at or above each threshold, from the highest down."""
     thresholds = np.append(np.inf, np.unique(np.append(negatives, positives))[::-1])
     false, true = (
         1 - np.searchsorted(np.sort(each), thresholds) / len(each) for each in (negatives, positives)

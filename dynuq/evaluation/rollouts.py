@@ -1,4 +1,4 @@
-"""What a planner meets: many steps through the model, along the actions of held-out episodes."""
+"""Scores of predictions many steps ahead, as a planner makes them, along held-out episodes' actions."""
 
 import math
 from dataclasses import dataclass, field
@@ -26,12 +26,12 @@ class RolloutScores:
     """Scores after 1 to H steps, of the change since the start. Arrays are [H] unless stated.
 
     Attributes:
-        n: Rollouts that reach each step. One ends with its episode.
-        rmse: Of the particles' median.
-        unchanged_rmse: Of predicting that nothing changes.
+        n: How many rollouts reach each step. A rollout ends when its episode does.
+        rmse: The RMSE of the median of the particles, which are the simulated trajectories.
+        unchanged_rmse: The RMSE of predicting that nothing changes.
         coverage: For each level, how often the particles' central interval holds the truth.
         actual: [starts, H, D], what really happened. NaN after an episode's end.
-        quantiles: [starts, H, D, 5], the particles' at 5, 25, 50, 75 and 95%.
+        quantiles: [starts, H, D, 5], the particles' quantiles at 5, 25, 50, 75 and 95%.
     """
 
     target_names: list[str]
@@ -109,7 +109,10 @@ def evaluate_rollouts(
 
 
 def _inside(rank: np.ndarray, particles: int, level: float) -> np.ndarray:
-    """How much of a rank's cell of [0, 1] lies in the central interval. Few particles do not bias it."""
+    """Coverage from the truth's rank among the particles, without bias even if they are few.
+
+    The ranks divide [0, 1] into equal cells. The result is the share of a cell inside the central interval.
+    """
     low, high = (particles + 1) * (1 - level) / 2, (particles + 1) * (1 + level) / 2
     return (np.minimum(rank + 1, high) - np.maximum(rank, low)).clip(0, 1)
 

@@ -141,7 +141,7 @@ class Evaluation:
 
     @cached_property
     def target_std(self) -> float:
-        """Pooled like `rmse`: the RMSE of the best constant."""
+        """The RMSE of the best constant prediction, over the same dimensions as `rmse`."""
         return math.sqrt(self._pooled.targets.var(axis=0).mean())
 
     @cached_property
@@ -205,7 +205,7 @@ class Evaluation:
 
     @cached_property
     def strata(self) -> dict[str, Self]:
-        """Those of "resting", "moving" and "contact" that have rows. A contact is also one of the others."""
+        """Scores of "resting", "moving" and "contact" transitions, if any. Contacts overlap the others."""
         return {name: replace(self, _rows=self._rows.where(mask)) for name, mask in self._rows.strata.items()}
 
     @cached_property

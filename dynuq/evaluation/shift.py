@@ -17,7 +17,8 @@ class ShiftDetection:
     """The ROC curve of flagging rows whose epistemic variance is high.
 
     Attributes:
-        auroc: The chance that a row of the other data has more of it than a familiar row. 0.5 is a guess.
+        auroc: The chance that a transition of the other data has a higher epistemic variance than a
+            familiar one. Guessing gives 0.5.
         false_alarms: Rising shares of the familiar rows that are flagged.
         detected: The share of the other rows that is flagged at each.
     """
@@ -29,7 +30,7 @@ class ShiftDetection:
 
 @torch.no_grad()
 def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> ShiftDetection:
-    """Rank rows by epistemic variance, in units of the training targets' and summed over all targets.
+    """Rank transitions by the sum over targets of epistemic variance / the training targets' variance.
 
     Args:
         familiar: Held-out transitions from the policy that gave the training data.

@@ -1,4 +1,4 @@
-"""Everything measured of a run, and several seeds of one recipe as a row of a table."""
+"""All the scores of a run, and the summary of runs that differ only in their seed."""
 
 import math
 import zlib
@@ -23,9 +23,10 @@ _CANCELLING_NATS = 20
 
 @dataclass(frozen=True)
 class ScoredRun:
-    """`rollouts` is None for a model that cannot simulate, and `shift` without other data or members.
+    """The scores of one model.
 
-    `cautions` are sentences that must stand beside its scores.
+    `rollouts` is None if the model cannot simulate. `shift` is None without other data, or with one member.
+    `cautions` are sentences that must be shown beside the scores.
     """
 
     name: str
@@ -71,7 +72,7 @@ class ScoredRun:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """One row of a table.
+    """One line of the results table: runs that differ only in their seed.
 
     Attributes:
         members: The size of each seed's ensemble, as configured.
@@ -124,7 +125,7 @@ class Summary:
 
     @property
     def terms_cancel(self) -> bool:
-        """Whether rows far out in heavy tails cost a Gaussian many nats, which the shape wins back."""
+        """Whether large errors inflate both miscalibration and shape, so that only the difference counts."""
         return all(self.term(name) > _CANCELLING_NATS for name in ("miscalibration", "shape"))
 
     def replicates(self, score: str, stratum: str | None = None) -> np.ndarray:
@@ -183,7 +184,7 @@ def ranked(summaries: Sequence[Summary], score: str) -> list[Summary]:
 
 
 def differ(first: Summary, second: Summary, score: str) -> bool:
-    """Whether the 95% interval of their paired difference leaves out zero, and rounding errors."""
+    """Whether the 95% interval of their paired difference excludes zero by more than a rounding error."""
     with np.errstate(invalid="ignore"):
         low, high = bootstrap.interval(first.replicates(score) - second.replicates(score))
     rounding = 1e-9 * abs(getattr(first, score)[0] or 0)

@@ -15,7 +15,7 @@ from dynuq.errors import InputError
 from dynuq.formats.layout import Layout, matching, patterns
 
 _HEADER_WITHIN = 100  # lines
-_BYTES_A_BYTE = 12  # each cell is a Python string for a while
+_BYTES_A_BYTE = 12  # memory for each byte of the file, since each cell is a Python string for a while
 _FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
@@ -140,7 +140,7 @@ def _find_header(lines: list[str], layout: Layout) -> tuple[int, str]:
 
 
 def _decimal_mark(cells: pd.DataFrame) -> str:
-    """A comma only if some number leaves no doubt, as 1,5 does and 1,500 does not."""
+    """The mark is a comma only if some number proves it: 1,5 does, but 1,500 is ambiguous."""
     for _, column in cells.items():
         with_comma = column[column.str.contains(",", regex=False)].str.strip()
         if not with_comma.str.fullmatch(_MAYBE_THOUSANDS).all():

@@ -16,7 +16,7 @@ class Ends(NamedTuple):
     """`last` [B] is true at each episode's last row, and `basis` says how that is known.
 
     Attributes:
-        complete: Whether the marks show all ends, as terminals alone do not.
+        complete: Whether the marks show all ends. Terminals alone do not, since they miss time limits.
         doubt: A warning, if the marks may mean something else.
     """
 
@@ -28,7 +28,7 @@ class Ends(NamedTuple):
 
 
 def find_ends(marks: Marks, rows: int, layout: Layout, needed: bool) -> Ends:
-    """Every mark counts. If the ends are `needed`, there must be one that shows them all."""
+    """An episode ends where any mark says so. If the ends are `needed`, some mark must show them all."""
     ends = {role: _ends_by(role, values) for role, (_, values) in marks.items()}
     never = np.zeros(rows, dtype=bool)
     last = np.any([never, *ends.values()], axis=0)

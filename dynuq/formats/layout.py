@@ -51,7 +51,7 @@ class Layout:
             raise unknown("encoding", self.encoding, ["utf-8", "utf-16", "cp1252", "latin-1"]) from None
 
     def following(self, first: Transitions) -> Self:
-        """For a later file, in which what a pattern matches must come in the first file's order."""
+        """The layout for a later file, which orders each pattern's columns as the first file did."""
         later = replace(self)
         names = (*first.task.observation_names, *first.task.action_names) if first.task else ()
         object.__setattr__(later, "order", tuple(map(plain, names)))

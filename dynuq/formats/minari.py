@@ -78,7 +78,7 @@ def _metadata_file(folder: Path) -> Path:
 
 
 def _check_size(folder: Path, data_format: str) -> None:
-    """Observations are held twice, as the next ones too."""
+    """The size counts double, because each observation is also held as a next observation."""
     if data_format == "hdf5":
         with h5py.File(folder / "main_data.hdf5", "r") as file:
             check_data_fits(2 * sum(array.nbytes for array in hdf5_arrays(file).values()))

@@ -1,4 +1,4 @@
-"""What a Stable-Baselines3 agent remembers."""
+"""Transitions from a Stable-Baselines3 replay buffer."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ def from_replay_buffer(
     Actions come back in the environment's units, and goals are the real ones, not HER's relabelled ones.
 
     Args:
-        buffer: Or the off-policy agent that owns it.
+        buffer: The replay buffer, or the off-policy agent that owns it.
         task: Such as "Pendulum". A buffer knows its spaces, but not its environment.
         scaled_actions: Whether the buffer holds actions scaled to [-1, 1], as SB3's agents store them, and
             not in the environment's units, as a loop of your own may. By default their range decides.
@@ -97,10 +97,10 @@ def _are_scaled(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
 
 
 def _ended_early(done: np.ndarray, last: np.ndarray, cut: np.ndarray, limit: int | None) -> np.ndarray:
-    """The terminals of a buffer that marks time limits in the same way.
+    """Find the true terminals in a buffer that marks terminals and time limits alike.
 
     Args:
-        cut: Rows that begin the remains of overwritten episodes, whose lengths are unknown.
+        cut: The first remaining rows of partly overwritten episodes, whose lengths are unknown.
     """
     ends = np.flatnonzero(last)
     lengths = np.diff(ends, prepend=-1)

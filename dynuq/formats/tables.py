@@ -76,7 +76,7 @@ def to_transitions(table: ColumnReader, layout: Layout) -> Transitions:
 
 
 def _acts_in(rows: np.ndarray, table: ColumnReader, actions: Sequence[str]) -> bool:
-    """A terminal row without an action only records where its episode ended."""
+    """Whether all `rows` have actions. A terminal row without one only records where its episode ended."""
     try:
         for name in actions:
             table.numbers(name, rows)
@@ -110,7 +110,7 @@ def _paired(columns: dict[str, np.ndarray], ends: Ends, kept: np.ndarray) -> dic
 
 
 def _chosen(table: ColumnReader, layout: Layout, columns: Columns, option: str) -> list[str]:
-    """In the order of the patterns, and for one pattern in that of the file."""
+    """The matching column names, in the order of the patterns, and within a pattern in the file's order."""
     chosen, rank = [], {name: index for index, name in enumerate(layout.order)}
     for pattern in patterns(columns) or [""]:
         if not (found := matching(pattern, table.names)):

@@ -11,9 +11,9 @@ from dynuq.training.step import BETA_1, BETA_2, EPSILON
 
 
 class Adam:
-    """Torch's fused kernel takes one rate a call, so each stretch of members that share one gets a call.
+    """Torch's fused kernel takes one learning rate, so it is called for each run of members that share one.
 
-    Whole rows are contiguous, which the kernel requires without checking. Calling it directly
+    The kernel needs contiguous memory and does not check, so it gets whole members. Calling it directly
     saves `torch.optim`'s overhead on every step, and the second that its import takes.
 
     Args:

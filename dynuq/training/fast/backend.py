@@ -1,4 +1,4 @@
-"""The members that still take steps, divided among several trainers and these among the cores."""
+"""Divides the members that still train among several trainers, and the trainers among the cores."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -17,12 +17,13 @@ from dynuq.training.settings import Config
 from dynuq.training.state import TrainingState
 from dynuq.training.trainer import Trainer
 
-_LEAST_ACTIVE = 0.85  # below this share of active members, dropping the stopped ones saves more than it costs
+# Below this share of active members, dropping the stopped ones saves more time than regrouping costs.
+_LEAST_ACTIVE = 0.85
 _STEPPING = "crew"  # the name of `stepping` in checkpoints
 
 
 class FastBackend:
-    """A `Backend`. On a CPU it trains copies of the members, as neighbours in memory that its forks share.
+    """A `Backend`. On a CPU it trains contiguous copies of the members, in memory shared with its forks.
 
     Attributes:
         stepping: [E], the members that it trains. Some of them may have stopped.
@@ -78,9 +79,10 @@ class FastBackend:
         self._do = self._workers.enter_context(plan.open(self._epochs + self._scorings))
 
     def _should_regroup(self, active: Tensor) -> bool:
-        """Never on a GPU, where a step waits for launches and idle members are as good as free.
+        """Whether to drop the stopped members and form new groups.
 
-        Nor with a user's own loss, which may tell the members apart by their places.
+        Never on a GPU, where a step's time goes to launching kernels and idle members cost almost nothing.
+        Never with a user's own loss either, which may identify the members by their index.
         """
         members = self._own.members
         few = 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)

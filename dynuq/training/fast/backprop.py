@@ -25,7 +25,7 @@ class _Activation(NamedTuple):
 
 
 def _bits(values: Tensor) -> Tensor:
-    """ReLU reads only signs, and a CPU compares integers where it would first have to widen bf16."""
+    """View bf16 as integers. ReLU needs only the sign, and a CPU would convert bf16 before comparing."""
     return values.view(torch.int16) if values.dtype == torch.bfloat16 else values
 
 
@@ -51,7 +51,7 @@ _ACTIVATIONS = {
 class Forward:
     """A forward pass over batches of one size, which reads `parameters` [E, P] as they change.
 
-    Activations are held as [E, units + 1, B] and end in a row of ones, so that one product applies a
+    Activations are held as [E, units + 1, B], and the extra unit is always 1, so that one product applies a
     layer's weights and its bias. Buffers and their views are made once, since both are slow to make.
 
     Every product uses `dtype` but the first layer's, which must resolve small differences in the inputs.
@@ -68,7 +68,7 @@ class Forward:
         inputs, *hidden, outputs = network.sizes
         self._x = [buffer(inputs + 1, parameters.dtype), *(buffer(size + 1) for size in hidden)]
         self._units = [x[:, :-1] for x in self._x]
-        # bf16 kernels are quick only if their result has no gaps.
+        # bf16 kernels are quick only if their result is contiguous.
         in_place = self._activation.reads_output and not rounds
         self._z = [*(self._units[1:] if in_place else map(buffer, hidden)), buffer(outputs)]
         self._layers = [*map(product, (block.mT for block in self._cast), self._x, self._z)]
@@ -127,19 +127,19 @@ class Backprop(Forward):
         for index in reversed(range(len(self._to_units))):
             self._to_units[index]()
             if self._keep:
-                self._units[index + 1].div_(self._keep[index].clamp(min=1))  # as before, where kept
+                self._units[index + 1].div_(self._keep[index].clamp(min=1))  # undo dropout's scaling
                 self._dz[index].mul_(self._keep[index])
             self._activation.backward(self._dz[index], self._read[index])
             self._to_weights[index]()
 
 
 def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:
-    """Of the summed β-NLL, with respect to a Gaussian head's `outputs` (equations 10 and 11)."""
+    """The gradient of the summed β-NLL with respect to a Gaussian head's `outputs` (equations 10 and 11)."""
     mean, raw = outputs.chunk(2, dim=-1)
     variance = Gaussian.variance_from(raw)
     error = mean - targets
     weight = variance.log().mul_(beta - 1).exp_()  # σ^(2β - 2), faster than `pow`
     of_mean = error * weight
     of_variance = weight.addcdiv_(error.mul_(of_mean), variance, value=-1)
-    slope = raw.clamp(min=Gaussian.LOWEST_RAW).sigmoid_()  # of softplus
+    slope = raw.clamp(min=Gaussian.LOWEST_RAW).sigmoid_()  # the derivative of softplus
     return torch.cat([of_mean.mT, of_variance.mul_(slope).mul_(0.5).mT], dim=-2).mT

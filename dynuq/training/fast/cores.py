@@ -2,8 +2,8 @@
 
 A step is a hundred small operations, and threads that meet after each of them spend much of their time
 waiting. Members are independent, so they are divided into groups that fit the cache, and a worker takes a
-whole group through a whole epoch. Workers are processes where that is possible and pays, since threads take
-turns at Python. Both give the same result.
+whole group through a whole epoch. Workers are processes where that is possible and faster, since only one
+thread at a time can run Python code. Both give the same result.
 """
 
 import math
@@ -42,7 +42,7 @@ def threads(count: int) -> Iterator[None]:
 
 
 class CorePlan:
-    """A plan that depends only on the sizes and the number of threads, as a training's rounding does.
+    """How members are grouped. That affects rounding, so it depends only on the sizes and the thread count.
 
     Attributes:
         groups: The members that step together. A GPU takes all at once.
@@ -62,7 +62,7 @@ class CorePlan:
             groups = min(self._count * math.ceil(units / cached), size)
         self.groups = [slice(*ends) for ends in pairwise(size * each // groups for each in range(groups + 1))]
         self._forked = flop * steps >= _FORK_FLOP and can_fork()
-        if not self._forked:  # any more would only queue for Python
+        if not self._forked:  # more threads would only wait for Python's global interpreter lock
             self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
 
     @contextmanager

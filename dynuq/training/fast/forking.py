@@ -35,13 +35,13 @@ def keep_forks_from_hanging() -> None:
 
 
 def shared(tensor: Tensor) -> Tensor:
-    """A copy that later forks write to as well. Unlike `share_memory_`, it needs no room in /dev/shm."""
+    """A copy shared with processes forked later. Unlike `share_memory_`, it needs no room in /dev/shm."""
     memory = torch.frombuffer(mmap.mmap(-1, tensor.nbytes), dtype=tensor.dtype)
     return memory.view(tensor.shape).copy_(tensor)
 
 
 class Forks:
-    """Processes that call `function`, each with so many of torch's threads. They end with their parent."""
+    """Processes that call `function`, each with `threads` torch threads. They end with their parent."""
 
     def __init__(self, count: int, threads: int, function: Callable[..., None]) -> None:
         self._pool = ProcessPoolExecutor(
@@ -61,7 +61,7 @@ class Forks:
 
 def _start(parent: int, threads: int, function: Callable[..., None]) -> None:
     global _in_worker
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     end_with(parent)
     # OpenMP would hang on the forked thread, waiting for helpers that stayed in the parent.

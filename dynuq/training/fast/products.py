@@ -1,8 +1,8 @@
 """Batched matrix products, by whichever library is quicker at them.
 
 Torch multiplies float32 with MKL, which does not use AVX-512 on AMD's cores. NumPy's OpenBLAS does, and is
-then twice as fast; without it, it may be half as fast. Its threads would compete with torch's, so it serves
-callers that have a single thread, provided that threadpoolctl can hold it to one as well.
+then twice as fast. Without AVX-512, OpenBLAS may be half as fast. Its threads would compete with torch's, so
+it is used only when torch has a single thread, and threadpoolctl can limit OpenBLAS to one as well.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on any make
+_AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on AMD too
 
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
@@ -43,7 +43,7 @@ def single_blas_thread() -> AbstractContextManager[object]:
 
 @cache
 def _blas() -> Any:
-    """None unless NumPy is the quicker. The core does not require threadpoolctl."""
+    """The controller of NumPy's BLAS. None if torch is quicker, or the optional threadpoolctl is missing."""
     if not find_spec("threadpoolctl"):
         return None
     from threadpoolctl import ThreadpoolController

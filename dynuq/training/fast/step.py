@@ -23,7 +23,7 @@ LossGradient = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class TunedStep:
-    """Made and called as `PlainStep` is."""
+    """A faster `PlainStep`, with the same constructor and call."""
 
     def __init__(self, state: TrainingState, config: Config) -> None:
         assert config.epochs and isinstance(state.ensemble.network, Mlp)
@@ -75,7 +75,7 @@ class TunedStep:
         return Replay(update) if self._graphed else update
 
     def _loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Of each member's mean loss, with respect to its outputs [E, B, out]."""
+        """The gradient of each member's mean loss, with respect to its outputs [E, B, out]."""
         parts = [
             gradient(outputs[members], targets[members], beta) for gradient, members, beta in self._losses
         ]
@@ -96,7 +96,7 @@ def _gradient_of(objective: Objective, head: type[Distribution], betas: set[floa
 
 @torch.inference_mode(False)
 def _agree(by_hand: LossGradient, by_autograd: LossGradient, betas: set[float]) -> bool:
-    """The loss as written has the last word: whoever edits `losses.beta_nll` changes the training."""
+    """Whether the hand-written gradient matches autograd's, so that edits to `losses.beta_nll` apply."""
     sizes = torch.logspace(-6, 3, 10, dtype=torch.float64)
     errors, raw = torch.cartesian_prod(torch.cat([sizes, -sizes]), torch.linspace(-30, 15, 10).double()).T
     beta = torch.tensor([*betas], dtype=torch.float64).view(-1, 1, 1)
