@@ -157,7 +157,7 @@ class Collection:
 
 def _recipe(task: Task | None, transitions: int, meta: Mapping[str, Any]) -> dict[str, Any]:
     settings = {"transitions": transitions} | {name: meta.get(name) for name in ("policy", "noise", "seed")}
-    return {"environments or Tasks": task and task.to_json()} | {
+    return {"environments or Tasks": task and task.identity()} | {
         f"values of {k}": v for k, v in settings.items()
     }
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.envs import slide_physics as slide
-from dynuq.envs.fetch_tasks import FETCH_PICK_AND_PLACE
+from dynuq.envs.fetch_tasks import FETCH_PICK_AND_PLACE, FETCH_PUSH, FETCH_SLIDE, PUCK_FRICTION, STEP_SECONDS
 from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 
 
@@ -35,6 +35,46 @@ def pick_and_place(observation: Mapping[str, np.ndarray]) -> np.ndarray:
     return np.hstack([np.clip(10 * move, -1, 1), np.where(around, -1.0, 1.0)])
 
 
+def push(observation: Mapping[str, np.ndarray]) -> np.ndarray:
+    """FetchPush: get behind the block, and push it the more slowly the nearer it is to the goal."""
+    _, distance = _way_to_goal(observation)
+    return _from_behind(observation, np.where(distance < 0.015, 0.0, np.minimum(0.1 + 5 * distance, 0.6)))
+
+
+def slide_puck(observation: Mapping[str, np.ndarray]) -> np.ndarray:
+    """FetchSlide: get behind the puck, and bring it to the speed from which friction stops it on the goal."""
+    state, (direction, distance) = observation["observation"], _way_to_goal(observation)
+    launch = np.sqrt(2 * PUCK_FRICTION * distance)
+    # The observed velocities are for one step, and the puck's is relative to the gripper's.
+    speed = ((state[:, 14:16] + state[:, 20:22]) * direction).sum(axis=1, keepdims=True) / STEP_SECONDS
+    return _from_behind(observation, 0.92 * launch) * ((speed < 0.95 * launch) & (distance > 0.03))
+
+
+def _way_to_goal(observation: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """From the object, along the table: the direction [V, 2] and the distance [V, 1]."""
+    way = observation["desired_goal"][:, :2] - observation["observation"][:, 3:5]
+    distance = np.linalg.norm(way, axis=1, keepdims=True)
+    return way / np.maximum(distance, 1e-9), distance
+
+
+def _from_behind(observation: Mapping[str, np.ndarray], effort: np.ndarray) -> np.ndarray:
+    """Pass over the object to its far side from the goal, descend, and move toward the goal with `effort`."""
+    offset, (direction, _) = observation["observation"][:, 6:9], _way_to_goal(observation)
+    ahead = (offset[:, :2] * direction).sum(axis=1, keepdims=True)
+    aside = offset[:, :2] - ahead * direction
+    behind = (ahead > 0.02) & (np.linalg.norm(aside, axis=1, keepdims=True) < 0.02)
+    low = offset[:, 2:] > -0.015
+    to_start = offset[:, :2] - 0.06 * direction
+    clear = (
+        (ahead > 0.045)
+        | (offset[:, 2:] < -0.04)
+        | (np.linalg.norm(offset[:, :2], axis=1, keepdims=True) > 0.08)
+    )
+    across = np.where(behind & low, effort * direction + 30 * aside, 20 * to_start * clear)
+    upward = 20 * (offset[:, 2:] + np.where((ahead > 0.045) | (behind & low), -0.005, 0.06))
+    return np.clip(np.hstack([across, upward, np.zeros_like(upward)]), -1, 1) * (effort > 0)
+
+
 class Expert(NamedTuple):
     act: Callable[[Mapping[str, np.ndarray]], np.ndarray]
     noise: tuple[float, ...] = (0.1, 0.2, 0.4, 0.6)
@@ -44,4 +84,6 @@ EXPERTS = {
     OBJECT_SLIDE.name: Expert(strike),
     NOISY_OBJECT_SLIDE.name: Expert(strike),
     FETCH_PICK_AND_PLACE.name: Expert(pick_and_place),
+    FETCH_PUSH.name: Expert(push),
+    FETCH_SLIDE.name: Expert(slide_puck),
 }

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dynuq.models.dynamics import DynamicsModel
     from dynuq.models.interface import Model
     from dynuq.models.simulation import Simulation
+    from dynuq.physics import Mirror, Physics, Scale
     from dynuq.report.report import Report
     from dynuq.task import Space, Task
     from dynuq.training.calibration import calibrate
@@ -32,9 +33,12 @@ __all__ = [
     "DivergenceWarning",
     "DynamicsModel",
     "InputError",
+    "Mirror",
     "Model",
+    "Physics",
     "Prediction",
     "Report",
+    "Scale",
     "Simulation",
     "Space",
     "Task",
@@ -55,9 +59,12 @@ __all__ = [
 # Loaded on first use: collecting needs no torch, and training needs no simulator.
 _HOMES = {
     "DynamicsModel": "models.dynamics",
+    "Mirror": "physics",
     "Model": "models.interface",
+    "Physics": "physics",
     "Prediction": "distributions",
     "Report": "report.report",
+    "Scale": "physics",
     "Simulation": "models.simulation",
     "Space": "task",
     "Task": "task",

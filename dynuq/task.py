@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from dynuq.errors import InputError
+from dynuq.physics import Physics
 
 TransitionFunction = Callable[[Any, Any, Any, Any], Any]
 """(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
@@ -60,6 +61,7 @@ class Task:
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
             rather than predicted.
         time_limit: Steps after which an episode is truncated.
+        physics: Symmetries and the like, which let a model learn from fewer transitions.
         overruled: What the data has contradicted, out of "reward", "terminated", "success", "cost",
             "observation_space" and "action_space". dynuq fills it in. A built-in function that is named
             here is not used, and the bounds of such a space are not enforced.
@@ -71,6 +73,8 @@ class Task:
         touching: Takes the running environment, and says whether the agent touches the object. It
             gives a dataset its `contacts` where the environment's info has no `is_contact`.
         planning: Settings of `Planner` that suit the environment, such as `{"horizon": 30}`.
+        learning: Settings of `PETS` that suit it, such as `{"exploration": {"bursts": 0.1}}`.
+        goal_kind: Takes a goal, and names its kind. Success is then also given for each kind.
     """
 
     name: str
@@ -86,6 +90,7 @@ class Task:
     action_space: Space | None = None
     goal_space: Space | None = None
     time_limit: int | None = None
+    physics: Physics = field(default_factory=Physics, compare=False, repr=False)
     overruled: Sequence[str] = field(default=(), repr=False)
     reward: TransitionFunction | None = field(default=None, compare=False, repr=False)
     reward_tolerance: float = field(default=0.0, compare=False, repr=False)
@@ -94,8 +99,12 @@ class Task:
     cost: TransitionFunction | None = field(default=None, compare=False, repr=False)
     touching: Callable[[Any], bool] | None = field(default=None, compare=False, repr=False)
     planning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    learning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    goal_kind: Callable[[Any], str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.physics, Physics):
+            raise InputError(f"task {self.name!r}: physics must be a dynuq.Physics.")
         column = operator.index
         try:
             plain = {
@@ -131,12 +140,17 @@ class Task:
                         "Use the task of the environment that the data came from."
                     )
         sources = [source for pair in self.derived.values() for source in pair]
-        for column in (*self.object_position, *self.achieved_goal, *self.angles, *self.derived, *sources):
-            if not 0 <= column < observation_size:
-                raise InputError(
-                    f"task {self.name!r} names column {column}, and the observation's columns "
-                    f"are 0 to {observation_size - 1}."
-                )
+        observed = (*self.object_position, *self.achieved_goal, *self.angles, *self.derived, *sources)
+        for kind, size, columns in (
+            ("observation", observation_size, (*observed, *self.physics.observation_columns)),
+            ("action", action_size, [column for each in self.physics.mirrors for column in each.action]),
+        ):
+            for column in columns:
+                if not 0 <= column < size:
+                    raise InputError(
+                        f"task {self.name!r} names column {column}, "
+                        f"and the {kind}'s columns are 0 to {size - 1}."
+                    )
 
     def moves(self, obs: Any, next_obs: Any) -> Any:
         """[...]: whether the object moved, for arrays or tensors [..., O]."""
@@ -149,8 +163,12 @@ class Task:
         return replace(self, **{name: getattr(self, name) or getattr(other, name) for name in names})
 
     def to_json(self) -> dict[str, Any]:
+        return self.identity() | ({"physics": self.physics.to_json()} if self.physics else {})
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
         plain = {name: getattr(self, name) for name in _plain_fields()}
-        if not self.overruled:  # stored runs are recognised by this text
+        if not self.overruled:
             del plain["overruled"]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
 
@@ -158,7 +176,7 @@ class Task:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         plain = {name: stored[name] for name in _plain_fields() if name in stored}
         plain.update({name: Space.from_json(plain[name]) for name in _SPACES if plain.get(name)})
-        return cls(**plain)
+        return cls(**plain, physics=Physics(**stored.get("physics", {})))
 
 
 _SPACES = ("observation_space", "action_space", "goal_space")

@@ -12,11 +12,15 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
 
     Checks the columns it names, that derived columns are the stated differences, that its functions
     take tensors with several leading dimensions, and that they give the recorded rewards and terminals.
+    Its physics must not make the transitions clearly harder to predict.
 
     Args:
         tolerance: The largest root mean squared error of the reward and of each derived column.
     """
     import torch
+
+    from dynuq.envs.physics_check import borne_out
+    from dynuq.models.features import Features
 
     task.check_sizes(data.observations.shape[1], data.actions.shape[1])
     for column, (first, second) in task.derived.items():
@@ -27,6 +31,12 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
             f"achieved_goal names {len(task.achieved_goal)} columns, and goals have "
             f"{data.desired_goals.shape[1]}."
         )
+    if false := borne_out(
+        task.physics,
+        Features.choose(data, task.with_spaces_of(data.task or task), "state"),
+        data.with_known_next(),
+    )[1]:
+        raise InputError(f"the data contradicts the Task's physics: {false[0]}")
 
     arrays = (data.observations, data.actions, data.next_observations, data.desired_goals)
     flat = [None if array is None else torch.from_numpy(array.astype(np.float64)) for array in arrays]

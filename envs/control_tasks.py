@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from dynuq.physics import Mirror, Physics
 from dynuq.task import Space, Task
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ PENDULUM = Task(
     time_limit=200,
     reward=_pendulum_reward,
     planning={"horizon": 20},
+    physics=Physics(mirrors=[Mirror([1, 2], [0])]),
 )
 
 CART_POLE = Task(
@@ -74,6 +76,7 @@ CART_POLE = Task(
     reward=_cart_pole_reward,
     terminated=_cart_pole_ends,
     planning={"horizon": 30},
+    physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0])], ignored=[0]),
 )
 
 INVERTED_PENDULUM = Task(
@@ -84,6 +87,7 @@ INVERTED_PENDULUM = Task(
     time_limit=1000,
     reward=_pole_reward,
     terminated=_pole_fell,
+    physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0])]),  # the position matters, since the rail ends
 )
 
 HOPPER = Task(

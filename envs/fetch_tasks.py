@@ -1,13 +1,20 @@
 """The Tasks of Gymnasium-Robotics' Fetch environments, with sparse rewards."""
 
 from dataclasses import replace
-from math import inf
+from math import inf, pi
 from typing import Any
 
 from dynuq.envs.goals import distance, reaching
+from dynuq.physics import Mirror, Physics, Scale
 from dynuq.task import Space, Task
 
+STEP_SECONDS = 0.04
+PUCK_FRICTION = 0.1 * 9.81  # the deceleration of FetchSlide's puck
+
 _RADIUS = 0.05
+_BEHIND = 0.06  # from the block's centre to a gripper that is about to push it
+_START_X, _START_Y = 1.3419, 0.7491  # of the gripper
+_RESTING = 0.425  # the height of the block's centre on the table
 _FINGERS = ("right_finger", "left_finger")
 _FINGER_VELOCITIES = ("right_finger_velocity", "left_finger_velocity")
 
@@ -26,6 +33,14 @@ def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any, reach_weight
     return distance(block, goal) + reach_weight * distance(gripper, block)
 
 
+def _pushing_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    """The object's distance from the goal, and some of the gripper's from the place to push it from."""
+    gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
+    left = distance(block, goal)
+    behind = block + _BEHIND * (block - goal) / (left[..., None] + 0.01)
+    return left + 0.5 * distance(gripper, behind)
+
+
 def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     return _carrying_cost(obs, action, next_obs, goal, reach_weight=0.1)
 
@@ -38,6 +53,38 @@ def _touching(env: Any) -> bool:
     return pair in trees or pair[::-1] in trees
 
 
+def _height_of(goal: Any) -> str:
+    return "in the air" if goal[2] > _RESTING + 0.005 else "on the table"
+
+
+# Positions, offsets, velocities and the move flip on a mirror's axis. Angles and spins flip on the other two.
+_FRONT_TO_BACK = Mirror([0, 3, 6, 12, 13, 14, 18, 19, 20], [0], about={0: _START_X, 3: _START_X})
+_LEFT_TO_RIGHT = Mirror(
+    [1, 4, 7, 11, 13, 15, 17, 19, 21], [1], about={1: _START_Y, 4: _START_Y}, swap=[(9, 10), (23, 24)]
+)
+
+# All of this holds only nearly: the arm's reach and the table's edges are not the same everywhere.
+_BLOCK_ON_A_TABLE = Physics(
+    mirrors=[_FRONT_TO_BACK, _LEFT_TO_RIGHT],
+    ignored=[0, 1, 3, 4],
+    scales=[
+        Scale([6, 7, 8], 0.02),
+        Scale([6, 7, 8], 0.06),
+        Scale([2], 0.04, about=_RESTING),
+        Scale([5], 0.02, about=_RESTING),
+        Scale([14, 15, 16], 0.01),
+        Scale([17, 18, 19], 0.05),
+    ],
+    periods=dict.fromkeys([11, 12, 13], pi / 2),
+    workspace={5: (0.40, None)},
+)
+
+_LEARNING = {
+    "refit_every": 500,
+    "planner_settings": {"penalty": 2.0, "optimizer": {"candidates": 64}},
+    "exploration": {"bursts": 0.09, "burst_size": (0.5, 0.5, 0.5, 1.0), "noise": 0.1, "penalty": 1.0},
+}
+
 FETCH_REACH = Task(
     "FetchReach",
     observation_names=(*_xyz("gripper"), *_FINGERS, *_xyz("gripper_velocity"), *_FINGER_VELOCITIES),
@@ -49,6 +96,7 @@ FETCH_REACH = Task(
     **reaching(0, 3, _RADIUS),
     cost=_reaching_cost,
     planning={"horizon": 5},
+    physics=Physics(mirrors=[Mirror([1, 6], [1], about={1: _START_Y}, swap=[(3, 4), (8, 9)])]),
 )
 
 FETCH_PICK_AND_PLACE = replace(
@@ -68,9 +116,18 @@ FETCH_PICK_AND_PLACE = replace(
     cost=_carrying_cost,
     touching=_touching,
     planning={"horizon": 10, "penalty": 7.0},
+    physics=_BLOCK_ON_A_TABLE,
+    learning=_LEARNING,
+    goal_kind=_height_of,
 )
 
-FETCH_PUSH = replace(FETCH_PICK_AND_PLACE, name="FetchPush")
+FETCH_PUSH = replace(
+    FETCH_PICK_AND_PLACE,
+    name="FetchPush",
+    cost=_pushing_cost,
+    planning={"horizon": 10, "penalty": 2.0},
+    goal_kind=None,
+)
 
 FETCH_SLIDE = replace(
     FETCH_PICK_AND_PLACE,

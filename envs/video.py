@@ -9,14 +9,17 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynuq._support.files import replacing
+from dynuq._support.files import check_output_file, replacing
 from dynuq.errors import InputError
 
 _MOST_FRAMES = 1000  # they are held in memory
 
 
-def choose_headless_renderer() -> None:
-    """MuJoCo reads its renderer's name when it is imported, and its default needs a display."""
+def prepare_video(path: Path, overwrite: bool) -> None:
+    """Call it before making the environment, since MuJoCo reads its renderer's name when it is imported."""
+    if path.suffix.lower() != ".gif":
+        raise InputError(f"--video writes an animated GIF. Name it {path.with_suffix('.gif')}.")
+    check_output_file(path, overwrite)
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         from ctypes.util import find_library
 
@@ -40,6 +43,11 @@ class Recorder(gym.Wrapper):
         result = self.env.step(action)
         self._capture()
         return result
+
+    def check(self) -> None:
+        """Fail now if the environment cannot be drawn, and not after a long training."""
+        self.reset(seed=0)
+        self.frames.clear()
 
     def save(self, path: Path) -> None:
         from PIL import Image

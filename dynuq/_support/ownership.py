@@ -14,6 +14,7 @@ _SIGNATURES = {
     "sweep.json": b'"Task fields":',
     "recipe.json": b'"environments or Tasks":',
     "report.html": b"<title>dynuq:",
+    "summary.json": b'"each_seed":',
     "agent.zip": b"transitions.npz",
     "*.npz": b"meta.npy",
 }

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar in a terminal or a notebook, at most ten plain lines in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -42,3 +43,8 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
     with progress.Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=total, note="")
         yield lambda done, note: bar.update(task, completed=done, note=note)
+
+
+def announce(text: str) -> None:
+    """Says what the next bars are of."""
+    print(text, file=sys.stderr)

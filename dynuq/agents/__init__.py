@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from dynuq.agents.exploration import Exploration
 from dynuq.agents.objectives import Trajectories, mean_cost
 from dynuq.agents.optimizers import CEM, ICEM, MPPI
 from dynuq.agents.planner import Planner
@@ -19,6 +20,7 @@ __all__ = [
     "MBPO",
     "MPPI",
     "PETS",
+    "Exploration",
     "ModelEnv",
     "ModelVectorEnv",
     "Planner",

@@ -1,7 +1,6 @@
 """What PETS and MBPO share: the real transitions so far, a model that keeps up with them, and their file."""
 
 import io
-import math
 import os
 import tempfile
 import zipfile
@@ -19,6 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from dynuq._support.files import check_version, reading, replacing
 from dynuq.agents.observations import unpack
+from dynuq.agents.refitting import HELD_OUT, config_of, refit
 from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
 from dynuq.envs.tasks import complete_task
@@ -26,18 +26,14 @@ from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
 from dynuq.task import Task
-from dynuq.training.fitting import fit
 from dynuq.training.hardware import choose_device
-from dynuq.training.options import resolve
-from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
 
 _MODEL, _DATA = "model.safetensors", "transitions.npz"
-_HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
 _GROWTH = 0.1  # with much data, a refit waits for this share of new rows
-_REFIT_STEPS = 1500
+_ANEW = 1.5  # once the data has grown so many times, new weights do better than the old ones trained further
 
 
 class ModelBasedAgent(BaseAlgorithm):
@@ -59,7 +55,7 @@ class ModelBasedAgent(BaseAlgorithm):
         self.format_version = FORMAT_VERSION
         self.refit_every, self.model_settings = refit_every, dict(settings or {})
         self.dynamics: DynamicsModel | None = None
-        self._data, self._fitted_rows = data, 0
+        self._data, self._fitted_rows, self._rows_at_new_weights = data, 0, 0
         self._pending: dict[int, list[dict[str, Any]]] = defaultdict(list)
         if self.env is None or loading:  # `load` fills in the rest
             return
@@ -70,7 +66,7 @@ class ModelBasedAgent(BaseAlgorithm):
         assert self.task.observation_space and self.task.action_space
         sizes = (self.task.observation_space.size, self.task.action_space.size)
         self.task.check_sizes(*sizes)
-        if self._model_config().target != "state":
+        if config_of(self.model_settings).target != "state":
             raise InputError("an agent's model must simulate the environment. Leave its target at state.")
         if data is not None:
             Features(self.task, *sizes, (), _task_of(self.env).name).check(data, "the dataset")
@@ -92,9 +88,6 @@ class ModelBasedAgent(BaseAlgorithm):
     def real_steps(self) -> int:
         """The length of `transitions`."""
         return len(self._data or ()) + sum(map(len, self._pending.values()))
-
-    def _model_config(self) -> Config:
-        return resolve({name: value for name, value in self.model_settings.items() if name != "watch"})
 
     def _check_units(self) -> None:
         if self._vec_normalize_env:
@@ -142,26 +135,13 @@ class ModelBasedAgent(BaseAlgorithm):
 
     def _refit_if_due(self) -> bool:
         rows = self.real_steps
-        due = max(self.refit_every, _GROWTH * self._fitted_rows) if self.dynamics else _HELD_OUT
+        due = max(self.refit_every, _GROWTH * self._fitted_rows) if self.dynamics else HELD_OUT
         if rows - self._fitted_rows < due or (data := self.transitions) is None:
             return False
-        settings: dict[str, Any] = {"device": str(self.device), "seed": (self.seed or 0) * 2**32 + rows}
-        epochs = math.ceil(_REFIT_STEPS / math.ceil(rows / self._model_config().batch_size))
-        if self.dynamics or rows < 2000:  # the first fit to a large dataset gets the usual length
-            settings["epochs"] = epochs
-        if self.dynamics:
-            settings["learning_rate"] = 3e-3
-        if "epochs" in settings:
-            settings["validate_every"] = math.ceil(epochs / 20)
-        held_out = np.arange(rows) % _HELD_OUT == _HELD_OUT - 1
-        self.dynamics = fit(
-            data[~held_out],
-            data[held_out],
-            task=self.task,
-            init=self.dynamics,
-            progress=False,
-            **settings | self.model_settings | ({"network": None} if self.dynamics else {}),
-        )
+        init = self.dynamics if rows < _ANEW * self._rows_at_new_weights else None
+        defaults = {"device": str(self.device), "seed": (self.seed or 0) * 2**32 + rows}
+        self.dynamics = refit(data, self.task, init, defaults, self.model_settings)
+        self._rows_at_new_weights = self._rows_at_new_weights if init else rows
         self._fitted_rows = rows
         last = self.dynamics.history[-self.dynamics.members :]
         for name in ("val_ll", "val_rmse"):

@@ -4,16 +4,16 @@ Shapes: V problems solved at once, N candidates, H horizon, A action.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions.base import draw
-from dynuq.errors import InputError
+from dynuq.errors import InputError, unknown
 
 Cost = Callable[[Tensor], Tensor]
 """[V, N, H, A] -> [V, N]."""
@@ -114,6 +114,19 @@ class MPPI:
 
 
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"icem": ICEM, "cem": CEM, "mppi": MPPI}
+
+
+def optimizer_from(choice: str | Mapping[str, Any] | Optimizer) -> Optimizer:
+    """From a name, or from keywords with the `name` among them. That is "icem" if it is left out."""
+    if not isinstance(choice, str | Mapping):
+        return choice
+    keywords = {"name": choice} if isinstance(choice, str) else dict(choice)
+    if (name := keywords.pop("name", "icem")) not in OPTIMIZERS:
+        raise unknown("planner", name, OPTIMIZERS)
+    known = vars(OPTIMIZERS[name]())
+    for setting in keywords.keys() - known.keys():
+        raise unknown(f"setting of {name}", setting, known)
+    return OPTIMIZERS[name](**keywords)
 
 
 def _noise(mean: Tensor, count: int, colour: float, generator: torch.Generator) -> Tensor:

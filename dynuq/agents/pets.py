@@ -11,15 +11,34 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
+from dynuq.agents.exploration import Exploration, Explorer
 from dynuq.agents.observations import unpack
 from dynuq.agents.online import ModelBasedAgent, checked_env
 from dynuq.agents.planner import Planner
+from dynuq.errors import unknown
 from dynuq.task import Task
 from dynuq.transitions import Transitions
+
+_DEFAULTS: dict[str, Any] = {
+    "learning_starts": 200,
+    "refit_every": 200,
+    "planner_settings": {},
+    "exploration": {},
+}
+
+
+def defaults_for(task: Task) -> dict[str, Any]:
+    """PETS's settings where the caller gives none."""
+    for name in task.learning.keys() - _DEFAULTS.keys():
+        raise unknown("learning setting", name, _DEFAULTS)
+    return {**_DEFAULTS, **task.learning}
 
 
 class PETS(ModelBasedAgent):
     """An SB3 algorithm whose policy is a `Planner`.
+
+    `learning_starts`, `refit_every`, `planner_settings` and `exploration` come from the Task's `learning`,
+    as far as they are left out. Without that, the first two are 200.
 
     Args:
         env: An environment, a `VecEnv`, or a name as `dynuq.collect` takes it.
@@ -28,6 +47,7 @@ class PETS(ModelBasedAgent):
         refit_every: New transitions between fits, or a tenth of all so far if that is more.
         model_settings: Keywords for `dynuq.fit`.
         planner_settings: Keywords for `Planner`.
+        exploration: An `Exploration`, or keywords for one that change the Task's.
         sb3: `seed`, `device`, `verbose` and `tensorboard_log`.
     """
 
@@ -37,10 +57,11 @@ class PETS(ModelBasedAgent):
         *,
         task: str | Task | None = None,
         data: Transitions | None = None,
-        learning_starts: int = 200,
-        refit_every: int = 200,
+        learning_starts: int | None = None,
+        refit_every: int | None = None,
         model_settings: Mapping[str, Any] | None = None,
         planner_settings: Mapping[str, Any] | None = None,
+        exploration: Exploration | Mapping[str, Any] | None = None,
         _init_setup_model: bool = True,
         **sb3: Any,
     ) -> None:
@@ -54,9 +75,13 @@ class PETS(ModelBasedAgent):
             supported_action_spaces=supported,
             **sb3,
         )
-        self.learning_starts, self.planner_settings = learning_starts, dict(planner_settings or {})
         self._planners: dict[str, Planner] = {}
-        self._set_up_dynamics(task, data, refit_every, model_settings, loading=not _init_setup_model)
+        self._set_up_dynamics(task, data, 0, model_settings, loading=not _init_setup_model)
+        suited = defaults_for(self.task) if _init_setup_model and self.env else _DEFAULTS
+        self.learning_starts = suited["learning_starts"] if learning_starts is None else learning_starts
+        self.refit_every = suited["refit_every"] if refit_every is None else refit_every
+        self.planner_settings = {**suited["planner_settings"], **(planner_settings or {})}
+        self.exploration = Exploration.of(suited["exploration"], exploration or {})
         if _init_setup_model:
             self._setup_model()
 
@@ -75,13 +100,17 @@ class PETS(ModelBasedAgent):
         total_timesteps, watcher = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        assert self.env is not None
+        assert self.env is not None and self.task.action_space
+        explore = Explorer(
+            self.exploration, self.task.action_space, self.n_envs, (self.seed or 0, self.real_steps)
+        )
         watcher.on_training_start(locals(), globals())
         while self.num_timesteps < total_timesteps:
             self._keep_up()
             watcher.on_rollout_start()  # a rollout is one step, as in SB3's off-policy algorithms
             if self.dynamics:
                 actions, _ = self._planner("learn").predict(self._last_obs, None, self._last_episode_starts)
+                actions = explore(actions, np.asarray(self._last_episode_starts, dtype=bool))
             else:
                 actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
             new_obs, rewards, dones, infos = self.env.step(actions)
@@ -98,7 +127,7 @@ class PETS(ModelBasedAgent):
                 break
             watcher.on_rollout_end()
         else:
-            self._keep_up()
+            self._keep_up(at_once=self.dynamics is None)
         watcher.on_training_end()
         return self
 
@@ -128,12 +157,11 @@ class PETS(ModelBasedAgent):
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(step=self.num_timesteps)
 
-    def _keep_up(self) -> None:
+    def _keep_up(self, at_once: bool = False) -> None:
         """Refit between episodes, so that a plan under way keeps its model, or when episodes run long."""
         assert self._last_episode_starts is not None
-        pause = self._last_episode_starts.any() or self.real_steps > 2 * (
-            self._fitted_rows + self.refit_every
-        )
+        overdue = self.real_steps > 2 * (self._fitted_rows + self.refit_every)
+        pause = at_once or overdue or self._last_episode_starts.any()
         if pause and self.real_steps >= self.learning_starts and self._refit_if_due():
             self._planners.clear()
 
@@ -142,6 +170,8 @@ class PETS(ModelBasedAgent):
         assert self.dynamics
         if use not in self._planners:
             settings: dict[str, Any] = {"seed": self.seed or 0, **self.planner_settings}
+            if use == "learn":
+                settings = self.exploration.planner_settings(settings)
             self._planners[use] = Planner(self.dynamics, task=self.task, **settings)
         return self._planners[use]
 

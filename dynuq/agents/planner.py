@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch import Tensor
 from dynuq._support.memory import check_fits
 from dynuq.agents.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.observations import unpack
-from dynuq.agents.optimizers import OPTIMIZERS, Optimizer
+from dynuq.agents.optimizers import Optimizer, optimizer_from
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown
 from dynuq.models.interface import Model
@@ -30,7 +31,8 @@ class Planner:
     cost. Settings that are left out come from the Task's `planning`.
 
     Args:
-        optimizer: "icem", "cem" or "mppi", or an `ICEM`, `CEM` or `MPPI` with other settings.
+        optimizer: "icem", "cem" or "mppi", or an `ICEM`, `CEM` or `MPPI` with other settings. As plain data,
+            that is `{"name": "icem", "candidates": 64}`.
         objective: A function from `Trajectories` to each plan's cost [B]. By default it is `mean_cost`.
         horizon: Steps to look ahead.
         penalty: Makes the planner avoid what the model is unsure of. Whatever the objective, each step's cost
@@ -43,7 +45,7 @@ class Planner:
     def __init__(
         self,
         model: Model,
-        optimizer: str | Optimizer | None = None,
+        optimizer: str | Mapping[str, Any] | Optimizer | None = None,
         *,
         task: str | Task | None = None,
         objective: PlanObjective | None = None,
@@ -73,9 +75,7 @@ class Planner:
             0 <= value < math.inf for value in (self.penalty, self.particles, seed)
         ):
             raise InputError("horizon must be at least 1, and penalty, particles and seed at least 0.")
-        if isinstance(name := settings["optimizer"], str) and name not in OPTIMIZERS:
-            raise unknown("planner", name, OPTIMIZERS)
-        self.optimizer: Optimizer = OPTIMIZERS[name]() if isinstance(name, str) else name
+        self.optimizer = optimizer_from(settings["optimizer"])
 
         space = self.task.action_space
         if space is None or not all(map(math.isfinite, (*space.low, *space.high))):

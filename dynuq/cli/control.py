@@ -45,11 +45,16 @@ def control(
 def print_measured(measured: dict[str, Any], json: bool, written: Path | None) -> None:
     if json:
         print(to_json(measured), end="")
-        return
+    else:
+        print(in_words(measured) + (f"\nWrote {written}" if written else ""))
+
+
+def in_words(measured: dict[str, Any]) -> str:
     text = f"{measured['episodes']} episodes: mean return {measured['mean_return']:.1f}"
     if measured["success_rate"] is not None:
         text += f", success {measured['success_rate']:.0%}"
+    if goals := measured.get("goals"):
+        counts = (f"{kind} {each['successes']} of {each['episodes']}" for kind, each in goals.items())
+        text += f" ({', '.join(counts)})"
     text += f", {measured['ms_per_step']:.1f} ms a step"
-    if "real_steps" in measured:
-        text += f", after {measured['real_steps']:,} real steps"
-    print(text + (f"\nWrote {written}" if written else ""))
+    return text + (f", after {measured['real_steps']:,} real steps" if "real_steps" in measured else "")

@@ -1,21 +1,47 @@
+import re
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.control import print_measured
-from dynuq.cli.options import Device, Env, Json, Overwrite, Seed, TaskName
+from dynuq.cli.control import in_words, print_measured
+from dynuq.cli.options import Device, Env, Json, Overwrite, Seed, TaskName, with_settings
+from dynuq.report.records import to_json
 
 
+@with_settings("loss", "target", "split", "seed", "device")
 def learn(
     env: Env,
-    out: Annotated[Path, Option(help="The folder for the agent, its model and its learning curve.")],
+    out: Annotated[
+        Path | None,
+        Option(help="The folder for the agent, its model and its curves. By default runs/ENV-AGENT."),
+    ] = None,
     agent: Annotated[str, Option(help="pets or mbpo.")] = "pets",
     steps: Annotated[int, Option(help="Steps to take in the environment, not counting --data.")] = 5000,
     data: Annotated[Path | None, Option(help="A dataset to start from.")] = None,
     episodes: Annotated[int, Option(help="Episodes on which the final agent is measured.")] = 10,
+    eval_every: Annotated[
+        int | None,
+        Option(help="Steps between evaluations; 0 for none. By default five times as many as one can take."),
+    ] = None,
+    eval_episodes: Annotated[int, Option(help="Episodes in each of those evaluations.")] = 10,
+    seeds: Annotated[int, Option(help="Agents for each loss, from --seed upward.")] = 1,
+    losses: Annotated[
+        str | None, Option("--loss", "--losses", help="The model's loss, or several with commas between.")
+    ] = None,
+    envs: Annotated[
+        int | None, Option(help="Environments that run in step. By default up to 10, if episodes are short.")
+    ] = None,
+    config: Annotated[
+        Path | None, Option(help="A TOML file with the tables agent, planner and model. Options outrank it.")
+    ] = None,
+    video: Annotated[Path | None, Option(help="A .gif to write, of the final agent.")] = None,
+    tensorboard: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder for TensorBoard's logs.")
+    ] = None,
     resume: Annotated[
         bool, Option("--resume", help="Go on from --out (trusted only), up to --steps in all.")
     ] = False,
@@ -24,22 +50,46 @@ def learn(
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
+    **settings: Any,
 ) -> None:
     """Learn a model and act with it, in the real environment."""
     from dynuq.experiments import learning
+    from dynuq.experiments.agent_settings import agent_settings
+    from dynuq.experiments.learning_study import learn_several
 
+    out = out or Path("runs", re.sub(r"[^\w.]+", "-", f"{env}-{agent}"))
+    job = learning.LearningJob(
+        env,
+        out,
+        kind=agent,
+        steps=steps,
+        data=data,
+        task=task,
+        envs=envs,
+        episodes=episodes,
+        eval_every=eval_every,
+        eval_episodes=eval_episodes,
+        tensorboard=tensorboard,
+        video=video,
+        seed=seed,
+        device=device,
+        resume=resume,
+        overwrite=overwrite,
+    )
+    by_loss = agent_settings(agent, config, settings | {"loss": losses})
+    if seeds == len(by_loss) == 1:
+        with redirect_stdout(sys.stderr):
+            measured = learning.learn(replace(job, settings=next(iter(by_loss.values()))))
+        print_measured(measured, json, out)
+        return
     with redirect_stdout(sys.stderr):
-        measured = learning.learn(
-            env,
-            agent,
-            steps,
-            out,
-            data=data,
-            task=task,
-            episodes=episodes,
-            seed=seed,
-            device=device,
-            resume=resume,
-            overwrite=overwrite,
-        )
-    print_measured(measured, json, out)
+        summaries = learn_several(job, by_loss, seeds)
+    print(to_json(summaries) if json else f"{_table(summaries)}Wrote {out}\n", end="")
+
+
+def _table(summaries: list[dict[str, Any]]) -> str:
+    return "".join(
+        f"{summary['loss']}, {in_words(summary)}\n"
+        + "".join(f"  seed {each['seed']}, {in_words(each)}\n" for each in summary["each_seed"])
+        for summary in summaries
+    )

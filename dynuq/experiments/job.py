@@ -78,7 +78,7 @@ class Job:
         def recipe(configs: Sequence[Config]) -> dict[str, Any]:
             return _recipe([config.stored() for config in configs], task, fingerprint, origins_of(parts))
 
-        checkpoint = Checkpoint(folder, recipe(configs))
+        checkpoint = Checkpoint(folder, recipe(configs) | {"physics": data.stated_physics.to_json()})
         if not self.resume:
             checkpoint.path.unlink(missing_ok=True)
         elif not checkpoint.path.exists() and all(model_path(path).exists() for path in runs):
@@ -98,8 +98,8 @@ def _finished(path: Path, config: Config, recipe: Mapping[str, Any]) -> Dynamics
     started = _recipe(
         [Config().stored() | model.config], model.features.task, model.data_fingerprint, origins
     )
-    if "robust" not in model.config:  # it is older than that setting
-        del started["values of robust"]
+    for name in {"robust", "physics"} - model.config.keys():  # it is older than that setting
+        del started[f"values of {name}"]
     # The model's Task has followed the data, and the recipe's is as declared.
     followed = ("overruled", "derived", "angles", "time_limit")
     own, now = (
@@ -121,4 +121,4 @@ def _recipe(
     }
     held_out = {f"{name} data": origins[name].fingerprint for name in ("val", "test") if name in origins}
     data = {"training data": fingerprint} | held_out
-    return {"numbers of runs": len(configs), **settings, **data, "Task fields": task.to_json()}
+    return {"numbers of runs": len(configs), **settings, **data, "Task fields": task.identity()}

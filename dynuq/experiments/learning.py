@@ -1,132 +1,166 @@
 """Train PETS or MBPO in the real environment, into a folder that it can resume from."""
 
-from contextlib import closing
+import json
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback
+import gymnasium as gym
+from stable_baselines3.common.logger import configure
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from dynuq import formats
 from dynuq._support.claims import claim_folder
-from dynuq._support.files import reading, replacing, write_text
-from dynuq._support.progress import Report, progress_bar
-from dynuq.agents import MBPO, PETS
+from dynuq._support.files import check_writable, reading
+from dynuq._support.progress import progress_bar
+from dynuq.agents.online import checked_env
+from dynuq.agents.pets import defaults_for
 from dynuq.envs.making import make_env, task_of
-from dynuq.errors import InputError, unknown
-from dynuq.experiments.control import check_measurable, measure_policy
-from dynuq.report.records import to_csv, to_json
-from dynuq.report.returns import return_figure
+from dynuq.envs.tasks import complete_task
+from dynuq.envs.video import Recorder, prepare_video
+from dynuq.errors import InputError
+from dynuq.experiments.agent_settings import AGENTS
+from dynuq.experiments.learning_log import CHECKPOINT, WRITES, LearningLog
+from dynuq.experiments.measuring import PROGRESS_EPISODES, check_measurable, measure_policy
+from dynuq.task import Task
 from dynuq.training.hardware import choose_device
 
-_AGENTS: dict[str, Any] = {"pets": PETS, "mbpo": MBPO}
-_CHECKPOINT = "agent.zip"
-_WRITES = (_CHECKPOINT, "model.safetensors", "result.json", "learning_curve.csv", "learning_curve.png")
-_SAVE_EVERY = 200  # steps
+_SIDE_BY_SIDE = 10  # environments; planning for more at once saves little
+_MOST_ENVS = 1000
+_STEPS_PER_EVALUATED_STEP = 5
+_VIDEO_EPISODES = 4
 
 
-class _Keeper(BaseCallback):
-    """Extends the curve, shows progress and saves. The curve is kept on the agent, so one file holds both."""
+@dataclass(frozen=True)
+class LearningJob:
+    """`learn`'s options, for one agent and one seed.
 
-    def __init__(self, out: Path, report: Report) -> None:
-        super().__init__()
-        self._out, self._report, self._saved_at = out, report, 0
+    Attributes:
+        steps: To take in all, not counting `data`.
+        settings: The agent's keywords, as plain data.
+        episodes: Those on which the final agent is measured.
+    """
 
-    def _on_step(self) -> bool:
-        agent: Any = self.model
-        (info,) = self.locals["infos"]
-        if episode := info.get("episode"):
-            success = float(info["is_success"]) if "is_success" in info else None
-            real_steps = agent.recipe["dataset_rows"] + self.num_timesteps
-            agent.curve.append({"real_steps": real_steps, "return": episode["r"], "success": success})
-        self._report(
-            self.num_timesteps, f"last return {agent.curve[-1]['return']:.1f}" if agent.curve else ""
-        )
-        return True
+    env: str
+    out: Path
+    _: KW_ONLY
+    kind: str = "pets"
+    steps: int = 5000
+    data: Path | None = None
+    task: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    envs: int | None = None
+    episodes: int = 10
+    eval_every: int | None = None
+    eval_episodes: int = 10
+    tensorboard: Path | None = None
+    video: Path | None = None
+    seed: int = 0
+    device: str = "auto"
+    resume: bool = False
+    overwrite: bool = False
 
-    def _on_rollout_start(self) -> None:
-        """Here, unlike in `_on_step`, the agent has stored every step that it has counted."""
-        if self.num_timesteps >= self._saved_at + _SAVE_EVERY:
-            self._saved_at = self.num_timesteps
-            _save(self.model, self._out)
+    def __post_init__(self) -> None:
+        if (self.eval_every or 0) < 0 or self.eval_episodes < 1:
+            raise InputError("--eval-every must be at least 0, and --eval-episodes at least 1.")
+        if self.envs is not None and not 1 <= self.envs <= _MOST_ENVS:
+            raise InputError(f"--envs must be from 1 to {_MOST_ENVS:,}; got {self.envs}.")
+        if self.tensorboard and not find_spec("tensorboard"):
+            raise InputError("--tensorboard needs a package that is missing.\nRun: pip install tensorboard")
 
 
-def learn(
-    env_name: str,
-    kind: str,
-    steps: int,
-    out: Path,
-    *,
-    data: Path | None = None,
-    task: str | None = None,
-    episodes: int = 10,
-    seed: int = 0,
-    device: str = "auto",
-    resume: bool = False,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Act until `steps` in all, not counting `data`, and then measure the agent on fresh episodes."""
-    if kind not in _AGENTS:
-        raise unknown("agent", kind, _AGENTS)
-    resuming = resume and (out / _CHECKPOINT).exists()
-    start = formats.read(data) if data else None
-    where = choose_device(device)
+def learn(job: LearningJob) -> dict[str, Any]:
+    """Act until `job.steps`, and then measure the agent on fresh episodes."""
+    resuming = job.resume and (job.out / CHECKPOINT).exists()
+    if job.video:
+        prepare_video(job.video, job.overwrite or resuming)
+    if job.tensorboard:
+        check_writable(job.tensorboard)
+    with ExitStack() as stack:
+        stack.enter_context(claim_folder(job.out, job.overwrite or resuming, CHECKPOINT, WRITES))
 
-    with (
-        claim_folder(out, overwrite or resuming, _CHECKPOINT, _WRITES),
-        closing(make_env(env_name)) as env,
-        closing(make_env(env_name)) as test_env,
-    ):
-        check_measurable(env, episodes, seed)
-        real = task_of(env)
-        recipe = {"env": real.name, "agent": kind, "seed": seed, "task": task}
-        recipe |= {"dataset_rows": len(start or ()), "data": start and start.fingerprint()}
-        if resuming:
-            agent = _resume(out, recipe, env, task, where)
-        else:
-            if kind == "mbpo" and real.action_space and real.action_space.discrete:
-                raise InputError(
-                    f"MBPO needs continuous actions, and {real.name}'s are discrete. Use --agent pets."
-                )
-            policy = [] if kind == "pets" else ["MultiInputPolicy" if real.goal_space else "MlpPolicy"]
-            agent = _AGENTS[kind](*policy, env, task=task, data=start, seed=seed, device=where)
-            agent.recipe, agent.curve = recipe, []
-        if steps < 1 or steps + len(start or ()) <= agent.learning_starts:
-            raise InputError(
-                f"--steps must be more than {agent.learning_starts}, the random steps that come first."
+        def opened(render: bool = False) -> gym.Env:
+            return stack.enter_context(closing(checked_env(make_env(job.env, render), job.seed)))
+
+        test_envs = [opened()]
+        check_measurable(test_envs[0], job.episodes, job.seed)
+        real = task_of(test_envs[0])
+        if job.video:
+            recorder = Recorder(opened(render=True))
+            recorder.check()
+        envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real))
+        agent = _agent(job, envs, real, resuming)
+        if job.tensorboard:
+            agent.set_logger(configure(str(job.tensorboard), ["tensorboard"]))
+            stack.callback(agent.logger.close)
+
+        test_envs += [opened() for _ in range(min(max(job.episodes, job.eval_episodes), _SIDE_BY_SIDE) - 1)]
+        measure = partial(measure_policy, test_envs, agent, seed=job.seed, task=agent.task)
+        usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * (real.time_limit or 0)
+        every = usual if job.eval_every is None else job.eval_every
+        with progress_bar("step", job.steps, True) as report:
+            log = LearningLog(
+                job.out, report, partial(measure, job.eval_episodes, first=PROGRESS_EPISODES), every
             )
-
-        with progress_bar("step", steps, True) as report:
-            agent.learn(max(steps - agent.num_timesteps, 0), _Keeper(out, report), reset_num_timesteps=False)
-        _save(agent, out)
-        measured = measure_policy(test_env, agent, episodes, seed, progress=True) | {
-            "real_steps": agent.real_steps
-        }
-
-        write_text(out / "result.json", to_json(measured))
-        if agent.dynamics:
-            agent.dynamics.save(out / "model.safetensors", overwrite=True)
-        with replacing(out / "learning_curve.png") as temporary:
-            return_figure(real.name, {kind.upper(): [agent.curve]}).savefig(temporary, format="png", dpi=130)
+            agent.learn(max(job.steps - agent.num_timesteps, 0), log, reset_num_timesteps=False)
+        log.save()
+        measured = measure(job.episodes, progress=True) | {"real_steps": agent.real_steps}
+        log.finish(measured, real.name)
+        if job.video:
+            measure_policy([recorder], agent, min(job.episodes, _VIDEO_EPISODES), job.seed)
+            recorder.save(job.video)
     return measured
 
 
+def _environments(job: LearningJob, real: Task) -> int:
+    """By default as many as finish an episode each between two refits, and share the steps evenly."""
+    if job.envs or job.kind != "pets":
+        return job.envs or 1
+    assert real.time_limit
+    refit_every = job.settings.get("refit_every", defaults_for(complete_task(real, job.task))["refit_every"])
+    most = min(min(refit_every, job.steps) // real.time_limit, _SIDE_BY_SIDE)
+    return next((count for count in range(most, 1, -1) if job.steps % count == 0), 1)
+
+
+def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, resuming: bool) -> Any:
+    start, device = formats.read(job.data) if job.data else None, choose_device(job.device)
+    recipe = {"env": real.name, "agent": job.kind, "seed": job.seed, "task": job.task}
+    recipe |= {"dataset_rows": len(start or ()), "data": start and start.fingerprint()}
+    recipe["configuration"] = json.dumps(job.settings, sort_keys=True)
+    if resuming:
+        agent = _resume(job.out, recipe, envs, job.task, device)
+    else:
+        if job.kind == "mbpo" and real.action_space and real.action_space.discrete:
+            raise InputError(
+                f"MBPO needs continuous actions, and {real.name}'s are discrete. Use --agent pets."
+            )
+        policy = [] if job.kind == "pets" else ["MultiInputPolicy" if real.goal_space else "MlpPolicy"]
+        own = {"task": job.task, "data": start, "seed": job.seed, "device": device}
+        agent = AGENTS[job.kind](*policy, envs, **own, **job.settings)
+        agent.recipe = recipe
+    if job.steps < 1 or job.steps + len(start or ()) <= agent.learning_starts:
+        raise InputError(
+            f"--steps must be more than {agent.learning_starts}, the random steps that come first."
+        )
+    return agent
+
+
 def _resume(out: Path, recipe: dict[str, Any], env: Any, task: str | None, device: Any) -> Any:
-    with reading(out / _CHECKPOINT, "dynuq agent", (ValueError,)):
-        stored, _, _ = load_from_zip_file(out / _CHECKPOINT, device="cpu")
-    for name, value in (stored or {}).get("recipe", {"agent": None}).items():
+    with reading(out / CHECKPOINT, "dynuq agent", (ValueError,)):
+        stored, _, _ = load_from_zip_file(out / CHECKPOINT, device="cpu")
+    for name, value in ({"configuration": "{}"} | (stored or {}).get("recipe", {"agent": None})).items():
         if recipe[name] != value:
             raise InputError(
                 f"'{out}' was started with another {name.replace('_rows', '')} ({value}).\n"
                 "Resume with the same options, or choose another --out."
             )
-    agent = _AGENTS[recipe["agent"]].load(out / _CHECKPOINT, env, device=device, task=task)
+    agent = AGENTS[recipe["agent"]].load(out / CHECKPOINT, env, device=device, task=task)
     # Loading reseeds, which would replay the first episodes.
     agent.set_random_seed((recipe["seed"] * 1_000_003 + agent.num_timesteps) % 2**31)
     return agent
-
-
-def _save(agent: Any, out: Path) -> None:
-    agent.save(out / _CHECKPOINT)
-    if agent.curve:
-        write_text(out / "learning_curve.csv", to_csv(agent.curve))

@@ -74,7 +74,7 @@ def _recipe(path: Path, model: DynamicsModel) -> str:
     loss = model.config.get("loss_function") or model.config["loss"]
     if loss == CUSTOM or "<" in f"{loss}{model.config.get('network')}":
         return str(path)
-    return repr([sorted((model.config | {"seed": None}).items()), model.task and model.task.to_json()])
+    return repr([sorted((model.config | {"seed": None}).items()), model.task and model.task.identity()])
 
 
 def _cautions(path: Path, run: ScoredRun, origins: Mapping[str, Origin], rows: Transitions) -> list[str]:

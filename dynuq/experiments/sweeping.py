@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from dynuq.experiments.parts import Part, checked, load_parts, origins_of
 from dynuq.experiments.runs import write_run
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.trained import model_path
+from dynuq.physics import Physics
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
@@ -81,8 +83,9 @@ def sweep(
     ):
         parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed)
         recipe = _recipe(parts, get_task(task) if task else None, first.target)
-        problem = Problem(data := checked(parts, task, first.robust), threads)
-        _adopt(out, recipe, overwrite)
+        data = checked(parts, task, first.robust)
+        data = replace(data, stated_physics=_adopt(out, recipe, data.stated_physics, overwrite))
+        problem = Problem(data, threads)
 
         names, configs = list[str | None](), {}
         for _, config, options in plan.points:
@@ -91,6 +94,8 @@ def sweep(
                 config = with_lengths(config, len(data.train), len(data.val))
                 configs[name := _run_name(config, recipe, options)] = config
             names.append(name if isinstance(config, Config) else None)
+        if any(config.physics for config in configs.values()):
+            _ = data.physics  # tested here and once, so that a warning is seen
         wanted = {name for name in configs if overwrite or not model_path(out / "runs" / name).is_file()}
         packs = [{k: v for k, v in each.items() if k in wanted} for each in packed(configs, pack)]
 
@@ -120,11 +125,13 @@ def _recipe(parts: Mapping[str, Part], task: Task | None, target: str) -> dict[s
     return {
         "training data": train.fingerprint(),
         "validation data": val.fingerprint(),
-        "Task fields": features.task.to_json(),
+        "Task fields": features.task.identity(),
     }
 
 
-def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
+def _adopt(out: Path, recipe: Mapping[str, Any], physics: Physics, overwrite: bool) -> Physics:
+    """Returns the physics to train with. A sweep from before Tasks had any goes on without."""
+    header = {"format_version": FORMAT_VERSION, "recipe": recipe, "physics": physics.to_json()}
     if overwrite:
         _clear_packs(out / _PARTIAL)
     elif (path := out / _RECIPE).exists():
@@ -133,7 +140,11 @@ def _adopt(out: Path, recipe: Mapping[str, Any], overwrite: bool) -> None:
             check_version(stored["format_version"], FORMAT_VERSION)
             started = dict(stored["recipe"])
         check_same(started, recipe)
-    write_text(out / _RECIPE, to_json({"format_version": FORMAT_VERSION, "recipe": recipe}))
+        if "physics" not in stored:
+            return Physics()
+        check_same({"physics": stored["physics"]}, header)
+    write_text(out / _RECIPE, to_json(header))
+    return physics
 
 
 def _run_name(config: Config, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> str:
@@ -144,7 +155,7 @@ def _run_name(config: Config, recipe: Mapping[str, Any], options: Mapping[str, A
     """
     settings = config.stored() | {"device": "auto", "cuda_graph": False}
     usual = resolve({"preset": options.get("preset")}).stored() | {"fast": config.fast}
-    for name in ("robust", "network", "fast"):
+    for name in ("robust", "physics", "network", "fast"):
         if settings[name] == usual[name]:
             del settings[name]
     loss, digest = folder_spelling(config), _digest([settings, recipe])

@@ -2,19 +2,31 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from dynuq.errors import InputError, warn_of_data
+from dynuq.physics import Physics
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
 
 NO_TASK = Task("")
+
+
+class _Seen(NamedTuple):
+    """The observation columns that a network sees as they are, by sine and cosine, and through a tanh."""
+
+    plain: tuple[int, ...]
+    angles: tuple[int, ...]
+    frequencies: tuple[float, ...]
+    scaled: tuple[int, ...]
+    centres: tuple[float, ...]
+    sizes: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Features:
     Attributes:
         columns: The observation columns whose change is the target.
         source: The task name that the training data carried, which a user's own Task may replace.
+        physics: What the model was trained with. A later change to its Task does not change this.
     """
 
     task: Task
@@ -31,6 +44,7 @@ class Features:
     action_size: int
     columns: tuple[int, ...]
     source: str = ""
+    physics: Physics = field(default_factory=Physics)
 
     @classmethod
     def choose(cls, data: Transitions, task: Task, target: str) -> Self:
@@ -49,7 +63,8 @@ class Features:
     def input_size(self) -> int:
         choices = self.discrete_actions
         actions = int(choices.high[0] - choices.low[0]) + 1 if choices else self.action_size
-        return self.observation_size + len(self.task.angles) + actions
+        seen = self._seen
+        return len(seen.plain) + 2 * len(seen.angles) + len(seen.scaled) + actions
 
     @property
     def covers_state(self) -> bool:
@@ -59,12 +74,30 @@ class Features:
         """[..., O] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot."""
         if space := self.discrete_actions:
             action = action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
-        pieces, angles = [observation], self.task.angles
-        if angles:
-            plain = tuple(column for column in range(self.observation_size) if column not in angles)
-            turned = _take(observation, tuple(angles))
-            pieces = [_take(observation, plain), turned.sin(), turned.cos()]
+        seen, like = self._seen, (observation.dtype, observation.device)
+        pieces = [observation if len(seen.plain) == self.observation_size else _take(observation, seen.plain)]
+        if seen.angles:
+            turned = _take(observation, seen.angles) * _constant(seen.frequencies, *like)
+            pieces += [turned.sin(), turned.cos()]
+        if seen.scaled:
+            near = _take(observation, seen.scaled) - _constant(seen.centres, *like)
+            pieces.append((near / _constant(seen.sizes, *like)).tanh())
         return torch.cat([*pieces, action.to(observation.dtype)], dim=-1)
+
+    @cached_property
+    def _seen(self) -> _Seen:
+        physics = self.physics
+        angles = [*self.task.angles, *sorted(physics.periods.keys() - {*self.task.angles})]
+        angles = [column for column in angles if column not in physics.ignored]
+        scaled = [(column, each) for each in physics.scales for column in each.columns]
+        return _Seen(
+            tuple(k for k in range(self.observation_size) if k not in (*angles, *physics.ignored)),
+            tuple(angles),
+            tuple(math.tau / physics.periods.get(column, math.tau) for column in angles),
+            tuple(column for column, _ in scaled),
+            tuple(each.about for _, each in scaled),
+            tuple(each.size for _, each in scaled),
+        )
 
     def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
         """[..., D]: the change of each target column, an angle's the short way round."""

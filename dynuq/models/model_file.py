@@ -1,6 +1,7 @@
 """A model's safetensors file. docs/files.md specifies it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from dynuq.models.interface import Model
 from dynuq.models.mlp import Mlp
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import RowSample
+from dynuq.physics import Physics
 from dynuq.task import Task
 
 FORMAT_VERSION = 2
@@ -24,7 +26,7 @@ _REGRESSION = "regression"
 
 def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
     features = model.features
-    header = _header(ensemble, model.config, bool(features.task.overruled)) | {
+    header = _header(ensemble, model.config, bool(features.task.overruled or features.physics.of_inputs)) | {
         "task": features.task.to_json(),
         "data": {
             "fingerprint": model.data_fingerprint,
@@ -35,6 +37,7 @@ def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
             "observation_size": features.observation_size,
             "action_size": features.action_size,
             "columns": features.columns,
+            "physics": features.physics.to_json(),
         },
     }
     tensors = ensemble_tensors(ensemble)
@@ -111,9 +114,9 @@ def read_regression(path: Path, factories: Factories) -> tuple[Ensemble, dict[st
         return ensemble, config, list(header["best_epochs"])
 
 
-def _header(ensemble: Ensemble, config: Mapping[str, Any], overruled: bool = False) -> dict[str, Any]:
+def _header(ensemble: Ensemble, config: Mapping[str, Any], new_task: bool = False) -> dict[str, Any]:
     """It has the oldest version that says it all, so that older releases read what they can."""
-    version = 1 if isinstance(ensemble.network, Mlp) and not overruled else 2
+    version = 1 if isinstance(ensemble.network, Mlp) and not new_task else 2
     network = describe_ensemble(ensemble)
     return {"format_version": version, "dynuq_version": __version__, "config": config, "network": network}
 
@@ -123,5 +126,6 @@ def _features(header: Mapping[str, Any]) -> Features:
         raise InputError("this is a regression model.\nOpen it with dynuq.regression.RegressionModel.load.")
     stored, task = header["features"], Task.from_json(header["task"])
     sizes = (stored["observation_size"], stored["action_size"])
-    task.check_sizes(*sizes)
-    return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"])
+    physics = Physics(**stored.get("physics", {}))
+    replace(task, physics=physics).check_sizes(*sizes)
+    return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"], physics)

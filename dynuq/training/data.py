@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dynuq.errors import InputError
 from dynuq.models.features import Features
+from dynuq.models.mirroring import with_images
 from dynuq.models.scaling import Scaling
 from dynuq.transitions import Transitions
 
@@ -41,6 +42,7 @@ class Examples:
     inputs: Tensor | Computed  # [B, in]
     targets: Tensor | Computed  # [B, D]
     weights: Tensor | None = None  # [B]
+    images: int = 1  # how often each real row is among them, as itself and in mirrors
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -58,11 +60,16 @@ class Examples:
         )
 
 
-def as_examples(features: Features, data: Transitions) -> Examples:
+def as_examples(features: Features, data: Transitions, mirrored: bool = False) -> Examples:
+    """`mirrored` adds the rows' images in the features' mirrors."""
+    real = (data.observations, data.actions, data.next_observations)
+    obs, actions, after = with_images(features, data) if mirrored else real
+    images, weights = len(obs) // max(len(data), 1), data.sample_weights
     return Examples(
-        Computed(features.inputs, data.observations, data.actions),
-        Computed(features.targets, data.observations, data.next_observations),
-        None if data.sample_weights is None else torch.from_numpy(data.sample_weights.astype(np.float64)),
+        Computed(features.inputs, obs, actions),
+        Computed(features.targets, obs, after),
+        None if weights is None else torch.from_numpy(np.tile(weights.astype(np.float64), images)),
+        images,
     )
 
 
@@ -106,7 +113,7 @@ class ResidentExamples:
     def __init__(
         self, examples: Examples, reference: Whitening, members: Whitening, device: torch.device
     ) -> None:
-        self._sizes = [values.shape[1] for values in examples.columns]
+        self._sizes, self.images = [values.shape[1] for values in examples.columns], examples.images
         whitened = torch.empty(len(examples.inputs), sum(self._sizes), dtype=torch.float32)
         for scaling, values, columns in zip(
             reference, examples.columns, whitened.split(self._sizes, dim=1), strict=True

@@ -14,6 +14,7 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
 from dynuq.models.module_network import NetworkFactory
 from dynuq.models.row_sample import RowSample
+from dynuq.physics import Physics
 from dynuq.task import Task
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.data import as_examples
@@ -100,8 +101,10 @@ def fit_many(
     """One model for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
     configs = [with_lengths(config, len(data.train), len(data.val)) for config in configs]
     if checkpoint and not checkpoint.allows_robust():
-        configs = [replace(config, robust=False) for config in configs]
-    features, fingerprint = _features(data, configs[0].target, init), data.train.fingerprint()
+        configs = [replace(config, robust=False, physics=False) for config in configs]
+    features, fingerprint = _features(data, configs[0], init), data.train.fingerprint()
+    if init and features.physics.of_inputs != init.features.physics.of_inputs:
+        init = None  # its inputs rest on physics that the new data contradicts
     train, val = data.for_dynamics(configs[0].robust)
     earlier = init.seen if init else {}
     seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
@@ -115,7 +118,7 @@ def fit_many(
 
     results = train_ensembles(
         [EnsemblePlan(config) for config in configs],
-        as_examples(features, train),
+        as_examples(features, train, mirrored=True),
         as_examples(features, val),
         init=init.ensemble if init else None,
         progress=progress,
@@ -137,6 +140,7 @@ def _resolve_for(init: DynamicsModel, options: dict[str, Any], file: PathLike | 
     if not isinstance(init, DynamicsModel):
         raise InputError("init must be a model that dynuq trained. One from elsewhere has no weights here.")
     inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta", "calibrate")}
+    inherited["physics"] = init.config.get("physics", True)
     inherited["members"] = init.members  # fewer than configured, if some diverged
     chosen = resolve(options, file, inherited | {"network": init.config.get("network")})
     for name in _FIXED_BY_INIT:
@@ -147,8 +151,10 @@ def _resolve_for(init: DynamicsModel, options: dict[str, Any], file: PathLike | 
     return chosen
 
 
-def _features(data: TrainingData, target: str, init: DynamicsModel | None) -> Features:
+def _features(data: TrainingData, config: Config, init: DynamicsModel | None) -> Features:
+    physics = data.physics if config.physics else init.features.physics.of_inputs if init else Physics()
     if init is None:
-        return Features.choose(data.train, data.task, target)
+        return replace(Features.choose(data.train, data.task, config.target), physics=physics)
     own = init.features.task  # whose angles and derived columns have shaped the network
-    return replace(init.features, task=replace(data.task, angles=own.angles, derived=own.derived))
+    task = replace(data.task, angles=own.angles, derived=own.derived)
+    return replace(init.features, task=task, physics=physics)

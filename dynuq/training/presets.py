@@ -31,6 +31,7 @@ def _paper(beta: float | None, size: int) -> Settings:
         "weight_decay": 0.0,
         "clip": 0.0,
         "robust": False,
+        "physics": False,
         "validate_every": 1,
         "precision": "fp32",
     }

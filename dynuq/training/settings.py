@@ -52,6 +52,7 @@ class Config:
     robust: bool = _setting(
         True, "Leave out bad readings, and let no few rows decide which weights are kept."
     )
+    physics: bool = _setting(True, "Use the symmetries, scales and so on that the Task states.")
     patience: int = _setting(
         0, "Stop a member after so many epochs without a better score; 0 never does.", least=0
     )

@@ -57,6 +57,11 @@ class TrainingState:
         """[E, rows]: the numbers of each member's training rows."""
         return _row_numbers([member.rows for member in self.members], len(self.train))
 
+    @property
+    def epoch_rows(self) -> int:
+        """An epoch draws as many rows as are real, so that their mirror images cost no time."""
+        return self.train_rows.shape[1] // self.train.images
+
     @cached_property
     def validation_rows(self) -> Tensor:
         return _row_numbers([member.validation_rows for member in self.members], len(self.validation or ()))

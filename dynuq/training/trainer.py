@@ -87,8 +87,8 @@ class Trainer:
 
     def _batches(self, generators: Sequence[torch.Generator]) -> Tensor:
         """Row numbers [steps, E, B]. A short last batch is filled up from the first."""
-        members, count = self._state.train_rows.shape
-        steps, size = steps_an_epoch(self._config, count), min(self._config.batch_size, count)
+        (members, count), drawn = self._state.train_rows.shape, self._state.epoch_rows
+        steps, size = steps_an_epoch(self._config, drawn), min(self._config.batch_size, drawn)
         batches, wanted = torch.empty(steps, members, size, dtype=torch.int32), steps * size
         for rows, own, place in zip(self._state.train_rows, generators, batches.unbind(1), strict=True):
             order = rows.index_select(0, torch.randperm(count, generator=own))

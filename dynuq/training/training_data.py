@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from dynuq.envs.physics_check import borne_out
 from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
 from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
+from dynuq.physics import Physics
 from dynuq.task import Task
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 _MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
+_MOST_IMAGES = 4_000_000  # rows; beyond that, mirror images cost much memory and teach little
 
 
 class Source(NamedTuple):
@@ -37,6 +41,7 @@ class TrainingData:
         task: What a model stores: the declared Task, as far as the data bears it out.
         given: The caller's Task, if any, whose functions say what need not be learned.
         glitches: Those of `train`, and those of `val`.
+        stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
     """
 
     train: Transitions
@@ -45,6 +50,7 @@ class TrainingData:
     given: Task | None
     glitches: Sequence[list[Glitch]]
     seen: dict[str, RowSample]
+    stated_physics: Physics
 
     @classmethod
     def check(
@@ -58,7 +64,7 @@ class TrainingData:
         robust: bool = True,
     ) -> Self:
         """Warns of what it finds. `features` are those of a model that is trained further."""
-        features = features or choose_features(train, task, "state")
+        shaped, features = features, features or choose_features(train, task, "state")
         features.check(train, "the training data")
         features.check(val, "the validation data")
         given = None if task is None else get_task(task)
@@ -74,7 +80,24 @@ class TrainingData:
                 f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
                 "the model.\nRemove repeated episodes, or give validation data of its own."
             )
-        return cls(train, val, stored, given, glitches, seen)
+        physics = complete_task(stored, given).physics
+        if shaped:
+            physics = replace(shaped.physics, mirrors=physics.mirrors)
+        return cls(train, val, stored, given, glitches, seen, physics)
+
+    @cached_property
+    def physics(self) -> Physics:
+        """The stated physics, as far as the training rows bear it out. It warns of the rest."""
+        if not (physics := self.stated_physics):
+            return physics
+        features = Features.choose(self.train, replace(self.task, physics=physics), "state")
+        physics, sentences = borne_out(physics, features, self.usable(robust=True)[0].with_known_next())
+        for sentence in sentences:
+            warn_of_data(
+                f"the data contradicts the Task's physics: {sentence}\nTraining does without this claim."
+            )
+        too_many = len(self.train) * 2 ** len(physics.mirrors) > _MOST_IMAGES
+        return replace(physics, mirrors=()) if too_many else physics
 
     @property
     def complete_task(self) -> Task:

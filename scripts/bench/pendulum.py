@@ -13,12 +13,13 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from matplotlib.figure import Figure
 from stable_baselines3 import SAC
 from stable_baselines3.common.monitor import Monitor
 
-from dynuq.experiments.control import measure_policy
-from dynuq.experiments.learning import learn
-from dynuq.report.returns import return_figure
+from dynuq.experiments.learning import LearningJob, learn
+from dynuq.experiments.measuring import measure_policy
+from dynuq.report.returns import draw_returns
 
 ENV = "Pendulum-v1"
 STEPS = {"PETS": 1000, "MBPO": 3000, "SAC": 3000}
@@ -29,10 +30,14 @@ def run(agent: str, seed: int, episodes: int, folder: Path) -> dict:
     if agent == "SAC":
         env = Monitor(gym.make(ENV))
         sac = SAC("MlpPolicy", env, learning_rate=1e-3, seed=seed).learn(STEPS[agent])
-        measured = measure_policy(gym.make(ENV), sac, episodes, seed)
+        measured = measure_policy([gym.make(ENV)], sac, episodes, seed)
         curve = zip(np.cumsum(env.get_episode_lengths()), env.get_episode_rewards(), strict=True)
     else:
-        measured = learn(ENV, agent.lower(), STEPS[agent], folder, episodes=episodes, seed=seed, resume=True)
+        measured = learn(
+            LearningJob(
+                ENV, folder, kind=agent.lower(), steps=STEPS[agent], episodes=episodes, seed=seed, resume=True
+            )
+        )
         rows = csv.DictReader((folder / "learning_curve.csv").read_text().splitlines())
         curve = ((row["real_steps"], row["return"]) for row in rows)
     records = [{"real_steps": int(steps), "return": float(earned)} for steps, earned in curve]
@@ -57,7 +62,9 @@ def main() -> None:
             curves[agent].append(result["curve"])
             earned, seconds = result["mean_return"], result["seconds"]
             print(f"{agent}, seed {seed}: {earned:.0f} after {steps} steps, {seconds:.0f} s", flush=True)
-    return_figure("Pendulum", curves).savefig(arguments.out / "pendulum.png", dpi=110)
+    figure = Figure(figsize=(7, 4), layout="constrained")
+    draw_returns(figure.add_subplot(title="Pendulum"), curves)
+    figure.savefig(arguments.out / "pendulum.png", dpi=110)
 
 
 if __name__ == "__main__":

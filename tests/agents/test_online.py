@@ -11,7 +11,7 @@ from stable_baselines3.common.logger import configure
 
 import dynuq
 from dynuq import Transitions
-from dynuq.agents import ICEM, MBPO, PETS, online
+from dynuq.agents import ICEM, MBPO, PETS, refitting
 
 MODEL = {"members": 2, "width": 32, "layers": 2}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
@@ -19,7 +19,8 @@ QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
 
 @pytest.fixture(autouse=True)
 def _short_fits(monkeypatch):
-    monkeypatch.setattr(online, "_REFIT_STEPS", 100)
+    monkeypatch.setattr(refitting, "_FURTHER_STEPS", 100)
+    monkeypatch.setattr(refitting, "_NEW_STEPS", (100, 100))
 
 
 def make(kind, env, **options):

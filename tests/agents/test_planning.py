@@ -16,7 +16,7 @@ from dynuq.collectors.experts import strike
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
 from dynuq.envs.video import Recorder
-from dynuq.experiments.control import measure_policy
+from dynuq.experiments.measuring import measure_policy
 
 
 def search(optimizer, optimum):
@@ -123,11 +123,9 @@ def test_success_is_the_environments_at_the_last_step():
         def predict(self, observation, state, episode_start, deterministic):
             self.episode = getattr(self, "episode", 0) + episode_start[0]
             goal = observation["desired_goal"] + (0 if self.episode <= 3 else 9)
-            return strike({"observation": observation["observation"][None], "desired_goal": goal[None]})[
-                0
-            ], None
+            return strike(observation | {"desired_goal": goal}), None
 
-    measured = measure_policy(make_env("ObjectSlide"), Scripted(), episodes=4, seed=0)
+    measured = measure_policy([make_env("ObjectSlide")], Scripted(), episodes=4, seed=0)
     assert measured["success_rate"] == 0.75
 
 

@@ -65,10 +65,9 @@ class FastBackend:
         config, state, chosen = self._config, self._state, self.stepping.nonzero()[:, 0].tolist()
         assert config.epochs and isinstance(state.ensemble.network, Mlp)
         self._own = own = state.select(chosen, shared) if self._on_cpu else state
-        batch, device = min(config.batch_size, len(own.train)), own.ensemble.parameters.device
-        plan = CorePlan(
-            own.members, state.ensemble.network, batch, config.epochs * len(own.train) // batch, device
-        )
+        rows = len(own.train) // own.train.images
+        batch, device = min(config.batch_size, rows), own.ensemble.parameters.device
+        plan = CorePlan(own.members, state.ensemble.network, batch, config.epochs * rows // batch, device)
         self._groups, self._scores = plan.groups, shared(_no_scores(len(chosen)))
         trainers = [Trainer(own.select(group), config, TunedStep, tuned_forward) for group in plan.groups]
         self._epochs: list[Work] = [trainer.steps for trainer in trainers]

@@ -48,7 +48,7 @@ class TunedStep:
             for objective, own in runs_of([each.objective for each in state.members])
         ]
         bf16_epochs = int(bf16_share(config, self._parameters.device) * config.epochs)
-        self._bf16_steps = bf16_epochs * steps_an_epoch(config, state.train_rows.shape[1])
+        self._bf16_steps = bf16_epochs * steps_an_epoch(config, state.epoch_rows)
         self._updates: dict[torch.dtype, Callable[..., None]] = {}
 
     def __call__(

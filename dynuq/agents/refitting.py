@@ -1,0 +1,48 @@
+"""Keep a model up to date with an agent's growing data."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.task import Task
+from dynuq.training.fitting import fit
+from dynuq.training.options import resolve
+from dynuq.training.schedule import steps_an_epoch, with_lengths
+from dynuq.training.settings import Config
+from dynuq.transitions import Transitions
+
+HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
+
+_FURTHER_STEPS, _FURTHER_RATE = 1500, 3e-3
+_NEW_STEPS = (1500, 6000)  # two for each row, within these limits
+_VALIDATIONS = 20
+
+
+def config_of(settings: Mapping[str, Any]) -> Config:
+    """Of an agent's `model_settings`."""
+    return resolve({name: value for name, value in settings.items() if name != "watch"})
+
+
+def refit(
+    data: Transitions,
+    task: Task,
+    init: DynamicsModel | None,
+    defaults: Mapping[str, Any],
+    settings: Mapping[str, Any],
+) -> DynamicsModel:
+    """A new model, or `init` trained a little further. The user's `settings` outrank those chosen here."""
+    config, held_out = config_of(settings), np.arange(len(data)) % HELD_OUT == HELD_OUT - 1
+    useful = task.physics.within_workspace(data.observations)
+    if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
+        useful[:] = True
+    train, val = data[useful & ~held_out], data[useful & held_out]
+    steps = _FURTHER_STEPS if init else np.clip(2 * len(data), *_NEW_STEPS)
+    epochs = math.ceil(config.effort * steps / steps_an_epoch(config, len(train)))
+    if not init:  # a large dataset gets at least the usual length
+        epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)
+    chosen = {**defaults, "epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
+    chosen |= {"learning_rate": _FURTHER_RATE, **settings, "network": None} if init else settings
+    return fit(train, val, task=task, init=init, progress=False, **chosen)

@@ -1,0 +1,110 @@
+"""Measure a policy in the real environment."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from dynuq._support.progress import progress_bar
+from dynuq.envs.making import task_of
+from dynuq.errors import InputError
+from dynuq.task import Task
+
+# Collection numbers a seed's episodes from 0, so these are never in a dataset, nor among each other.
+TEST_EPISODES, PROGRESS_EPISODES = 2**31, 2**31 + 2**30
+
+
+@dataclass
+class _Episode:
+    observation: Any
+    rewards: list[float] = field(default_factory=list)
+    success: bool | None = None
+    is_over: bool = False
+
+
+def measure_policy(
+    envs: Sequence[gym.Env],
+    policy: Any,
+    episodes: int,
+    seed: int,
+    task: Task | None = None,
+    *,
+    first: int = TEST_EPISODES,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Returns and successes of an object with SB3's `predict`. Success is `is_success` at the last step.
+
+    Episodes run side by side in the copies `envs`, which is quicker. The first runs alone, and so do all that
+    `ms_per_step` is of.
+    """
+    done, seconds = list[_Episode](), list[float]()
+    with progress_bar("episode", episodes, progress) as report:
+        while len(done) < episodes:
+            numbers = range(len(done), min(len(done) + len(envs), episodes) if done else 1)
+            finished, times = _side_by_side(envs, policy, [seed << 32 | first + each for each in numbers])
+            done, seconds = done + finished, seconds + times * (len(finished) == 1)
+            returns = [sum(each.rewards) for each in done]
+            successes = [each.success for each in done if each.success is not None]
+            report(
+                len(done),
+                f"return {np.mean(returns):.1f}" + f", {sum(successes)} succeeded" * bool(successes),
+            )
+    measured: dict[str, Any] = {
+        "episodes": episodes,
+        "mean_return": float(np.mean(returns)),
+        "success_rate": float(np.mean(successes)) if successes else None,
+        "ms_per_step": 1000 * float(np.mean(seconds)),
+        "returns": returns,
+    }
+    if task and task.goal_kind and successes:
+        kinds = np.array([task.goal_kind(each.observation["desired_goal"]) for each in done])
+        measured["goals"] = {
+            kind: {
+                "episodes": int((kinds == kind).sum()),
+                "successes": int(np.sum(successes, where=kinds == kind)),
+            }
+            for kind in sorted(map(str, {*kinds}))
+        }
+    return measured
+
+
+def check_measurable(env: gym.Env, episodes: int, seed: int) -> None:
+    if episodes < 1 or seed < 0:
+        raise InputError(f"episodes must be at least 1, and seed at least 0; got {episodes} and {seed}.")
+    if task_of(env).time_limit is None:
+        raise InputError(
+            "the environment has no time limit, so an episode may never end.\n"
+            "Register it with max_episode_steps."
+        )
+
+
+def _side_by_side(
+    envs: Sequence[gym.Env], policy: Any, seeds: list[int]
+) -> tuple[list[_Episode], list[float]]:
+    """An episode for each seed, and the seconds of each call of the policy."""
+    episodes = [_Episode(env.reset(seed=seed)[0]) for env, seed in zip(envs, seeds, strict=False)]
+    state, seconds = None, list[float]()
+    while not all(each.is_over for each in episodes):
+        observations, starts = (
+            _stacked([each.observation for each in episodes]),
+            np.full(len(seeds), not seconds),
+        )
+        start = time.perf_counter()
+        actions, state = policy.predict(observations, state, starts, deterministic=True)
+        seconds.append(time.perf_counter() - start)
+        for env, episode, action in zip(envs, episodes, actions, strict=False):
+            if not episode.is_over:
+                episode.observation, reward, terminated, truncated, info = env.step(action)
+                episode.rewards.append(float(reward))
+                episode.success = bool(info["is_success"]) if "is_success" in info else None
+                episode.is_over = terminated or truncated
+    return episodes, seconds
+
+
+def _stacked(observations: list[Any]) -> Any:
+    if isinstance(observations[0], dict):
+        return {key: np.stack([each[key] for each in observations]) for key in observations[0]}
+    return np.stack(observations)
