@@ -87,7 +87,8 @@ INVERTED_PENDULUM = Task(
     time_limit=1000,
     reward=_pole_reward,
     terminated=_pole_fell,
-    physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0])]),  # the position matters, since the rail ends
+    # The position matters, since the rail ends. At an angle of zero the pole leans by 1 mm in 60 cm.
+    physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0], about={1: -0.001 / 0.6})]),
 )
 
 HOPPER = Task(

@@ -27,22 +27,32 @@ def _reaching_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     return distance(next_obs[..., 0:3], goal)
 
 
-def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any, reach_weight: float = 2.0) -> Any:
+def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     """The object's distance from the goal, and some of the gripper's from the object."""
     gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
-    return distance(block, goal) + reach_weight * distance(gripper, block)
+    return distance(block, goal) + 2.0 * distance(gripper, block)
 
 
 def _pushing_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     """The object's distance from the goal, and some of the gripper's from the place to push it from."""
-    gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
-    left = distance(block, goal)
-    behind = block + _BEHIND * (block - goal) / (left[..., None] + 0.01)
-    return left + 0.5 * distance(gripper, behind)
+    return distance(next_obs[..., 3:6], goal) + 0.5 * _way_behind(next_obs, goal)
 
 
 def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-    return _carrying_cost(obs, action, next_obs, goal, reach_weight=0.1)
+    """As for pushing, but from where friction will stop the puck, which is far beyond a plan's end."""
+    # The observed velocities are for one step, and the puck's is relative to the gripper's.
+    velocity = (next_obs[..., 14:16] + next_obs[..., 20:22]) / STEP_SECONDS
+    slid = velocity * distance(velocity, 0.0)[..., None] / (2 * PUCK_FRICTION)
+    # The second part is capped, so that it does not hold back a puck that leaves.
+    return distance(next_obs[..., 3:5] + slid, goal[..., :2]) + 0.3 * _way_behind(next_obs, goal).clip(
+        max=0.2
+    )
+
+
+def _way_behind(obs: Any, goal: Any) -> Any:
+    """The gripper's distance from the object's far side, as seen from the goal."""
+    gripper, block = obs[..., 0:3], obs[..., 3:6]
+    return distance(gripper, block + _BEHIND * (block - goal) / (distance(block, goal)[..., None] + 0.01))
 
 
 def _touching(env: Any) -> bool:
@@ -77,6 +87,15 @@ _BLOCK_ON_A_TABLE = Physics(
     ],
     periods=dict.fromkeys([11, 12, 13], pi / 2),
     workspace={5: (0.40, None)},
+)
+
+# The puck is round, and the arm's reach decides how far forward it can follow.
+_PUCK_ON_A_TABLE = replace(
+    _BLOCK_ON_A_TABLE,
+    mirrors=[_LEFT_TO_RIGHT],
+    ignored=[1, 3, 4, 13],
+    periods={},
+    workspace={5: (0.39, None)},
 )
 
 _LEARNING = {
@@ -130,8 +149,10 @@ FETCH_PUSH = replace(
 )
 
 FETCH_SLIDE = replace(
-    FETCH_PICK_AND_PLACE,
+    FETCH_PUSH,
     name="FetchSlide",
     cost=_striking_cost,
-    planning={"horizon": 30, "penalty": 2.0},
+    planning={"horizon": 8, "penalty": 1.0},
+    physics=_PUCK_ON_A_TABLE,
+    learning={"refit_every": 500, "exploration": {"bursts": 0.03, "noise": 0.1, "penalty": 0.5}},
 )

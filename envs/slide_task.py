@@ -30,6 +30,7 @@ OBJECT_SLIDE = Task(
     cost=_cost,
     # One strike decides the episode, and what counts is where the block ends up.
     planning={"horizon": slide.EPISODE_STEPS, "final_weight": 100.0, "penalty": 1.0},
+    learning={"refit_every": 300, "exploration": {"bursts": 0.05, "noise": 0.1}},
 )
 
 # At rest the object jitters by 0.002 a step.

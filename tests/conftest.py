@@ -59,6 +59,12 @@ def model(slide, quick_fit):
     return quick_fit(slide, epochs=10, members=3)
 
 
+@pytest.fixture
+def short_refits(monkeypatch):
+    monkeypatch.setattr("dynuq.agents.refitting._FURTHER_STEPS", 100)
+    monkeypatch.setattr("dynuq.agents.refitting._NEW_STEPS", (100, 100))
+
+
 class Result(NamedTuple):
     status: int
     out: str

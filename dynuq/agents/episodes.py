@@ -38,9 +38,9 @@ class Episodes:
         task: Gives reward and termination, in place of the model's own Task.
         members: A row's member is drawn for each "step" or each "episode". With "mean" it follows
             the ensemble's mean, without noise.
-        penalty: Times `info["uncertainty"]`, is taken off the reward, as in MOPO.
-        max_disagreement: Episodes are truncated where `info["disagreement"]` passes it.
-        uncertainty: False leaves both out of `info`. Each row then costs one member's work, not all's.
+        penalty: Each reward is lowered by `penalty` × `info["uncertainty"]`, as in MOPO.
+        max_disagreement: Episodes are truncated where `info["disagreement"]` exceeds this.
+        uncertainty: False leaves those two values out of `info`. Only one member then computes each step.
         start_anywhere: Start from any row of `starts`, not only from the first of an episode.
         max_episode_steps: In place of the real environment's time limit.
     """

@@ -55,6 +55,8 @@ class Exploration:
         """Later layers outrank earlier ones."""
         settings: dict[str, Any] = {}
         for layer in layers:
+            if not isinstance(layer, Exploration | Mapping):
+                raise InputError(f"exploration takes settings by name, such as bursts = 0.1; got {layer!r}.")
             settings |= vars(layer) if isinstance(layer, Exploration) else layer
         for name in settings.keys() - vars(cls()).keys():
             raise unknown("exploration setting", name, vars(cls()))

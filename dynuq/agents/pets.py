@@ -14,7 +14,7 @@ from stable_baselines3.common.utils import safe_mean
 from dynuq.agents.exploration import Exploration, Explorer
 from dynuq.agents.observations import unpack
 from dynuq.agents.online import ModelBasedAgent, checked_env
-from dynuq.agents.planner import Planner
+from dynuq.agents.planner import Planner, planning_settings
 from dynuq.errors import unknown
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -83,6 +83,8 @@ class PETS(ModelBasedAgent):
         self.planner_settings = {**suited["planner_settings"], **(planner_settings or {})}
         self.exploration = Exploration.of(suited["exploration"], exploration or {})
         if _init_setup_model:
+            if self.env:  # a mistake shows now, and not after the first fit
+                planning_settings(self.task, self.planner_settings)
             self._setup_model()
 
     def _setup_model(self) -> None:

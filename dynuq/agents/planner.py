@@ -66,16 +66,9 @@ class Planner:
 
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
         given["final_weight"] = final_weight
-        settings: dict[str, Any] = {"optimizer": "icem", **_DEFAULTS, **self.task.planning}
-        for name in settings.keys() - given.keys():
-            raise unknown("planning setting", name, given)
-        settings |= {name: value for name, value in given.items() if value is not None}
+        settings = planning_settings(self.task, given | {"seed": seed})
         self.horizon, self.penalty, self.particles, self.final_weight = map(settings.__getitem__, _DEFAULTS)
-        if self.horizon < 1 or not all(
-            0 <= value < math.inf for value in (self.penalty, self.particles, seed)
-        ):
-            raise InputError("horizon must be at least 1, and penalty, particles and seed at least 0.")
-        self.optimizer = optimizer_from(settings["optimizer"])
+        self.optimizer = settings["optimizer"]
 
         space = self.task.action_space
         if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
@@ -198,6 +191,18 @@ class Planner:
 
     def _tensor(self, values: np.ndarray, dtype: np.dtype) -> Tensor:
         return torch.from_numpy(values.astype(np.promote_types(dtype, np.float32))).to(self._low.device)
+
+
+def planning_settings(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+    """`Planner`'s keywords, checked. The Task's and then the defaults stand in for those that are None."""
+    settings: dict[str, Any] = {"optimizer": "icem", **_DEFAULTS}
+    for name in task.planning.keys() - settings.keys():
+        raise unknown("planning setting", name, settings)
+    settings |= {**task.planning, **{name: value for name, value in given.items() if value is not None}}
+    counts = (settings["penalty"], settings["particles"], settings.get("seed", 0))
+    if settings["horizon"] < 1 or not all(0 <= value < math.inf for value in counts):
+        raise InputError("horizon must be at least 1, and penalty, particles and seed at least 0.")
+    return settings | {"optimizer": optimizer_from(settings["optimizer"])}
 
 
 def _negative(function: Any, *transition: Any) -> Tensor:

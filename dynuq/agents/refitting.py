@@ -1,11 +1,13 @@
 """Keep a model up to date with an agent's growing data."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from dynuq.errors import DataWarning
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.fitting import fit
@@ -45,4 +47,6 @@ def refit(
         epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)
     chosen = {**defaults, "epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
     chosen |= {"learning_rate": _FURTHER_RATE, **settings, "network": None} if init else settings
-    return fit(train, val, task=task, init=init, progress=False, **chosen)
+    with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
+        warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
+        return fit(train, val, task=task, init=init, progress=False, **chosen)

@@ -8,7 +8,7 @@ from typing import Any, get_args
 from stable_baselines3 import SAC
 
 from dynuq.agents import MBPO, PETS, Planner
-from dynuq.agents.optimizers import OPTIMIZERS, optimizer_from
+from dynuq.agents.optimizers import OPTIMIZERS
 from dynuq.agents.refitting import config_of
 from dynuq.errors import InputError, unknown
 from dynuq.training.options import normalised, read_toml
@@ -76,7 +76,6 @@ def _checked_planner(settings: dict[str, Any]) -> dict[str, Any]:
     if (name := str(sizes.pop("name", "icem"))) not in OPTIMIZERS:
         raise unknown("planner", name, OPTIMIZERS)
     _check_keywords(sizes, "optimizer", OPTIMIZERS[name])
-    optimizer_from(optimizer)
     return settings
 
 

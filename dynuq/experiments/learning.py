@@ -94,8 +94,10 @@ def learn(job: LearningJob) -> dict[str, Any]:
         if job.video:
             recorder = Recorder(opened(render=True))
             recorder.check()
-        envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real))
-        agent = _agent(job, envs, real, resuming)
+        stored = _stored_agent(job.out) if resuming else None
+        steps_left = max(job.steps - (stored or {}).get("num_timesteps", 0), 0)
+        envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real, steps_left))
+        agent = _agent(job, envs, real, stored)
         if job.tensorboard:
             agent.set_logger(configure(str(job.tensorboard), ["tensorboard"]))
             stack.callback(agent.logger.close)
@@ -108,7 +110,7 @@ def learn(job: LearningJob) -> dict[str, Any]:
             log = LearningLog(
                 job.out, report, partial(measure, job.eval_episodes, first=PROGRESS_EPISODES), every
             )
-            agent.learn(max(job.steps - agent.num_timesteps, 0), log, reset_num_timesteps=False)
+            agent.learn(steps_left, log, reset_num_timesteps=False)
         log.save()
         measured = measure(job.episodes, progress=True) | {"real_steps": agent.real_steps}
         log.finish(measured, real.name)
@@ -118,23 +120,26 @@ def learn(job: LearningJob) -> dict[str, Any]:
     return measured
 
 
-def _environments(job: LearningJob, real: Task) -> int:
+def _environments(job: LearningJob, real: Task, steps: int) -> int:
     """By default as many as finish an episode each between two refits, and share the steps evenly."""
     if job.envs or job.kind != "pets":
         return job.envs or 1
     assert real.time_limit
     refit_every = job.settings.get("refit_every", defaults_for(complete_task(real, job.task))["refit_every"])
-    most = min(min(refit_every, job.steps) // real.time_limit, _SIDE_BY_SIDE)
-    return next((count for count in range(most, 1, -1) if job.steps % count == 0), 1)
+    most = min(min(refit_every, steps) // real.time_limit, _SIDE_BY_SIDE)
+    return next((count for count in range(most, 1, -1) if steps % count == 0), 1)
 
 
-def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, resuming: bool) -> Any:
+def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, Any] | None) -> Any:
     start, device = formats.read(job.data) if job.data else None, choose_device(job.device)
     recipe = {"env": real.name, "agent": job.kind, "seed": job.seed, "task": job.task}
     recipe |= {"dataset_rows": len(start or ()), "data": start and start.fingerprint()}
     recipe["configuration"] = json.dumps(job.settings, sort_keys=True)
-    if resuming:
-        agent = _resume(job.out, recipe, envs, job.task, device)
+    if stored is not None:
+        _check_same(job.out, stored, recipe)
+        agent = AGENTS[job.kind].load(job.out / CHECKPOINT, envs, device=device, task=job.task)
+        # Loading reseeds, which would replay the first episodes.
+        agent.set_random_seed((job.seed * 1_000_003 + agent.num_timesteps) % 2**31)
     else:
         if job.kind == "mbpo" and real.action_space and real.action_space.discrete:
             raise InputError(
@@ -151,16 +156,16 @@ def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, resuming: bool) -> A
     return agent
 
 
-def _resume(out: Path, recipe: dict[str, Any], env: Any, task: str | None, device: Any) -> Any:
+def _stored_agent(out: Path) -> dict[str, Any]:
+    """Its attributes."""
     with reading(out / CHECKPOINT, "dynuq agent", (ValueError,)):
-        stored, _, _ = load_from_zip_file(out / CHECKPOINT, device="cpu")
-    for name, value in ({"configuration": "{}"} | (stored or {}).get("recipe", {"agent": None})).items():
+        return load_from_zip_file(out / CHECKPOINT, device="cpu")[0] or {}
+
+
+def _check_same(out: Path, stored: dict[str, Any], recipe: dict[str, Any]) -> None:
+    for name, value in ({"configuration": "{}"} | stored.get("recipe", {"agent": None})).items():
         if recipe[name] != value:
             raise InputError(
                 f"'{out}' was started with another {name.replace('_rows', '')} ({value}).\n"
                 "Resume with the same options, or choose another --out."
             )
-    agent = AGENTS[recipe["agent"]].load(out / CHECKPOINT, env, device=device, task=task)
-    # Loading reseeds, which would replay the first episodes.
-    agent.set_random_seed((recipe["seed"] * 1_000_003 + agent.num_timesteps) % 2**31)
-    return agent

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -11,16 +12,12 @@ from stable_baselines3.common.logger import configure
 
 import dynuq
 from dynuq import Transitions
-from dynuq.agents import ICEM, MBPO, PETS, refitting
+from dynuq.agents import ICEM, MBPO, PETS, online
 
 MODEL = {"members": 2, "width": 32, "layers": 2}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
 
-
-@pytest.fixture(autouse=True)
-def _short_fits(monkeypatch):
-    monkeypatch.setattr(refitting, "_FURTHER_STEPS", 100)
-    monkeypatch.setattr(refitting, "_NEW_STEPS", (100, 100))
+pytestmark = pytest.mark.usefixtures("short_refits")
 
 
 def make(kind, env, **options):
@@ -75,6 +72,37 @@ def test_pets_learns_to_balance_and_drives_callbacks_and_logger(tmp_path):
         float(rows[-1]["rollout/ep_rew_mean"]) == pytest.approx(np.mean(returns))
         and "model/val_ll" in rows[0]
     )
+
+
+def test_pets_explores_while_it_learns_and_never_when_it_is_asked():
+    """With a planner that always wants the same action, whatever else is done is exploration."""
+    steady = {"optimizer": lambda cost, guesses, generator: torch.zeros_like(guesses)}
+    task = replace(dynuq.envs.get_task("Pendulum"), learning={"exploration": {"bursts": 0.3}})
+    agents = [make(PETS, "Pendulum", task=each, planner_settings=steady).learn(240) for each in (task, None)]
+    strayed = [np.mean(agent.transitions.actions[200:] != 0) for agent in agents]
+    assert 0.3 < strayed[0] < 1 and strayed[1] == 0
+    assert not agents[0].predict(agents[0].transitions.observations)[0].any()
+
+
+def test_a_refit_starts_from_new_weights_once_the_data_has_grown_by_half(monkeypatch):
+    fits, real = [], online.refit
+
+    def refit(data, task, init, *settings):
+        fits.append((len(data), init is None))
+        return real(data, task, init, *settings)
+
+    monkeypatch.setattr(online, "refit", refit)
+    make(PETS, "ObjectSlide", learning_starts=60, refit_every=30).learn(210)
+    assert fits == [(60, True), (90, True), (120, False), (150, True), (180, False), (210, False)]
+
+
+def test_transitions_outside_the_workspace_are_kept_and_not_trained_on(pole):
+    inside = pole.observations[:, 0] < 0
+    task = replace(pole.task, physics=dynuq.Physics(workspace={0: (None, 0)}))
+    agent = make(PETS, "InvertedPendulum", task=task, data=pole).learn(1)
+    assert len(agent.transitions) == len(pole) + 1 and 0.2 < inside.mean() < 0.8
+    assert sum(agent.dynamics.overlap(pole[inside]).values()) == pytest.approx(1)
+    assert not any(agent.dynamics.overlap(pole[~inside]).values())
 
 
 def test_mbpo_trains_sac_on_imagined_steps_that_obey_the_real_dynamics(pole):

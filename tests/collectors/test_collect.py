@@ -80,6 +80,8 @@ def test_seeds_share_no_episode(name):
 def test_experts_succeed_without_noise_and_mix_it_by_default(slide, fetch):
     assert success_rate(dynuq.collect("ObjectSlide", 6000, policy="expert", noise=0)) > 0.9
     assert success_rate(dynuq.collect("FetchPickAndPlace", 400, policy="expert", noise=0)) == 1
+    assert success_rate(dynuq.collect("FetchPush", 500, policy="expert", noise=0)) >= 0.9
+    assert success_rate(dynuq.collect("FetchSlide", 750, policy="expert", noise=0)) > 0.25
     assert 0.2 < success_rate(slide) < 0.9
     assert np.mean(np.abs(fetch.next_observations - fetch.observations)[:, 3:6].max(1) > 1e-4) > 0.5
 
