@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -32,6 +33,16 @@ def warn_caller(warning: Warning) -> None:
     while frame and frame.f_globals.get("__name__", "").startswith(("dynuq", "torch", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(warning, stacklevel=level)
+
+
+@contextmanager
+def noted(note: str) -> Iterator[None]:
+    """Around a call of the user's code. Its errors stay as they are, and end with the note."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(note)
+        raise
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from dynuq.distributions import Distribution, Gaussian
-from dynuq.errors import InputError
+from dynuq.errors import InputError, noted
 
 __all__ = [
     "beta_nll",
@@ -112,10 +112,16 @@ class Objective(NamedTuple):
 
 def objective_from(loss: LossFunction) -> Objective:
     def function(prediction: Distribution, target: Tensor, beta: Tensor) -> Tensor:
-        values = loss(prediction.mean, prediction.variance, target)
+        with noted("dynuq calls a loss as loss(mean, variance, target), each [E, B, D]."):
+            values = loss(prediction.mean, prediction.variance, target)
+        if not isinstance(values, Tensor):
+            raise InputError(f"a loss function must return a tensor, and this one returned {values!r:.40}.")
         # A mean over the whole batch would tie the members together.
-        if not isinstance(values, Tensor) or values.shape != target.shape:
-            raise InputError("a loss function must return one value an element. Leave out its sum or mean.")
+        if values.shape != target.shape:
+            raise InputError(
+                f"a loss function must return one value an element, {[*target.shape]}, "
+                f"and this one returned {[*values.shape]}. Leave out its sum or mean."
+            )
         return values
 
     return Objective(function, any_head=False)

@@ -50,7 +50,8 @@ def print_measured(measured: dict[str, Any], json: bool, written: Path | None) -
 
 
 def in_words(measured: dict[str, Any]) -> str:
-    text = f"{measured['episodes']} episodes: mean return {measured['mean_return']:.1f}"
+    episodes = measured["episodes"]
+    text = f"{episodes} episode{'s' * (episodes != 1)}: mean return {measured['mean_return']:.1f}"
     if measured["success_rate"] is not None:
         text += f", success {measured['success_rate']:.0%}"
     if goals := measured.get("goals"):

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,4 +29,5 @@ def train(
     if json:
         print(to_json({"run": str(out), "members": model.members, "validation": scores.to_json()}), end="")
     else:
-        print(f"Validation: {scores}\nWrote {out}")
+        overlap = {part: share for part, share in scores.overlap.items() if part != "validation"}
+        print(f"Validation: {replace(scores, overlap=overlap)}\nWrote {out}")

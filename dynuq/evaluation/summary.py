@@ -78,6 +78,7 @@ class Summary:
         members: The size of each seed's ensemble, as configured.
         runs: One for each seed that gave a model.
         failed_seeds: Seeds that diverged without giving one.
+        name: The user's own for this line, if any.
     """
 
     loss: str
@@ -85,13 +86,14 @@ class Summary:
     members: int
     runs: Sequence[ScoredRun]
     failed_seeds: int = 0
+    name: str = ""
 
     @classmethod
-    def of(cls, runs: Sequence[ScoredRun]) -> Self:
+    def of(cls, runs: Sequence[ScoredRun], name: str = "") -> Self:
         """A loss function of the user's own goes by its name."""
         config = runs[0].config
         loss = config.get("loss_function") or config["loss"]
-        return cls(loss, config["beta"], config["members"], runs)
+        return cls(loss, config["beta"], config["members"], runs, name=name)
 
     @property
     def rmse(self) -> tuple[float | None, float | None]:

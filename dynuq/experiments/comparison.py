@@ -35,7 +35,8 @@ def loss_configs(
     if len({*map(run_name, configs)}) < len(configs):
         spelled = ",".join(config.loss_spelling for config in configs)
         raise InputError(
-            f"--losses {spelled} names one loss twice. Name each once, and give each function a name."
+            f"--losses {spelled} names one loss twice.\n"
+            "Name each once. In Python, give each function a __name__ of its own."
         )
     return configs
 

@@ -40,7 +40,10 @@ def make_report(
     ):
         raise InputError('make_report takes a model, or a dictionary such as {"small": a, "large": [b, c]}.')
     summaries = [
-        Summary.of([ScoredRun.measure(str(name), model, data, other, target, seed) for model in own])
+        Summary.of(
+            [ScoredRun.measure(str(name), model, data, other, target, seed) for model in own],
+            str(name) if named is models else "",
+        )
         for name, own in rows.items()
     ]
     records = [run.to_json() for summary in summaries for run in summary.runs]

@@ -50,7 +50,8 @@ def measure_policy(
             successes = [each.success for each in done if each.success is not None]
             report(
                 len(done),
-                f"return {np.mean(returns):.1f}" + f", {sum(successes)} succeeded" * bool(successes),
+                f"mean return so far {np.mean(returns):.1f}"
+                + f", {sum(successes)} succeeded" * bool(successes),
             )
     measured: dict[str, Any] = {
         "episodes": episodes,

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.nn.functional import pad
 
 from dynuq._support.torch_defaults import for_training, seeded
-from dynuq.errors import InputError
+from dynuq.errors import InputError, noted
 
 NetworkFactory = Callable[[int, int], nn.Module]
 """(the number of inputs, the number of outputs) -> a module that maps [B, inputs] to [B, outputs]."""
@@ -111,8 +111,9 @@ class ModuleNetwork:
         for name in sorted(tensors.keys() | self._slots.keys()):
             slot, tensor = self._slots.get(name), tensors.get(name)
             if slot is None or tensor is None or (slot.shape, slot.dtype) != (tensor.shape[1:], tensor.dtype):
+                now, then = slot and [*slot.shape], None if tensor is None else [*tensor.shape[1:]]
                 raise InputError(
-                    f"the network's {name!r} is not as the model was trained with.\n"
+                    f"the network's {name!r} is not as the model was trained with: {now} against {then}.\n"
                     "Pass the same network factory, unchanged."
                 )
         count = len(self.modules)
@@ -175,7 +176,8 @@ def _checked_module(factory: NetworkFactory, inputs: int, outputs: int, seed: in
             raise InputError(
                 f"the network factory returned a {type(module).__name__}, not a torch.nn.Module."
             )
-        with torch.no_grad():  # this also gives lazy layers their shapes
+        note = f"The network gets [B, {inputs}], as the factory's first argument says."
+        with torch.no_grad(), noted(note):  # this also gives lazy layers their shapes
             result = module.to("cpu", torch.float32).eval()(torch.zeros(3, inputs, dtype=torch.float32))
     if not isinstance(result, Tensor) or result.shape != (3, outputs):
         found = f"shape {list(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"

@@ -26,8 +26,8 @@ def decomposition_table(results: Results) -> Table:
     sizes = [one.n for summaries in results.values() for each in summaries for one in each.evaluations()]
     if min(sizes) < _FEW_ROWS:
         notes.append(
-            "So few rows inflate resolution and miscalibration alike: by about 0.03 a dimension at 200, "
-            "and 0.01 at 1,000."
+            "With so few rows, chance adds to both resolution and miscalibration: about 0.03 a dimension "
+            "with 200 rows, and 0.01 with 1,000."
         )
     if any(each.terms_cancel for summaries in results.values() for each in summaries):
         notes.append(

@@ -82,10 +82,15 @@ def run_names(summary: Summary, folder: str = "") -> str:
 
 
 def labels(summaries: Sequence[Summary]) -> list[str]:
-    """Each summary's loss, with its runs where the loss alone would not tell two apart."""
+    """The user's names, or else each summary's loss, with its runs where that would not tell two apart."""
+    networks = [each.runs[0].config.get("network") if each.runs else None for each in summaries]
     plain = [
-        loss_name(each.loss) + (f" {each.beta:g}" if each.beta else "") + " recalibrated" * each.recalibrated
-        for each in summaries
+        each.name
+        or loss_name(each.loss)
+        + (f" {each.beta:g}" if each.beta else "")
+        + (f" with {loss_name(network)}" if network and len({*networks}) > 1 else "")
+        + " recalibrated" * each.recalibrated
+        for each, network in zip(summaries, networks, strict=True)
     ]
     names = [run.name for each in summaries for run in each.runs]
     folders = (f"{folder}/" for folder in PurePosixPath(names[0] if names else "").parents)

@@ -17,6 +17,7 @@ from dynuq.training.history import History
 from dynuq.training.loop import TrainingResult, train_members
 from dynuq.training.member import Member, member_seed
 from dynuq.training.options import objective_of
+from dynuq.training.own_parts import loss_mistake, network_mistake
 from dynuq.training.settings import Config
 from dynuq.training.starting import starting_state
 from dynuq.training.survivors import Warn, survivors, warn_user
@@ -78,8 +79,11 @@ def train_ensembles(
     )
     trained = list[TrainedEnsemble | DivergenceError]()
     for plan, own in zip(plans, places, strict=True):
+        batch = (config.members, min(config.batch_size, len(train)), train.targets.shape[1])
+        mistake = loss_mistake(plan.config, batch, state.ensemble.parameters.device)
+        mistake = mistake or network_mistake(state.ensemble)
         try:
-            part = _part(result, plan, own, survivors(result, own, plan.config, warn))
+            part = _part(result, plan, own, survivors(result, own, plan.config, warn, mistake))
         except DivergenceError as error:
             trained.append(error)
             continue

@@ -38,7 +38,7 @@ def test_compare_gives_the_commands_numbers(cli, slide, parts, monkeypatch):
 
 def test_a_function_has_its_name_in_the_table(parts):
     assert "\ngentle " in str(dynuq.compare(*parts, losses=[gentle], seeds=1, progress=False, **SMALL))
-    with pytest.raises(InputError, match="give each function a name"):
+    with pytest.raises(InputError, match="a __name__ of its own"):
         dynuq.compare(*parts, losses=[lambda *given: gentle(*given), lambda *given: -gentle(*given)])
 
 
@@ -62,7 +62,7 @@ def test_a_report_gives_its_figures_and_writes_its_page(parts, quick_fit, tmp_pa
     )
     figure = report.figure("reliability")
     assert isinstance(figure, Figure)
-    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["β-NLL 0.5"]
+    assert [text.get_text() for text in figure.axes[0].get_legend().texts] == ["ours"]
     assert figure._repr_png_().startswith(b"\x89PNG")
     page = report.save(tmp_path / "report").read_text()
     assert ("&lt;b&gt;no change" in page, "<b>no" in page) == (True, False)

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import sys
 from pathlib import Path
 
@@ -302,3 +303,41 @@ def test_a_sweep_takes_functions_that_have_names(slide, tmp_path):
     assert [trial.error for trial in trials] == [None, None]
     with pytest.raises(InputError, match="have names"):
         dynuq.sweep(grid | {"grid": {"loss": [lambda *given: absolute(*given)]}}, tmp_path / "other")
+
+
+class PositiveVariance(nn.Linear):
+    def forward(self, inputs):
+        mean, variance = super().forward(inputs).chunk(2, dim=-1)
+        return torch.cat([mean, nn.functional.softplus(variance)], dim=-1)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"network": PositiveVariance}, "ends in softplus"),
+        ({"network": lambda *sizes: nn.Sequential(nn.Linear(*sizes), nn.ReLU())}, "ends in relu"),
+        ({"loss": lambda mean, variance, target: (mean - target).abs()}, "does not use the variance"),
+        ({"loss": lambda *given: -dynuq.losses.gaussian_nll(*given)}, "minimises it"),
+    ],
+)
+def test_a_mistake_that_still_trains_is_named(pole, options, message):
+    with pytest.warns((UserWarning, dynuq.DivergenceWarning), match=message):
+        dynuq.fit(pole, epochs=1, progress=False, **options)
+
+
+def test_a_loss_with_its_arguments_in_torchs_order_is_named_as_the_cause(pole, quick_fit):
+    with pytest.warns(UserWarning, match=r"loss\(mean, variance, target\)"):
+        quick_fit(pole, loss=lambda mean, target, variance: dynuq.losses.gaussian_nll(mean, variance, target))
+    with pytest.raises(ValueError, match=r"loss\(mean, variance, target\)"):
+        quick_fit(pole, loss=nn.GaussianNLLLoss(reduction="none"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sound_loss_and_network_give_no_warning_and_their_names_to_the_report(pole, quick_fit):
+    def laplace(mean, variance, target):
+        return (target - mean).abs() / variance.sqrt() + variance.log() / 2
+
+    train, val, test = pole.split()
+    own = dynuq.fit(train, val, loss=laplace, network=nn.Linear, epochs=2, progress=False)
+    report = dynuq.make_report({"mine": own, "theirs": quick_fit(train, val)}, test)
+    assert re.search("mine leads theirs|theirs leads mine", " ".join(*report.findings.values()))
