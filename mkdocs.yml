@@ -15,6 +15,8 @@ nav:
       - evaluating.md
       - uncertainty.md
       - agents.md
+      - learning.md
+      - tasks.md
       - sweeps.md
       - regression.md
   - Evidence: [results.md, papers.md]

@@ -61,6 +61,8 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
 
     (grid,) = examples(ROOT / "docs/sweeps.md", "toml")
     Path("grid.toml").write_text(grid)
+    Path("agent.toml").write_text(*examples(ROOT / "docs/learning.md", "toml"))
+    Path("quick.toml").write_text("[planner]\nhorizon = 2\n[model]\nepochs = 1")
 
     blocks = (block for page in PAGES for block in examples(page, "sh"))
     lines = [line for block in blocks for line in block.splitlines() if line.startswith("dynuq ")]
@@ -69,8 +71,7 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
         words += ["--jobs", "1"] * (words[0] == "sweep")
-        if "--data" in words and words[0] == "learn":
-            words += ["--steps", "5"]
+        words += ["--config", "quick.toml"] * (words[0] == "learn" and "--config" not in words)
         if "--video" not in words:
             result = cli("", *words)
             assert result.status == 0, f"{line}\n{result.err}"

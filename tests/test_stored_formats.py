@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from torch import nn
 
 import dynuq
 from dynuq._support.tensor_files import opened, to_bytes
@@ -138,6 +139,34 @@ def test_a_version_2_dataset_and_model():
     assert (model.task.name, model.task.overruled) == ("Pendulum", ("cost", "reward", "success"))
     assert dynuq.agents.Planner(model).task.reward is None
     assert model.overlap(data[:12]) == {"training": 1.0}
+
+
+def test_a_version_2_dataset_with_weights_and_physics():
+    data = dynuq.Transitions.load(V2 / "weighted.npz")
+    assert data.sample_weights.tolist() == [1, 2, 3] * 8
+    assert data.task.physics == dynuq.Physics(
+        mirrors=[dynuq.Mirror([0], [0], about={0: 0.5})],
+        ignored=[0],
+        scales=[dynuq.Scale([0], 0.5, about=0.1)],
+        periods={1: 2.0},
+        workspace={0: (None, 3)},
+    )
+
+
+def tiny_network(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 2), nn.BatchNorm1d(2), nn.Tanh(), nn.Linear(2, outputs))
+
+
+@pytest.mark.parametrize(
+    ("name", "network", "expected"),
+    [
+        ("physics", None, [0.0305, -0.0126, 0.0019, 0.0027]),
+        ("own-network", tiny_network, [0.0018, -0.0044, 0.0027, 0.0024]),
+    ],
+)
+def test_a_version_2_model_with_physics_or_the_users_network(name, network, expected):
+    found = dynuq.DynamicsModel.load(V2 / f"{name}.safetensors", network=network).predict([1.0, 2.0], [0.5])
+    assert [*found.mean.tolist(), *found.variance.tolist()] == pytest.approx(expected, abs=1e-4)
 
 
 def test_a_version_2_checkpoint(tmp_path):
