@@ -75,7 +75,7 @@ def test_angles_wrap(quick_fit):
 def test_discrete_actions_are_one_hot(quick_fit):
     data = dynuq.collect("CartPole-v1", 2000)
     model = quick_fit(data, epochs=20)
-    assert model.ensemble.network.sizes[0] == 4 + 2
+    assert model.ensemble.network.sizes[0] == 3 + 2  # its Task ignores the position
     np.testing.assert_allclose(model.predict(np.zeros((2, 4)), [0, 1]).mean[:, 1], [-0.195, 0.195], atol=0.02)
 
 
