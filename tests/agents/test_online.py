@@ -173,7 +173,9 @@ def test_a_saved_agent_acts_alike_and_learns_on(kind, tmp_path):
 @pytest.mark.parametrize("agent", ["pets", "mbpo"])
 def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
     cli("collect FetchReach --transitions 300 --out start.npz")
-    line = f"learn FetchReach --agent {agent} --data start.npz --out run --episodes 1 --json --steps"
+    Path("quick.toml").write_text("[agent]\n" + "gradient_steps = 1" * (agent == "mbpo"))
+    line = f"learn FetchReach --agent {agent} --data start.npz --config quick.toml --out run --episodes 1"
+    line += " --json --steps"
     assert cli(f"{line} 50").json["real_steps"] == 350
     assert (
         "--overwrite" in cli(f"{line} 100").err and "another seed" in cli(f"{line} 100 --resume --seed 1").err
