@@ -37,7 +37,9 @@ def main() -> None:
 
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     drawn = {label: [*curves[name].values()] for name, label in IN_THE_FIGURE.items() if name in curves}
-    draw_evaluations(figure.add_subplot(title="FetchPickAndPlace without demonstrations"), drawn)
+    axes = figure.add_subplot(title="FetchPickAndPlace without demonstrations")
+    draw_evaluations(axes, drawn)
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 0.12), frameon=False)
     figure.savefig(TABLE.with_suffix(".png"), dpi=110)
 
 
