@@ -43,10 +43,8 @@ def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     # The observed velocities are for one step, and the puck's is relative to the gripper's.
     velocity = (next_obs[..., 14:16] + next_obs[..., 20:22]) / STEP_SECONDS
     slid = velocity * distance(velocity, 0.0)[..., None] / (2 * PUCK_FRICTION)
-    # The second part is capped, so that it does not hold back a puck that leaves.
-    return distance(next_obs[..., 3:5] + slid, goal[..., :2]) + 0.3 * _way_behind(next_obs, goal).clip(
-        max=0.2
-    )
+    behind = _way_behind(next_obs, goal).clip(max=0.2)  # capped, so as not to hold back a puck that leaves
+    return distance(next_obs[..., 3:5] + slid, goal[..., :2]) + 0.3 * behind
 
 
 def _way_behind(obs: Any, goal: Any) -> Any:

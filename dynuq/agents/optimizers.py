@@ -116,13 +116,18 @@ class MPPI:
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"icem": ICEM, "cem": CEM, "mppi": MPPI}
 
 
-def optimizer_from(choice: str | Mapping[str, Any] | Optimizer) -> Optimizer:
+def name_and_keywords(choice: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """From a name, or from keywords with the `name` among them. That is "icem" if it is left out."""
+    keywords = {"name": choice} if isinstance(choice, str) else dict(choice)
+    if (name := str(keywords.pop("name", "icem"))) not in OPTIMIZERS:
+        raise unknown("planner", name, OPTIMIZERS)
+    return name, keywords
+
+
+def optimizer_from(choice: str | Mapping[str, Any] | Optimizer) -> Optimizer:
     if not isinstance(choice, str | Mapping):
         return choice
-    keywords = {"name": choice} if isinstance(choice, str) else dict(choice)
-    if (name := keywords.pop("name", "icem")) not in OPTIMIZERS:
-        raise unknown("planner", name, OPTIMIZERS)
+    name, keywords = name_and_keywords(choice)
     known = vars(OPTIMIZERS[name]())
     for setting in keywords.keys() - known.keys():
         raise unknown(f"setting of {name}", setting, known)

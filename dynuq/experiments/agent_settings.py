@@ -8,7 +8,7 @@ from typing import Any, get_args
 from stable_baselines3 import SAC
 
 from dynuq.agents import MBPO, PETS, Planner
-from dynuq.agents.optimizers import OPTIMIZERS
+from dynuq.agents.optimizers import OPTIMIZERS, name_and_keywords
 from dynuq.agents.refitting import config_of
 from dynuq.errors import InputError, unknown
 from dynuq.training.options import normalised, read_toml
@@ -29,7 +29,8 @@ def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> 
     if kind not in AGENTS:
         raise unknown("agent", kind, AGENTS)
     agent, planner, model = _read_tables(file) if file else ({}, {}, {})
-    _check_keywords(agent, "agent", *[AGENTS[kind], SAC][: 1 + (kind == "mbpo")])
+    takers = (MBPO, SAC) if kind == "mbpo" else (PETS,)
+    _check_keywords(agent, "agent", *takers)
     if planner:
         if kind != "pets":
             raise InputError(f"'{file}' has a [planner] table, and only PETS plans.\nRemove it.")
@@ -72,9 +73,7 @@ def _checked_planner(settings: dict[str, Any]) -> dict[str, Any]:
     optimizer = settings.get("optimizer", "icem")
     if not isinstance(optimizer, str | dict):
         raise InputError(f"the planner's optimizer must be a name or a table; got {optimizer!r}.")
-    sizes = {"name": optimizer} if isinstance(optimizer, str) else dict(optimizer)
-    if (name := str(sizes.pop("name", "icem"))) not in OPTIMIZERS:
-        raise unknown("planner", name, OPTIMIZERS)
+    name, sizes = name_and_keywords(optimizer)
     _check_keywords(sizes, "optimizer", OPTIMIZERS[name])
     return settings
 

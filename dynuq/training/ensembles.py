@@ -78,10 +78,10 @@ def train_ensembles(
         state, config, progress=progress, label=label, checkpoint=checkpoint, watch=show if watch else None
     )
     trained = list[TrainedEnsemble | DivergenceError]()
+    batch = (config.members, min(config.batch_size, len(train)), train.targets.shape[1])
+    in_the_network = network_mistake(state.ensemble)
     for plan, own in zip(plans, places, strict=True):
-        batch = (config.members, min(config.batch_size, len(train)), train.targets.shape[1])
-        mistake = loss_mistake(plan.config, batch, state.ensemble.parameters.device)
-        mistake = mistake or network_mistake(state.ensemble)
+        mistake = loss_mistake(plan.config, batch, state.ensemble.parameters.device) or in_the_network
         try:
             part = _part(result, plan, own, survivors(result, own, plan.config, warn, mistake))
         except DivergenceError as error:

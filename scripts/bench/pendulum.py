@@ -6,7 +6,6 @@ Finished runs in --out are not repeated.
 """
 
 import argparse
-import csv
 import json
 import time
 from pathlib import Path
@@ -18,6 +17,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.monitor import Monitor
 
 from dynuq.experiments.learning import LearningJob, learn
+from dynuq.experiments.learning_log import read_curves
 from dynuq.experiments.measuring import measure_policy
 from dynuq.report.returns import draw_returns
 
@@ -38,8 +38,7 @@ def run(agent: str, seed: int, episodes: int, folder: Path) -> dict:
                 ENV, folder, kind=agent.lower(), steps=STEPS[agent], episodes=episodes, seed=seed, resume=True
             )
         )
-        rows = csv.DictReader((folder / "learning_curve.csv").read_text().splitlines())
-        curve = ((row["real_steps"], row["return"]) for row in rows)
+        curve = ((row["real_steps"], row["return"]) for row in read_curves(folder).episodes)
     records = [{"real_steps": int(steps), "return": float(earned)} for steps, earned in curve]
     return measured | {"curve": records, "seconds": time.perf_counter() - start}
 
