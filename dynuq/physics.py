@@ -64,18 +64,22 @@ class Scale:
     """A length at which some observation columns matter. The network also gets tanh((x - about) / size).
 
     Whitening scales a column by its whole range. A grasp is decided within millimetres of that range.
+    With `relative_to`, x is a column's distance from that other column, such as the gap between two bodies.
     """
 
     columns: Sequence[int]
     size: float
     about: float = 0.0
+    relative_to: int | None = None
 
     def __post_init__(self) -> None:
-        with _plain(self, "columns is a list of columns, size a number above 0, and about a number") as own:
+        kinds = "columns lists columns, size is a number above 0, about a number, and relative_to a column"
+        with _plain(self, kinds) as own:
             own |= {
                 "columns": _columns(self.columns),
                 "size": _positive(self.size),
                 "about": _finite(self.about),
+                "relative_to": None if self.relative_to is None else operator.index(self.relative_to),
             }
 
 
@@ -134,6 +138,7 @@ class Physics:
         """All that it names."""
         mirrored = [column for each in self.mirrors for column in (*each.observation, *sum(each.swap, ()))]
         scaled = [column for each in self.scales for column in each.columns]
+        scaled += [each.relative_to for each in self.scales if each.relative_to is not None]
         return [*mirrored, *self.ignored, *scaled, *self.periods, *self.workspace]
 
     def within_workspace(self, observations: np.ndarray) -> np.ndarray:

@@ -67,6 +67,11 @@ class Trajectories:
         variances = self.model.member_predictor()(*own_rows).variance
         return variances.reshape(-1, horizon, plans, variances.shape[-1]).transpose(0, 1)
 
+    @cached_property
+    def noise(self) -> Tensor:
+        """[H, E, B]: the root of `variances`, averaged over the targets in units of their `target_std`."""
+        return (self.variances / self.model.target_std.float().square()).mean(-1).sqrt()
+
 
 PlanObjective = Callable[[Trajectories], Tensor]
 """Returns [B]. The planner chooses the plan with the lowest value."""

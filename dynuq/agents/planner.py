@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from dynuq.models.interface import Model
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 
-_DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0}
+_DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0, "noise_penalty": 0.0}
 _WORST = 1e30
 
 
@@ -37,6 +38,8 @@ class Planner:
         horizon: Steps to look ahead.
         penalty: Makes the planner avoid what the model is unsure of. Whatever the objective, each step's cost
             gains `penalty` × `Trajectories.spread`.
+        noise_penalty: Makes it avoid steps whose outcome the model expects to vary, such as a hit that may be
+            a miss. Each step's cost gains `noise_penalty` × `Trajectories.noise`, whatever `final_weight` is.
         particles: Noisy trajectories for each member. With 0, a member follows its mean.
         final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
             end at the episode's time limit, so `predict` must be told when episodes start.
@@ -51,6 +54,7 @@ class Planner:
         objective: PlanObjective | None = None,
         horizon: int | None = None,
         penalty: float | None = None,
+        noise_penalty: float | None = None,
         particles: int | None = None,
         final_weight: float | None = None,
         seed: int = 0,
@@ -65,9 +69,12 @@ class Planner:
         )
 
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
-        given["final_weight"] = final_weight
+        given |= {"final_weight": final_weight, "noise_penalty": noise_penalty}
         settings = planning_settings(self.task, given | {"seed": seed})
-        self.horizon, self.penalty, self.particles, self.final_weight = map(settings.__getitem__, _DEFAULTS)
+        self.horizon, self.particles, self.final_weight = itemgetter("horizon", "particles", "final_weight")(
+            settings
+        )
+        self.penalty, self.noise_penalty = settings["penalty"], settings["noise_penalty"]
         self.optimizer = settings["optimizer"]
 
         space = self.task.action_space
@@ -153,6 +160,9 @@ class Planner:
             )
         if self.penalty:
             costs = costs + self.penalty * trajectories.total(trajectories.spread).mean(0)
+        if self.noise_penalty:
+            noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
+            costs = costs + self.noise_penalty * noise.sum(0).mean(0)
         return costs.reshape(plans.shape[:2]).nan_to_num(_WORST, _WORST, _WORST)
 
     def _trajectories(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Trajectories:
@@ -199,9 +209,9 @@ def planning_settings(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
     for name in task.planning.keys() - settings.keys():
         raise unknown("planning setting", name, settings)
     settings |= {**task.planning, **{name: value for name, value in given.items() if value is not None}}
-    counts = (settings["penalty"], settings["particles"], settings.get("seed", 0))
+    counts = (settings["penalty"], settings["noise_penalty"], settings["particles"], settings.get("seed", 0))
     if settings["horizon"] < 1 or not all(0 <= value < math.inf for value in counts):
-        raise InputError("horizon must be at least 1, and penalty, particles and seed at least 0.")
+        raise InputError("horizon must be at least 1, and the penalties, particles and seed at least 0.")
     return settings | {"optimizer": optimizer_from(settings["optimizer"])}
 
 

@@ -25,6 +25,7 @@ class _Seen(NamedTuple):
     angles: tuple[int, ...]
     frequencies: tuple[float, ...]
     scaled: tuple[int, ...]
+    origins: tuple[int, ...]  # the column that each is relative to, or O for none
     centres: tuple[float, ...]
     sizes: tuple[float, ...]
 
@@ -81,8 +82,11 @@ class Features:
             pieces += [turned.sin(), turned.cos()]
         if seen.scaled:
             near = _take(observation, seen.scaled) - _constant(seen.centres, *like)
-            pieces.append((near / _constant(seen.sizes, *like)).tanh())
-        return torch.cat([*pieces, action.to(observation.dtype)], dim=-1)
+            if min(seen.origins) < self.observation_size:
+                near = near - _take(pad(observation, (0, 1)), seen.origins)
+            # This is tanh, which torch computes four times as slowly on AMD's cores.
+            pieces.append(2 * (2 * near / _constant(seen.sizes, *like)).sigmoid() - 1)
+        return torch.cat([*pieces, action.to(observation.dtype).contiguous()], dim=-1)
 
     @cached_property
     def _seen(self) -> _Seen:
@@ -95,6 +99,9 @@ class Features:
             tuple(angles),
             tuple(math.tau / physics.periods.get(column, math.tau) for column in angles),
             tuple(column for column, _ in scaled),
+            tuple(
+                self.observation_size if each.relative_to is None else each.relative_to for _, each in scaled
+            ),
             tuple(each.about for _, each in scaled),
             tuple(each.size for _, each in scaled),
         )

@@ -8,12 +8,11 @@ from dynuq.models.ensemble import Ensemble
 from dynuq.models.member_predictor import own_rows
 from dynuq.models.mlp import ACTIVATIONS, Layer
 
+_ROWS_FOR_ONEDNN = 100  # of each member; with fewer, starting its kernels costs more than they save
+
 
 class FrozenEnsemble:
-    """`Ensemble`'s predictions in float32, with the whitening folded into the first layer.
-
-    Activations reuse one block of memory, so one object serves one thread.
-    """
+    """`Ensemble`'s predictions in float32, with the whitening folded into the first layer."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         (weight, bias), *rest = ensemble.layers
@@ -21,12 +20,14 @@ class FrozenEnsemble:
         self._centre = mean[0]
         first = Layer(weight / std.mT, bias + (self._centre - mean) / std @ weight.double())
         self._layers = [Layer(*(part.float().contiguous() for part in layer)) for layer in (first, *rest)]
+        self._kernels = [
+            (weight.mT.flatten(0, 1)[..., None, None].contiguous(), bias.flatten())
+            for weight, bias in self._layers
+        ]
         self._activation = ACTIVATIONS[ensemble.mlp.activation]
         self._head, self._has_variance = HEADS[ensemble.head], ensemble.has_variance
         self._shift, self._scale = (statistic.float() for statistic in ensemble.targets)
         self._recalibration, self._floor = ensemble.recalibration, ensemble.floor.float()
-        self._memory = self._shift.new_empty(0)
-        self._buffers: dict[int, list[Tensor]] = {}
 
     def __call__(self, inputs: Tensor) -> Distribution:
         """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
@@ -45,21 +46,21 @@ class FrozenEnsemble:
 
     def _outputs(self, inputs: Tensor) -> Tensor:
         x = (inputs - self._centre).float().expand(len(self._scale), -1, -1)
+        if x.is_cpu and x.shape[1] >= _ROWS_FOR_ONEDNN and torch.backends.mkldnn.is_available():
+            return self._by_convolutions(x)
         *hidden, last = self._layers
-        for (weight, bias), out in zip(hidden, self._buffers_for(x.shape[1]), strict=True):
-            x = self._activation(torch.bmm(x, weight, out=out).add_(bias))
+        for weight, bias in hidden:
+            x = self._activation(torch.baddbmm(bias, x, weight))
         return torch.baddbmm(last.bias, x, last.weight)
 
-    @torch.inference_mode(False)
-    def _buffers_for(self, rows: int) -> list[Tensor]:
-        """Layers take turns at two buffers."""
-        if rows not in self._buffers:
-            widths = [layer.bias.shape[2] for layer in self._layers[:-1]]
-            cells = len(self._scale) * rows
-            if self._memory.numel() < 2 * cells * max(widths):
-                self._memory, self._buffers = self._shift.new_empty(2, cells * max(widths)), {}
-            self._buffers[rows] = [
-                self._memory[index % 2, : cells * width].view(-1, rows, width)
-                for index, width in enumerate(widths)
-            ]
-        return self._buffers[rows]
+    def _by_convolutions(self, x: Tensor) -> Tensor:
+        """A layer is a 1 × 1 convolution with a group for each member, over an image of B × 1 pixels.
+
+        Torch leaves convolutions to oneDNN, which on AMD's cores is twice as fast as MKL's batched product.
+        """
+        members, rows, _ = x.shape
+        image = x.transpose(0, 1).reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
+        for index, (weight, bias) in enumerate(self._kernels):
+            image = self._activation(image) if index else image
+            image = torch.mkldnn_convolution(image, weight, bias, (0, 0), (1, 1), (1, 1), members)
+        return image.permute(0, 2, 3, 1).reshape(rows, members, -1).transpose(0, 1).contiguous()
