@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from dynuq.envs import slide_physics as slide
 from dynuq.envs.goals import reaching
+from dynuq.physics import Physics, Scale
 from dynuq.task import Space, Task
 
 if TYPE_CHECKING:
@@ -30,7 +31,14 @@ OBJECT_SLIDE = Task(
     cost=_cost,
     # One strike decides the episode, and what counts is where the block ends up.
     planning={"horizon": slide.EPISODE_STEPS, "final_weight": 100.0, "penalty": 1.0},
-    learning={"refit_every": 300, "exploration": {"bursts": 0.05, "noise": 0.1}},
+    # Whether a step is a hit or a miss depends on the gap, which closes by up to half a metre in it.
+    physics=Physics(scales=[Scale([2], 0.3, about=2 * slide.REACH, relative_to=0)]),
+    learning={
+        "refit_every": 300,
+        # A model of few strikes blends hit and miss into a half hit, which is no way to strike gently.
+        "planner_settings": {"noise_penalty": 50.0},
+        "exploration": {"bursts": 0.05, "noise": 0.1},
+    },
 )
 
 # At rest the object jitters by 0.002 a step.

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from dynuq.models.interface import Model
@@ -58,14 +59,13 @@ class Trajectories:
     @cached_property
     def variances(self) -> Tensor:
         """[H, E, B, D]: the noise that each member expects in each step. It runs the model again."""
-        horizon, _, plans, _ = self.states[1:].shape
-        actions = self.actions[:, None].expand(*self.step_costs.shape, -1)
-        own_rows = (
-            each.transpose(0, 1).reshape(self.model.members, -1, each.shape[-1])
-            for each in (self.states[:-1], actions)
+        predictor, plans = self.model.member_predictor(), self.states.shape[2]
+        own_rows = self.states[:-1].flatten(1, 2).unflatten(1, (self.model.members, -1))
+        actions = self.actions.repeat(1, own_rows.shape[2] // plans, 1)[:, None].expand(
+            *own_rows.shape[:3], -1
         )
-        variances = self.model.member_predictor()(*own_rows).variance
-        return variances.reshape(-1, horizon, plans, variances.shape[-1]).transpose(0, 1)
+        variances = [predictor(*step).variance for step in zip(own_rows, actions, strict=True)]
+        return torch.stack(variances).flatten(1, 2).unflatten(1, (-1, plans))
 
     @cached_property
     def noise(self) -> Tensor:
