@@ -37,29 +37,40 @@ def pick_and_place(observation: Mapping[str, np.ndarray]) -> np.ndarray:
 
 def push(observation: Mapping[str, np.ndarray]) -> np.ndarray:
     """FetchPush: get behind the block, and push it the more slowly the nearer it is to the goal."""
-    _, distance = _way_to_goal(observation)
-    return _from_behind(observation, np.where(distance < 0.015, 0.0, np.minimum(0.1 + 5 * distance, 0.6)))
+    direction, distance = _polar(_way_to_goal(observation))
+    effort = np.where(distance < 0.015, 0.0, np.minimum(0.1 + 5 * distance, 0.6))
+    return _from_behind(observation, direction, effort)
 
 
 def slide_puck(observation: Mapping[str, np.ndarray]) -> np.ndarray:
     """FetchSlide: get behind the puck, and bring it to the speed from which friction stops it on the goal."""
-    state, (direction, distance) = observation["observation"], _way_to_goal(observation)
-    launch = np.sqrt(2 * PUCK_FRICTION * distance)
+    state, way = observation["observation"], _way_to_goal(observation)
+    # MuJoCo's friction cone is a pyramid, so friction slows x + y and x - y apart.
+    diagonals = np.array([[1.0, 1.0], [1.0, -1.0]])
+    along = way @ diagonals
+    direction, launch = _polar(np.sign(along) * np.sqrt(2 * PUCK_FRICTION * np.abs(along)) @ diagonals / 2)
     # The observed velocities are for one step, and the puck's is relative to the gripper's.
     speed = ((state[:, 14:16] + state[:, 20:22]) * direction).sum(axis=1, keepdims=True) / STEP_SECONDS
-    return _from_behind(observation, 0.92 * launch) * ((speed < 0.95 * launch) & (distance > 0.03))
+    unfinished = (speed < 0.95 * launch) & (_polar(way)[1] > 0.03)
+    return _from_behind(observation, direction, 0.92 * launch) * unfinished
 
 
-def _way_to_goal(observation: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """From the object, along the table: the direction [V, 2] and the distance [V, 1]."""
-    way = observation["desired_goal"][:, :2] - observation["observation"][:, 3:5]
-    distance = np.linalg.norm(way, axis=1, keepdims=True)
-    return way / np.maximum(distance, 1e-9), distance
+def _way_to_goal(observation: Mapping[str, np.ndarray]) -> np.ndarray:
+    """[V, 2]: from the object, along the table."""
+    return observation["desired_goal"][:, :2] - observation["observation"][:, 3:5]
 
 
-def _from_behind(observation: Mapping[str, np.ndarray], effort: np.ndarray) -> np.ndarray:
-    """Pass over the object to its far side from the goal, descend, and move toward the goal with `effort`."""
-    offset, (direction, _) = observation["observation"][:, 6:9], _way_to_goal(observation)
+def _polar(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Their directions [V, 2] and lengths [V, 1]."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.maximum(lengths, 1e-9), lengths
+
+
+def _from_behind(
+    observation: Mapping[str, np.ndarray], direction: np.ndarray, effort: np.ndarray
+) -> np.ndarray:
+    """Pass over the object to get behind it, descend, and move in `direction` with `effort`."""
+    offset = observation["observation"][:, 6:9]
     ahead = (offset[:, :2] * direction).sum(axis=1, keepdims=True)
     aside = offset[:, :2] - ahead * direction
     behind = (ahead > 0.02) & (np.linalg.norm(aside, axis=1, keepdims=True) < 0.02)

@@ -42,9 +42,12 @@ def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     """As for pushing, but from where friction will stop the puck, which is far beyond a plan's end."""
     # The observed velocities are for one step, and the puck's is relative to the gripper's.
     velocity = (next_obs[..., 14:16] + next_obs[..., 20:22]) / STEP_SECONDS
-    slid = velocity * distance(velocity, 0.0)[..., None] / (2 * PUCK_FRICTION)
+    way, squares = goal[..., :2] - next_obs[..., 3:5], 0.0
+    for sign in (1, -1):  # MuJoCo's friction cone is a pyramid, so friction slows x + y and x - y apart
+        speed = velocity[..., 0] + sign * velocity[..., 1]
+        squares += (way[..., 0] + sign * way[..., 1] - speed * abs(speed) / (2 * PUCK_FRICTION)) ** 2 / 2
     behind = _way_behind(next_obs, goal).clip(max=0.2)  # capped, so as not to hold back a puck that leaves
-    return distance(next_obs[..., 3:5] + slid, goal[..., :2]) + 0.3 * behind
+    return squares**0.5 + behind
 
 
 def _way_behind(obs: Any, goal: Any) -> Any:
@@ -150,7 +153,14 @@ FETCH_SLIDE = replace(
     FETCH_PUSH,
     name="FetchSlide",
     cost=_striking_cost,
-    planning={"horizon": 8, "penalty": 1.0},
+    # What counts is how the puck leaves, and not how soon.
+    planning={
+        "horizon": 5,
+        "final_weight": 20.0,
+        "penalty": 5.0,
+        "noise_penalty": 1.0,
+        "optimizer": {"candidates": 64, "iterations": 5},
+    },
     physics=_PUCK_ON_A_TABLE,
-    learning={"refit_every": 500, "exploration": {"bursts": 0.03, "noise": 0.1, "penalty": 0.5}},
+    learning={"refit_every": 500, "exploration": {"bursts": 0.02, "noise": 0.05, "penalty": 2.0}},
 )

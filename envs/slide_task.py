@@ -37,7 +37,8 @@ OBJECT_SLIDE = Task(
         "refit_every": 300,
         # A model of few strikes blends hit and miss into a half hit, which is no way to strike gently.
         "planner_settings": {"noise_penalty": 50.0},
-        "exploration": {"bursts": 0.05, "noise": 0.1},
+        # With either penalty, an agent that has seen few strikes may never dare another.
+        "exploration": {"bursts": 0.05, "noise": 0.1, "penalty": 0.0, "noise_penalty": 0.0},
     },
 )
 

@@ -23,7 +23,7 @@ class Exploration:
         burst_steps: The least and the most steps that a burst lasts.
         burst_size: The largest action of a burst, as one number or as one for each column.
         noise: The standard deviation of the noise that is added to planned actions, unless they are discrete.
-        penalty: The planner's `penalty` while learning. By default it is the same as in evaluation.
+        penalty, noise_penalty: The planner's while learning. By default they are the same as in evaluation.
         bonus: Each step's cost is lowered by `bonus` × the members' spread, which draws the planner to what
             the model does not know. It replaces the penalty.
     """
@@ -33,12 +33,19 @@ class Exploration:
     burst_size: float | Sequence[float] = 1.0
     noise: float = 0.0
     penalty: float | None = None
+    noise_penalty: float | None = None
     bonus: float = 0.0
 
     def __post_init__(self) -> None:
         try:
             least, most = self.burst_steps
-            sizes = [*np.ravel(self.burst_size), self.noise, self.penalty or 0, self.bonus]
+            sizes = [
+                *np.ravel(self.burst_size),
+                self.noise,
+                self.penalty or 0,
+                self.noise_penalty or 0,
+                self.bonus,
+            ]
             sound = (
                 0 <= self.bursts <= 1 and 1 <= least <= most and all(0 <= each < math.inf for each in sizes)
             )
@@ -47,7 +54,7 @@ class Exploration:
         if not sound:
             raise InputError(
                 "exploration: bursts is a chance from 0 to 1, burst_steps is (least, most) from 1 up, and "
-                "burst_size, noise, penalty and bonus are numbers from 0 up."
+                "burst_size, noise, the penalties and bonus are numbers from 0 up."
             )
 
     @classmethod
@@ -64,13 +71,10 @@ class Exploration:
 
     def planner_settings(self, usual: Mapping[str, Any]) -> dict[str, Any]:
         """From the planner's keywords for evaluation to those for learning."""
+        own: dict[str, Any] = {"penalty": self.penalty, "noise_penalty": self.noise_penalty}
         if self.bonus:
-            return {
-                **usual,
-                "penalty": 0.0,
-                "objective": _WithBonus(usual.get("objective") or mean_cost, self.bonus),
-            }
-        return {**usual} if self.penalty is None else {**usual, "penalty": self.penalty}
+            own |= {"penalty": 0.0, "objective": _WithBonus(usual.get("objective") or mean_cost, self.bonus)}
+        return {**usual} | {name: value for name, value in own.items() if value is not None}
 
 
 @dataclass(frozen=True)

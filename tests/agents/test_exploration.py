@@ -61,3 +61,9 @@ def test_a_bonus_draws_the_planner_to_where_the_members_disagree(pole, pole_mode
 def test_mistakes_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         Explorer(Exploration.of(settings), BOX, 1, [0])
+
+
+def test_the_penalties_are_lifted_while_learning_and_kept_for_evaluation():
+    usual = {"penalty": 2.0, "noise_penalty": 50.0}
+    assert Exploration(noise_penalty=0.0).planner_settings(usual) == {"penalty": 2.0, "noise_penalty": 0.0}
+    assert Exploration().planner_settings(usual) == usual

@@ -3,6 +3,7 @@ from dataclasses import replace
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import dynuq
 from dynuq import InputError
@@ -59,3 +60,14 @@ def test_an_altered_environment_does_not_get_the_built_in_task():
 def test_checker_names_what_is_wrong(slide, change, message):
     with pytest.raises(InputError, match=message):
         check_task(replace(get_task("ObjectSlide"), **change), slide)
+
+
+def test_fetch_slides_cost_knows_where_mujoco_stops_the_puck():
+    data = dynuq.collect("FetchSlide", 1000, policy="expert")
+    states = data.next_observations.reshape(-1, 50, 25)
+    speeds = np.linalg.norm(states[..., 14:16] + states[..., 20:22], axis=-1)
+    stops = (speeds[:, -1] < 1e-3) & (speeds.max(1) > 0.02) & (states[:, -1, 5] > 0.4)
+    sliding, rest = states[stops, speeds[stops].argmax(1) + 6], states[stops, -1, 3:6]
+    sliding[:, 0] = -1.0  # a gripper so far away costs 0.2
+    missed = data.task.cost(None, None, torch.tensor(sliding), torch.tensor(rest)) - 0.2
+    assert np.median(abs(missed)) < 0.02
