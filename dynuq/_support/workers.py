@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dynuq._support.children import WorkerLostError, end_with
@@ -41,7 +42,8 @@ class Processes:
             parallel = Parallel(self.count, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             try:
                 for index, result in parallel(
-                    delayed(_in_a_child)(os.getpid(), work, *each, shared) for each in chosen.items()
+                    delayed(_in_a_child)(os.getpid(), Path.cwd(), work, *each, shared)
+                    for each in chosen.items()
                 ):
                     del left[index]
                     deaths = 0
@@ -123,9 +125,10 @@ def _numbered(work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]
     return index, work(shared, item)
 
 
-def _in_a_child(parent: int, work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
+def _in_a_child(parent: int, folder: Path, work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
     if os.getpid() != parent:
         end_with(parent)
+        os.chdir(folder)  # a process that is used again is still where it was first started
     return _numbered(work, index, item, shared)
 
 

@@ -1,4 +1,6 @@
 import random
+import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -169,3 +171,12 @@ def test_own_environment_that_reuses_its_buffer_and_never_ends():
 def test_mistakes_are_named(name, options, message):
     with pytest.raises(InputError, match=message):
         dynuq.collect(name, 10, **options)
+
+
+def test_jobs_follow_the_program_into_another_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", list(sys.path))
+    for name, torque in (("first_lab", 1.0), ("second_lab", -1.0)):
+        (tmp_path / name).mkdir()
+        monkeypatch.chdir(tmp_path / name)
+        Path(f"{name}.py").write_text(f"def policy(observation):\n    return [{torque}]\n")
+        assert (dynuq.collect("Pendulum-v1", 400, policy=f"{name}:policy", jobs=2).actions == torque).all()
