@@ -49,7 +49,7 @@ def fetch():
 def quick_fit():
     def fit(*data, **options):
         small = {"epochs": 3, "members": 2, "width": 16, "device": "cpu", "precision": "fp32"}
-        return dynuq.fit(*data, progress=False, **small | options)
+        return dynuq.fit(*data, progress=False, **small | {"calibrate": False} | options)
 
     return fit
 

@@ -161,12 +161,18 @@ def tiny_network(inputs, outputs):
     ("name", "network", "expected"),
     [
         ("physics", None, [0.0305, -0.0126, 0.0019, 0.0027]),
+        ("persistence", None, [0.5464, 0.1392, 0.962, 1.9753]),
         ("own-network", tiny_network, [0.0018, -0.0044, 0.0027, 0.0024]),
     ],
 )
 def test_a_version_2_model_with_physics_or_the_users_network(name, network, expected):
     found = dynuq.DynamicsModel.load(V2 / f"{name}.safetensors", network=network).predict([1.0, 2.0], [0.5])
     assert [*found.mean.tolist(), *found.variance.tolist()] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_version_2_model_keeps_its_noises_correlations():
+    found = dynuq.DynamicsModel.load(V2 / "persistence.safetensors").persistence
+    assert found.exact.tolist() == pytest.approx([0.1231, -0.0186], abs=1e-4)
 
 
 def test_a_version_2_checkpoint(tmp_path):

@@ -14,6 +14,7 @@ from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.models.interface import Model
+from dynuq.models.noise import Noise
 from dynuq.models.simulator import Simulator
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
@@ -40,7 +41,8 @@ class Episodes:
             the ensemble's mean, without noise.
         penalty: Each reward is lowered by `penalty` × `info["uncertainty"]`, as in MOPO.
         max_disagreement: Episodes are truncated where `info["disagreement"]` exceeds this.
-        uncertainty: False leaves those two values out of `info`. Only one member then computes each step.
+        uncertainty: False leaves those two values out of `info`. Only one member then computes each step,
+            so that a recalibrated model's first steps are wider than it predicts.
         start_anywhere: Start from any row of `starts`, not only from the first of an episode.
         max_episode_steps: In place of the real environment's time limit.
     """
@@ -65,13 +67,13 @@ class Episodes:
             raise InputError("num_envs and max_episode_steps must be at least 1.")
         model.features.check(starts, "starts")
         self.task = _task_for(model, starts, task).with_spaces_of(_spaces_of(starts))
-        self.simulator = Simulator(model, self.task)
+        self._measure = uncertainty or bool(penalty) or max_disagreement is not None
+        self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
         self._reward = self.simulator.reward
         self.observation_space = observation_space_of(self.task)
         self.action_space = to_gym(self.task.action_space)
         self.blown_up = 0
         self._members, self._penalty, self._max_disagreement = members, penalty, max_disagreement
-        self._measure = uncertainty or bool(penalty) or max_disagreement is not None
         self._time_limit = max_episode_steps or self.task.time_limit or math.inf
 
         assert self.task.observation_space and self.task.action_space
@@ -93,7 +95,7 @@ class Episodes:
         )
         self._steps, self._member = np.zeros((2, count), dtype=np.int64)
         self._generator = torch.Generator(model.device)
-        self._started = False
+        self._noise, self._started = Noise(self.simulator.correlation, self._generator), False
 
     def seed_noise(self, rng: np.random.Generator) -> None:
         self._generator.manual_seed(int(rng.integers(2**63)))
@@ -113,6 +115,7 @@ class Episodes:
                 )
         self._member[rows] = rng.integers(self.simulator.members, size=len(rows))
         self._steps[rows] = 0
+        self._noise.restart(torch.from_numpy(rows))
         self._started = True
 
     def observe(self, rows: int | slice = slice(None)) -> Any:
@@ -143,7 +146,7 @@ class Episodes:
         member: Any = (
             self._tensor(self._member) if self._members == "episode" else {"mean": "mean"}.get(self._members)
         )
-        step = self.simulator.step(obs, action, goal, self._generator, member, self._measure)
+        step = self.simulator.step(obs, action, goal, self._generator, member, self._measure, self._noise)
 
         measured = {
             "blown_up": step.blown_up,

@@ -145,7 +145,9 @@ class MBPO(ModelBasedAgent, SAC):
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
         simulator = Simulator(
-            self.dynamics.to(self.device), complete_task(self.dynamics.task or self.task, self.task)
+            self.dynamics.to(self.device),
+            complete_task(self.dynamics.task or self.task, self.task),
+            quick=not self.penalty,
         )
         generator = torch.Generator(self.device).manual_seed((self.seed or 0) * 1_000_003 + len(data))
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals

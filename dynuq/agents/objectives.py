@@ -59,7 +59,8 @@ class Trajectories:
     @cached_property
     def variances(self) -> Tensor:
         """[H, E, B, D]: the noise that each member expects in each step. It runs the model again."""
-        predictor, plans = self.model.member_predictor(), self.states.shape[2]
+        exact, plans = self.model.member_predictor(), self.states.shape[2]
+        predictor = exact.quick or exact
         own_rows = self.states[:-1].flatten(1, 2).unflatten(1, (self.model.members, -1))
         actions = self.actions.repeat(1, own_rows.shape[2] // plans, 1)[:, None].expand(
             *own_rows.shape[:3], -1

@@ -40,7 +40,8 @@ class Planner:
             gains `penalty` × `Trajectories.spread`.
         noise_penalty: Makes it avoid steps whose outcome the model expects to vary, such as a hit that may be
             a miss. Each step's cost gains `noise_penalty` × `Trajectories.noise`, whatever `final_weight` is.
-        particles: Noisy trajectories for each member. With 0, a member follows its mean.
+        particles: Noisy trajectories for each member. With 0, a member follows its mean. A recalibrated
+            model's members take turns at the noisy ones.
         final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
             end at the episode's time limit, so `predict` must be told when episodes start.
     """
@@ -60,7 +61,7 @@ class Planner:
         seed: int = 0,
     ) -> None:
         self.task = complete_task(model.features.task, task)
-        self._features, self._simulator = model.features, Simulator(model, self.task)
+        self._features, self._simulator = model.features, Simulator(model, self.task, quick=True)
         self._model, self.objective = model, objective or mean_cost
         # An objective of the user's own may need no reward.
         unrewarded = objective and not (self.task.reward or "reward" in model.learned)

@@ -12,6 +12,7 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.training.fitting import fit
 from dynuq.training.options import resolve
+from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.schedule import steps_an_epoch, with_lengths
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
@@ -25,7 +26,7 @@ _VALIDATIONS = 20
 
 def config_of(settings: Mapping[str, Any]) -> Config:
     """Of an agent's `model_settings`."""
-    return resolve({name: value for name, value in settings.items() if name != "watch"})
+    return resolve({name: value for name, value in settings.items() if name != "watch"}, base=UNCALIBRATED)
 
 
 def refit(
@@ -45,7 +46,12 @@ def refit(
     epochs = math.ceil(config.effort * steps / steps_an_epoch(config, len(train)))
     if not init:  # a large dataset gets at least the usual length
         epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)
-    chosen = {**defaults, "epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
+    chosen = {
+        **defaults,
+        "calibrate": config.calibrate,
+        "epochs": epochs,
+        "validate_every": math.ceil(epochs / _VALIDATIONS),
+    }
     chosen |= {"learning_rate": _FURTHER_RATE, **settings, "network": None} if init else settings
     with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
         warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)

@@ -19,7 +19,7 @@ def calibrate(
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
-    """Repair a model's uncertainty on validation data. Its mean stays the same."""
+    """Repair a model's uncertainty on validation data. Its mean stays the same. `train` does this too."""
     from dynuq.experiments.calibrate_run import recalibrate
 
     before, after = recalibrate(run, data, part, out, device, overwrite, networks or ())

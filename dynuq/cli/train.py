@@ -29,5 +29,5 @@ def train(
     if json:
         print(to_json({"run": str(out), "members": model.members, "validation": scores.to_json()}), end="")
     else:
-        overlap = {part: share for part, share in scores.overlap.items() if part != "validation"}
+        overlap = {part: share for part, share in scores.overlap.items() if part == "training"}
         print(f"Validation: {replace(scores, overlap=overlap)}\nWrote {out}")

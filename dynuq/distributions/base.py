@@ -77,6 +77,10 @@ class Distribution(ABC):
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
         """One draw of each element, differentiable in the parameters."""
 
+    def sample_from(self, normals: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """As `sample`, but each draw rises with its standard normal number, and shares its correlations."""
+        raise NotImplementedError(f"{type(self).__name__} cannot draw noise that persists from step to step.")
+
     @classmethod
     def join(cls, parts: Sequence[Self], dim: int) -> Self:
         return cls(*(torch.cat([getattr(part, each.name) for part in parts], dim) for each in fields(cls)))

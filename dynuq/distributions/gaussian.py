@@ -63,5 +63,7 @@ class Gaussian(Distribution):
         return error * (error / width).erf() + width / math.sqrt(math.pi) * (-((error / width) ** 2)).exp()
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        noise = draw(torch.randn, self.mean.shape, generator, self.mean)
-        return torch.addcmul(self.mean, self.variance.sqrt(), noise)
+        return self.sample_from(draw(torch.randn, self.mean.shape, generator, self.mean))
+
+    def sample_from(self, normals: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return torch.addcmul(self.mean, self.variance.sqrt(), normals)

@@ -86,11 +86,17 @@ class Mixture(Distribution):
         return self._average(self.components.cdf(value[..., None]))
 
     def sample(self, generator: torch.Generator | None = None) -> Tensor:
-        """No gradient passes through the choice of a component."""
+        return self._drawn_component(generator).sample(generator)
+
+    def sample_from(self, normals: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        return self._drawn_component(generator).sample_from(normals, generator)
+
+    def _drawn_component(self, generator: torch.Generator | None) -> Distribution:
+        """No gradient passes through the choice."""
         below = self.log_weights[..., :-1].exp().cumsum(-1)
         uniform = draw(torch.rand, (*below.shape[:-1], 1), generator, below)
         chosen = (uniform >= below).sum(-1, keepdim=True)
-        return self.components.map(lambda x: x.gather(-1, chosen)[..., 0]).sample(generator)
+        return self.components.map(lambda x: x.gather(-1, chosen)[..., 0])
 
     @classmethod
     def join(cls, parts: Sequence[Self], dim: int) -> Self:

@@ -88,6 +88,14 @@ class StudentT(Distribution):
             self.mean + self.squared_scale.sqrt() * radius.clamp(min=1e-20).sqrt() * (math.tau * turn).cos()
         )
 
+    def sample_from(self, normals: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The same method, from the point in the plane that `normals` make with a second, fresh number."""
+        squared = (normals.square() + draw(torch.randn, normals.shape, generator, normals).square()).clamp(
+            min=1e-20
+        )
+        stretch = self.df * (squared / self.df).expm1() / squared
+        return torch.addcmul(self.mean, (self.squared_scale * stretch).sqrt(), normals)
+
 
 def _power(base: Tensor, exponent: float | Tensor) -> Tensor:
     return (base.log() * exponent).exp()  # faster than `pow`

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from dynuq.errors import InputError
+
+_LAST_SURE_Z = 7.0
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,9 @@ class Decomposition:
 
     G(w) is the mean Gaussian log-density of the residuals r under variances w, and v* is the isotonic
     regression of r² on the predicted variances v. A term that is undefined is NaN.
+
+    Unless a model's members are Gaussian, its miscalibration is that of its `normal_residuals`, so that an
+    error counts only as far as its own tails make it surprising. Its shape is what remains of the LL.
 
     Attributes:
         baseline: -½ log(2πe Var y), the LL of a model that ignores its inputs.
@@ -92,23 +98,45 @@ def decompose_residuals(
     targets: np.ndarray,
     ll: float | None,
     floors: np.ndarray,
+    normal: np.ndarray | None = None,
 ) -> Decomposition:
-    """[B, D] each, and floors [D]. Without variances, only the first two terms are defined."""
-    blind = overall = best = stated = 0.0
+    """[B, D] each, and floors [D]. Without variances, only the first two terms are defined.
+
+    Args:
+        normal: The `normal_residuals`, if they are to decide the miscalibration.
+    """
+    blind = overall = best = missed = 0.0
     for d, floor in enumerate(floors):
         # Subtracting the first target makes the variance of a constant column exactly zero.
         squares, spread = residuals[:, d] ** 2, np.var(targets[:, d] - targets[0, d])
         blind += _gaussian_ll(spread, max(spread, floor))
         overall += _gaussian_ll(squares.mean(), max(squares.mean(), floor))
         if variances is None:
-            best = stated = math.nan
+            best = missed = math.nan
             continue
         variance = np.maximum(variances[:, d], floor)
-        best += _gaussian_ll(squares, np.maximum(_isotonic(variance, squares), floor))
-        stated += _gaussian_ll(squares, variance)
-    shape = (stated if ll is None else ll) - stated
+        best += (own := _best_ll(squares, variance, floor))
+        if normal is not None:
+            own = _best_ll(squares := normal[:, d] ** 2, variance, floor)
+        missed += own - _gaussian_ll(squares, variance)
+    shape = 0 * missed if ll is None else ll - (best - missed)
     # Rounding alone could take the middle terms below zero. `max` keeps a NaN that comes first.
-    return Decomposition(blind, overall - blind, max(best - overall, 0.0), max(best - stated, 0.0), shape)
+    return Decomposition(blind, overall - blind, max(best - overall, 0.0), max(missed, 0.0), shape)
+
+
+def normal_residuals(pit: Tensor, log_densities: Tensor, variances: Tensor) -> Tensor:
+    """The residuals that would be as rare under Gaussians of these variances: √v · Φ⁻¹(pit).
+
+    Where the pit has run out of digits, they are those that would have the same density.
+    """
+    by_density = (-2 * log_densities - (math.tau * variances).log()).clamp(min=_LAST_SURE_Z**2).sqrt()
+    by_rank = torch.special.ndtri(pit)
+    return variances.sqrt() * by_rank.where(by_rank.abs() < _LAST_SURE_Z, by_density.copysign(by_rank))
+
+
+def _best_ll(squares: np.ndarray, variances: np.ndarray, floor: float) -> float:
+    """G(v*)."""
+    return _gaussian_ll(squares, np.maximum(_isotonic(variances, squares), floor))
 
 
 def _gaussian_ll(squares: Any, variances: Any) -> float:

@@ -9,9 +9,11 @@ import torch
 from torch import Tensor
 
 from dynuq._support.torch_defaults import cpu_by_default
-from dynuq.distributions import Prediction
+from dynuq.distributions import Gaussian, Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
+from dynuq.evaluation.baselines import linear_rmse
 from dynuq.evaluation.bootstrap import episode_numbers
+from dynuq.evaluation.decomposition import normal_residuals
 from dynuq.evaluation.learned import learned_scores
 from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
@@ -67,7 +69,9 @@ def scores_of(model: Model, data: Transitions, target: str | None = None, seed: 
     names = [model.target_names[d] for d in dimensions]
     constant = [name for index, name in enumerate(names) if index not in varying]
     learned = learned_scores(model, data)
-    return Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data), learned)
+    result = Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data), learned)
+    linear = linear_rmse(features, data, rows.targets[:, varying])
+    return replace(result, baselines={"no_change": result.unchanged_rmse, "linear": linear})
 
 
 def varying_dimensions(model: Model, data: Transitions, dimensions: list[int]) -> list[int]:
@@ -109,13 +113,18 @@ def _row_scores(
     )
     if not prediction.members.has_density:
         return scores
-    return scores | {
+    scores |= {
         "variances": prediction.variance,
         "pit": prediction.cdf(target),
         "log_probs": prediction.marginal(varying).log_prob(target[:, varying]),
         "marginal_log_probs": prediction.members.log_prob(target).logsumexp(0)
         - np.log(len(prediction.members.mean)),
     }
+    if not isinstance(prediction.members, Gaussian):
+        scores["normal_residuals"] = normal_residuals(
+            scores["pit"], scores["marginal_log_probs"], scores["variances"]
+        )
+    return scores
 
 
 def _strata(task: Task, data: Transitions) -> dict[str, np.ndarray]:

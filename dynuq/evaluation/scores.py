@@ -31,6 +31,7 @@ class Rows:
     pit: np.ndarray | None = None  # [B, D]
     marginal_log_probs: np.ndarray | None = None  # [B, D]
     log_probs: np.ndarray | None = None  # [B]
+    normal_residuals: np.ndarray | None = None  # [B, D], as `decompose_residuals` takes them
 
     def where(self, mask: np.ndarray) -> Self:
         return replace(self, **{name: array[mask] for name, array in self._arrays().items()}, strata={})
@@ -67,6 +68,7 @@ class Evaluation:
         learned: Where the model has learned them, the scores of "reward" (its `rmse`, and the rewards' `std`)
             and of "terminated" (how many `terminals` there are, how many it `found`, and its `false_alarms`).
         suspicious_rows: Rows with what looks like a bad reading. They are scored like the others.
+        baselines: The RMSE of "no_change" and of a "linear" model, on all rows. The latter may be NaN.
     """
 
     target: str
@@ -78,6 +80,7 @@ class Evaluation:
     overlap: dict[str, float] = field(default_factory=dict)
     learned: dict[str, dict[str, Any]] = field(default_factory=dict)
     suspicious_rows: list[int] = field(default_factory=list)
+    baselines: dict[str, float] = field(default_factory=dict)
     variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
     def __repr__(self) -> str:
@@ -196,7 +199,9 @@ class Evaluation:
     @cached_property
     def decomposition(self) -> Decomposition:
         own, floors = self._pooled, self._floors[self._varying_places]
-        return decompose_residuals(own.residuals, own.variances, own.targets, self.ll, floors)
+        return decompose_residuals(
+            own.residuals, own.variances, own.targets, self.ll, floors, own.normal_residuals
+        )
 
     @property
     def at_floor(self) -> bool:
@@ -206,7 +211,10 @@ class Evaluation:
     @cached_property
     def strata(self) -> dict[str, Self]:
         """Scores of "resting", "moving" and "contact" transitions, if any. Contacts overlap the others."""
-        return {name: replace(self, _rows=self._rows.where(mask)) for name, mask in self._rows.strata.items()}
+        return {
+            name: replace(self, _rows=self._rows.where(mask), baselines={})
+            for name, mask in self._rows.strata.items()
+        }
 
     @cached_property
     def dimensions(self) -> dict[str, Self]:
@@ -218,6 +226,7 @@ class Evaluation:
                 _rows=self._rows.column(d),
                 _floors=self._floors[[d]],
                 constant_names=[],
+                baselines={},
             )
             for d, name in enumerate(self.target_names)
         }
@@ -253,6 +262,7 @@ class Evaluation:
         return {
             **_as_json(self),
             **{name: getattr(self, name) for name in about},
+            "baselines": {name: {"rmse": rmse} for name, rmse in self.baselines.items()},
             "intervals": self.intervals,
             "strata": {name: _as_json(part) for name, part in self.strata.items()},
             "dimensions": {name: _as_json(part) for name, part in self.dimensions.items()},
@@ -268,7 +278,10 @@ class Evaluation:
 
 
 def describe_overlap(overlap: Mapping[str, float]) -> str:
-    shares = [f"{share:.0%} of the rows were {part} rows" for part, share in overlap.items()]
+    shares = [
+        f"{share:.0%} of the rows were {part} rows"
+        for part, share in sorted(overlap.items(), key=lambda each: -each[1])
+    ]
     return " and ".join([*shares[:1], *(share.replace(" of the rows", "") for share in shares[1:])])
 
 

@@ -18,8 +18,6 @@ from dynuq.transitions import Transitions
 
 Score = Callable[[Any], float | None]
 
-_CANCELLING_NATS = 20
-
 
 @dataclass(frozen=True)
 class ScoredRun:
@@ -124,11 +122,6 @@ class Summary:
     def term(self, name: str) -> float:
         """The seeds' mean of an attribute of `Decomposition`."""
         return mean_of(self.evaluations(), lambda one: getattr(one.decomposition, name))
-
-    @property
-    def terms_cancel(self) -> bool:
-        """Whether large errors inflate both miscalibration and shape, so that only the difference counts."""
-        return all(self.term(name) > _CANCELLING_NATS for name in ("miscalibration", "shape"))
 
     def replicates(self, score: str, stratum: str | None = None) -> np.ndarray:
         """The mean score with both episodes and seeds resampled. NaN where it is undefined."""

@@ -12,6 +12,7 @@ from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.losses import LossFunction, beta_nll
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.training.options import resolve
+from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
@@ -29,7 +30,7 @@ def loss_configs(
             "--beta applies to a bare beta-nll in --losses, and there is none. Write beta-nll:0.25."
         )
     configs = [
-        resolve({**settings, "loss": loss, "beta": beta if takes_beta else None}, file, size=size)
+        resolve({**settings, "loss": loss, "beta": beta if takes_beta else None}, file, UNCALIBRATED, size)
         for loss, takes_beta in zip(losses, bare, strict=True)
     ]
     if len({*map(run_name, configs)}) < len(configs):

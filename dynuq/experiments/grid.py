@@ -11,6 +11,7 @@ from dynuq._support.files import PathLike
 from dynuq._support.references import Reference
 from dynuq.errors import InputError
 from dynuq.training.options import normalised, read_toml, resolve
+from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.settings import Config
 
 MOST_POINTS = 10_000
@@ -119,7 +120,7 @@ def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
     if "beta" in own:
         own = {"loss": options.get("loss", Config.loss)} | own
     try:
-        config = resolve(options)
+        config = resolve(options, base=UNCALIBRATED)
     except InputError as error:
         return GridPoint(
             {name: str(value) if isinstance(value, str) else value for name, value in own.items()},

@@ -34,6 +34,7 @@ from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve, size_of
+from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.schedule import with_lengths
 from dynuq.training.settings import Config
 from dynuq.training.training_data import TrainingData, choose_features
@@ -90,7 +91,7 @@ def sweep(
         names, configs = list[str | None](), {}
         for _, config, options in plan.points:
             if isinstance(config, Config):
-                config = resolve(options, size=size_of(data.train))
+                config = resolve(options, base=UNCALIBRATED, size=size_of(data.train))
                 config = with_lengths(config, len(data.train), len(data.val))
                 configs[name := _run_name(config, recipe, options)] = config
             names.append(name if isinstance(config, Config) else None)

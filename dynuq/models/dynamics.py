@@ -1,5 +1,6 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -15,6 +16,7 @@ from dynuq.models.member_predictor import MemberPredictor
 from dynuq.models.mlp import Mlp
 from dynuq.models.model_file import model_bytes, read_model
 from dynuq.models.module_network import NetworkFactory
+from dynuq.models.recalibration import Recalibration
 from dynuq.models.trained import TrainedModel, model_path
 
 
@@ -57,7 +59,14 @@ class DynamicsModel(TrainedModel, Model):
     def member_predictor(self) -> MemberPredictor:
         if not self.predicts_by_ensemble:
             return super().member_predictor()
-        return _EnsemblePredictor(self.features, self.ensemble)
+        raw = _EnsemblePredictor(self.features, replace(self.ensemble, recalibration=None))
+        if (recalibration := self.ensemble.recalibration) is None:
+            return raw
+        # Recalibration draws the members' means together, which takes all of them for each row.
+        floor = self.ensemble.floor.float()
+        exact = MemberPredictor(lambda obs, action: Prediction(recalibration(raw(obs, action), floor)))
+        exact.quick = _AlonePredictor(raw, recalibration, floor)
+        return exact
 
     def to_bytes(self) -> bytes:
         return model_bytes(self, self.ensemble)
@@ -90,3 +99,16 @@ class _EnsemblePredictor(MemberPredictor):
 
     def means(self, obs: Tensor, action: Tensor) -> Tensor:
         return self._ensemble.means(self._inputs(obs, action))
+
+
+class _AlonePredictor(MemberPredictor):
+    """Recalibrates each member's noise, and leaves its mean."""
+
+    def __init__(self, raw: MemberPredictor, recalibration: Recalibration, floor: Tensor) -> None:
+        self._raw, self._recalibration, self._floor = raw, recalibration, floor
+
+    def __call__(self, obs: Tensor, action: Tensor) -> Distribution:
+        return self._recalibration.alone(self._raw(obs, action), self._floor)
+
+    def means(self, obs: Tensor, action: Tensor) -> Tensor:
+        return self._raw.means(obs, action)

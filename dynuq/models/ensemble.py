@@ -10,7 +10,6 @@ from torch import Tensor
 from dynuq.distributions import HEADS, Distribution, Point, Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR, draw
 from dynuq.errors import InputError
-from dynuq.models.member_predictor import own_rows
 from dynuq.models.mlp import Layer, Mlp
 from dynuq.models.network import Network
 from dynuq.models.recalibration import Recalibration
@@ -80,9 +79,7 @@ class Ensemble:
         return self(inputs).mean
 
     def __call__(self, inputs: Tensor) -> Distribution:
-        """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
-        if self.recalibration and inputs.ndim == 3:  # which takes all members' predictions for each row
-            return own_rows(self(inputs.flatten(0, 1)))
+        """[B, in] -> a distribution over [E, B, D]. Without recalibration, it also takes [E, B, in]."""
         whitened, forward = self.inputs.whiten(inputs), partial(self.network, self.parameters, self.buffers)
         chunk = max(_CACHED_ROWS // len(whitened), 256)
         if whitened.is_cpu and not torch.compiler.is_compiling() and whitened.shape[1] > chunk:

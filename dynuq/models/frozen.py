@@ -5,14 +5,13 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS, Distribution, Point
 from dynuq.models.ensemble import Ensemble
-from dynuq.models.member_predictor import own_rows
 from dynuq.models.mlp import ACTIVATIONS, Layer
 
 _ROWS_FOR_ONEDNN = 100  # of each member; with fewer, starting its kernels costs more than they save
 
 
 class FrozenEnsemble:
-    """`Ensemble`'s predictions in float32, with the whitening folded into the first layer."""
+    """`Ensemble`'s predictions before recalibration, in float32. The whitening is folded into a layer."""
 
     def __init__(self, ensemble: Ensemble) -> None:
         (weight, bias), *rest = ensemble.layers
@@ -27,21 +26,14 @@ class FrozenEnsemble:
         self._activation = ACTIVATIONS[ensemble.mlp.activation]
         self._head, self._has_variance = HEADS[ensemble.head], ensemble.has_variance
         self._shift, self._scale = (statistic.float() for statistic in ensemble.targets)
-        self._recalibration, self._floor = ensemble.recalibration, ensemble.floor.float()
 
     def __call__(self, inputs: Tensor) -> Distribution:
         """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
         if not self._has_variance:
             return Point(self.means(inputs))
-        if self._recalibration and inputs.ndim == 3:
-            # Recalibrating one member's prediction takes all the others' for the same row.
-            return own_rows(self(inputs.flatten(0, 1)))
-        members = self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
-        return self._recalibration(members, self._floor) if self._recalibration else members
+        return self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
 
     def means(self, inputs: Tensor) -> Tensor:
-        if self._recalibration:
-            return self(inputs).mean
         return torch.addcmul(self._shift, self._head.mean_from(self._outputs(inputs)), self._scale)
 
     def _outputs(self, inputs: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.member_predictor import MemberPredictor
+from dynuq.models.noise import Persistence
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.models.simulation import Simulation, simulate
@@ -36,6 +37,7 @@ class Model(ABC):
         history: One record for each member and validated epoch. A model file does not hold it.
         data_fingerprint: `Transitions.fingerprint` of its training data.
         calibration_fingerprint: That of the data it was recalibrated on, or None if it was not.
+        persistence: How its simulations' noise carries over from step to step, or None if it does not.
     """
 
     def __init__(
@@ -46,9 +48,10 @@ class Model(ABC):
         reward_model: RewardModel | None = None,
         calibration_fingerprint: str | None = None,
         seen: Mapping[str, RowSample] | None = None,
+        persistence: Persistence | None = None,
     ) -> None:
         self.features, self.reward_model, self.seen = features, reward_model, dict(seen or {})
-        self.config = dict(config)
+        self.config, self.persistence = dict(config), persistence
         self.history: list[dict[str, float]] = []
         self.data_fingerprint, self.calibration_fingerprint = data_fingerprint, calibration_fingerprint
 
@@ -96,6 +99,7 @@ class Model(ABC):
     def to(self, device: torch.device | str) -> Self:
         """Move the model, in place."""
         self.reward_model = self.reward_model and self.reward_model.to(device)
+        self.persistence = self.persistence and self.persistence.to(device)
         return self
 
     def step(

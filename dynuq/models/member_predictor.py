@@ -8,7 +8,14 @@ from dynuq.distributions import Distribution, Prediction
 
 
 class MemberPredictor:
-    """Works for any model's `predict`, at the price of showing every row to every member."""
+    """Works for any model's `predict`, at the price of showing every row to every member.
+
+    Attributes:
+        quick: A stand-in that shows each member its own rows alone, and is only nearly the same. None if
+            there is none, or no need for one.
+    """
+
+    quick: "MemberPredictor | None" = None
 
     def __init__(self, predict: Callable[[Tensor, Tensor], Prediction]) -> None:
         self._predict = predict

@@ -15,6 +15,7 @@ from dynuq.models.ensemble_file import Factories, describe_ensemble, ensemble_te
 from dynuq.models.features import Features
 from dynuq.models.interface import Model
 from dynuq.models.mlp import Mlp
+from dynuq.models.noise import Persistence
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import RowSample
 from dynuq.physics import Physics
@@ -26,7 +27,8 @@ _REGRESSION = "regression"
 
 def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
     features = model.features
-    header = _header(ensemble, model.config, bool(features.task.overruled or features.physics.of_inputs)) | {
+    newer = bool(features.task.overruled or features.physics.of_inputs or model.persistence)
+    header = _header(ensemble, model.config, newer) | {
         "task": features.task.to_json(),
         "data": {
             "fingerprint": model.data_fingerprint,
@@ -42,6 +44,7 @@ def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
     }
     tensors = ensemble_tensors(ensemble)
     tensors |= {f"seen.{part}": torch.tensor(sample.hashes) for part, sample in model.seen.items()}
+    tensors |= {"persistence": torch.stack(model.persistence).cpu()} if model.persistence else {}
     if learned := model.reward_model:
         network = describe_ensemble(learned.ensemble)
         header["outcomes"] = {"names": learned.names, "uses_goal": learned.uses_goal, "network": network}
@@ -70,6 +73,7 @@ def read_model(path: Path, factories: Factories) -> dict[str, Any]:
             "data_fingerprint": header["data"]["fingerprint"],
             "reward_model": reward_model,
             "calibration_fingerprint": header["data"]["calibration_fingerprint"],
+            "persistence": Persistence(*tensors["persistence"]) if "persistence" in tensors else None,
             "seen": {
                 name.removeprefix("seen."): RowSample(hashes.numpy()) for name, hashes in samples.items()
             },
@@ -114,9 +118,9 @@ def read_regression(path: Path, factories: Factories) -> tuple[Ensemble, dict[st
         return ensemble, config, list(header["best_epochs"])
 
 
-def _header(ensemble: Ensemble, config: Mapping[str, Any], new_task: bool = False) -> dict[str, Any]:
+def _header(ensemble: Ensemble, config: Mapping[str, Any], newer: bool = False) -> dict[str, Any]:
     """It has the oldest version that says it all, so that older releases read what they can."""
-    version = 1 if isinstance(ensemble.network, Mlp) and not new_task else 2
+    version = 1 if isinstance(ensemble.network, Mlp) and not newer else 2
     network = describe_ensemble(ensemble)
     return {"format_version": version, "dynuq_version": __version__, "config": config, "network": network}
 

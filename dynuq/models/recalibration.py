@@ -31,6 +31,13 @@ class Recalibration(NamedTuple):
         centres = members.centre
         return members.adjusted((centres - centres.mean(0)) * spread.expm1(), variance.exp(), tails, floor)
 
+    def alone(self, members: Distribution, floor: Tensor) -> Distribution:
+        """For members that each have rows of their own. Their means stay, since the others' are unknown."""
+        _, variance, tails = self._at(members.variance.log().flatten(0, 1)).unflatten(
+            1, members.mean.shape[:2]
+        )
+        return members.adjusted(floor.new_zeros(1), variance.exp(), tails, floor)
+
     def position(self, log_variance: Tensor) -> Tensor:
         """[B, D], from 0 at the first knot up to the number of the last."""
         first, last = self.span.to(log_variance)

@@ -3,20 +3,21 @@
 import math
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
+from dynuq.models.noise import Noise, sample_with
 from dynuq.task import Task, TransitionFunction
 
 if TYPE_CHECKING:
     from dynuq.models.interface import Model
 
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
-_CACHED_ROWS = 2000  # about as many rows of activations as a CPU's cache holds
+_CACHED_ROWS = 4000  # about as many rows of activations as a CPU's cache holds
 
 MemberChoice = Tensor | Literal["mean"] | None
 
@@ -40,12 +41,25 @@ class SimulatedStep(NamedTuple):
 
 
 class Simulator:
-    """A model and a Task's functions. What the Task leaves out, the model must have learned."""
+    """A model and a Task's functions. What the Task leaves out, the model must have learned.
 
-    def __init__(self, model: "Model", task: Task) -> None:
-        self._features, self.predictor = model.features, model.member_predictor()
-        self._features.check_simulates()
-        task.check_sizes(self._features.observation_size, self._features.action_size)
+    Args:
+        quick: One network computes each row, even if the model is recalibrated. A noisy trajectory then takes
+            the members in turns, so that their errors cancel as they do in their mean.
+
+    Attributes:
+        correlation: What `Noise` takes, for trajectories that are made of calls to `step`.
+    """
+
+    def __init__(self, model: "Model", task: Task, quick: bool = False) -> None:
+        self.features, exact = model.features, model.member_predictor()
+        self.predictor = (quick and exact.quick) or exact
+        self._in_turns, persistence = self.predictor is not exact, model.persistence
+        self.correlation = (
+            None if not persistence else persistence.quick if self._in_turns else persistence.exact
+        )
+        self.features.check_simulates()
+        task.check_sizes(self.features.observation_size, self.features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
         self.target_std = model.target_std.float()
         self._reward: TransitionFunction | None = task.reward
@@ -81,14 +95,17 @@ class Simulator:
         generator: torch.Generator,
         member: MemberChoice = None,
         measure: bool = True,
+        noise: Noise | None = None,
     ) -> SimulatedStep:
         """Sample one step of [B, O].
 
         Args:
             member: Each row's member [B]; None to draw them; "mean" for the ensemble's mean, without noise.
             measure: Whether to give the uncertainty, for which every member must see every row.
+            noise: That of the trajectories which these rows continue. Without it, each step's is new.
         """
-        change, *spreads = self._draw(obs, action, generator, member, measure)
+        normals = noise.advance(len(obs)) if noise else None
+        change, *spreads = self._draw(obs, action, normals, generator, member, measure)
         sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
         next_obs = self._advance(obs, change.nan_to_num(0.0).mul_(sound[:, None]))
         reward = self.reward(obs, action, next_obs, goal).to(next_obs.dtype) * sound
@@ -105,58 +122,75 @@ class Simulator:
 
         Without a generator, a member follows its mean.
         """
-        states = [obs.expand(self.members, -1, -1)]
-        for action in actions[:, None].expand(-1, self.members, -1, -1):
-            obs = states[-1]
-            change = (
-                self.predictor(obs, action).sample(generator)
-                if generator
-                else self.predictor.means(obs, action)
-            )
+        states, noise = [obs.expand(self.members, -1, -1)], generator and Noise(self.correlation, generator)
+        for step, action in enumerate(actions[:, None].expand(-1, self.members, -1, -1)):
+            if generator and noise:
+                turn = step * self._in_turns
+                members = self.predictor(states[-1].roll(turn, 0), action)
+                normals = noise.advance(self.members, len(obs))
+                change = sample_with(members, None if normals is None else normals.roll(turn, 0), generator)
+                change = change.roll(-turn, 0)
+            else:
+                change = self.predictor.means(states[-1], action)
             states.append(self._advance(states[-1], change))
         return torch.stack(states)
 
     def _advance(self, obs: Tensor, change: Tensor) -> Tensor:
-        after = self._features.apply(obs, change)
+        after = self.features.apply(obs, change)
         return after.clamp(*self._bounds) if self._bounds else after
 
     def _draw(
-        self, obs: Tensor, action: Tensor, generator: torch.Generator, member: MemberChoice, measure: bool
+        self,
+        obs: Tensor,
+        action: Tensor,
+        normals: Tensor | None,
+        generator: torch.Generator,
+        member: MemberChoice,
+        measure: bool,
     ) -> Sequence[Tensor]:
         """The change [B, D] and, if measured, the disagreement and the uncertainty."""
         dealt = member is None and not measure
         chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
         if obs.is_cpu and len(obs) > chunk:
-            parts = [*zip(obs.split(chunk), action.split(chunk), strict=True)]
-            members = member.split(chunk) if isinstance(member, Tensor) else [member] * len(parts)
-            drawn = [
-                self._draw(*part, generator, own, measure) for part, own in zip(parts, members, strict=True)
-            ]
+            drawn = []
+            for start in range(0, len(obs), chunk):
+                own: list[Any] = [
+                    each[start : start + chunk] if isinstance(each, Tensor) else each
+                    for each in (obs, action, normals, generator, member, measure)
+                ]
+                drawn.append(self._draw(*own))
             return [torch.cat(column) for column in zip(*drawn, strict=True)]
         if dealt:
-            return [self._sample_one_member_a_row(obs, action, generator)]
+            return [self._sample_one_member_a_row(obs, action, normals, generator)]
 
         prediction = Prediction(self.predictor(obs, action))
         if member is None:
-            change = prediction.sample(generator=generator)
-        else:
-            change = (
-                prediction.mean if isinstance(member, str) else prediction.member(member).sample(generator)
-            )
+            member = torch.randint(self.members, obs.shape[:1], generator=generator, device=generator.device)
+        change = (
+            prediction.mean
+            if isinstance(member, str)
+            else sample_with(prediction.member(member), normals, generator)
+        )
         if not measure:
             return [change]
         epistemic = prediction.epistemic
         variances = torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
         return [change, *variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP)]
 
-    def _sample_one_member_a_row(self, obs: Tensor, action: Tensor, generator: torch.Generator) -> Tensor:
+    def _sample_one_member_a_row(
+        self, obs: Tensor, action: Tensor, normals: Tensor | None, generator: torch.Generator
+    ) -> Tensor:
         """Rows are dealt out at random in equal shares, which costs one network's work."""
         share = math.ceil(len(obs) / self.members)
         seats = torch.randperm(self.members * share, generator=generator, device=generator.device)
         seats = seats.to(self.device)
         rows = seats.clamp(max=len(obs) - 1)
-        dealt = (each.index_select(0, rows).view(self.members, share, -1) for each in (obs, action))
-        drawn = self.predictor(*dealt).sample(generator).flatten(0, 1)
+
+        def dealt(values: Tensor) -> Tensor:
+            return values.index_select(0, rows).view(self.members, share, -1)
+
+        members = self.predictor(dealt(obs), dealt(action))
+        drawn = sample_with(members, None if normals is None else dealt(normals), generator).flatten(0, 1)
         return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
 
 

@@ -22,6 +22,7 @@ from dynuq.regression.runs import holding_out, parse_run, sized
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
+from dynuq.training.recalibration_fitting import fit_recalibration
 from dynuq.training.settings import MEANS, SETTINGS, Config
 from dynuq.transitions import as_weights
 
@@ -93,7 +94,19 @@ def fit_many(
         results = train_ensembles(
             plans, train, held_out, whiten=whiten, progress=progress, checkpoint=stored, watch=show
         )
-    return [each if isinstance(each, DivergenceError) else _model(each) for each in results]
+    return [
+        each if isinstance(each, DivergenceError) else _model(_recalibrated(each, plan, held_out))
+        for each, plan in zip(results, plans, strict=True)
+    ]
+
+
+def _recalibrated(trained: TrainedEnsemble, plan: EnsemblePlan, held_out: Examples | None) -> TrainedEnsemble:
+    """If the plan asks for that."""
+    ensemble = trained.ensemble
+    if not (plan.config.calibrate and held_out and ensemble.has_variance):
+        return trained
+    fitted = fit_recalibration(ensemble, held_out.take(plan.validation_rows), ensemble.floor)
+    return trained._replace(ensemble=replace(ensemble, recalibration=fitted))
 
 
 def _examples(x: ArrayLike | Tensor, y: ArrayLike | Tensor, weights: ArrayLike | Tensor | None) -> Examples:

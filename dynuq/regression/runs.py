@@ -12,6 +12,7 @@ from dynuq.errors import InputError
 from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan
 from dynuq.training.options import resolve
+from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.schedule import with_lengths
 from dynuq.training.settings import OWN_SETTINGS
 from dynuq.transitions import as_array
@@ -31,7 +32,9 @@ def parse_run(own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examp
     rows, validation_rows = (_row_numbers(name, options.pop(name, None), count) for name in _ROWS)
     if validation_rows is not None and rows is None:
         rows = _row_numbers("rows", np.setdiff1d(np.arange(count), validation_rows.numpy()), count)
-    return EnsemblePlan(resolve(options, size=count * examples.inputs.shape[1]), rows, validation_rows)
+    return EnsemblePlan(
+        resolve(options, base=UNCALIBRATED, size=count * examples.inputs.shape[1]), rows, validation_rows
+    )
 
 
 def holding_out(plan: EnsemblePlan, share: float, count: int, seed: int) -> EnsemblePlan:

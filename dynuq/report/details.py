@@ -29,11 +29,6 @@ def decomposition_table(results: Results) -> Table:
             "With so few rows, chance adds to both resolution and miscalibration: about 0.03 a dimension "
             "with 200 rows, and 0.01 with 1,000."
         )
-    if any(each.terms_cancel for summaries in results.values() for each in summaries):
-        notes.append(
-            "Where miscalibration and shape are both large, read only their difference: a few rows lie far "
-            "out in tails that the model expects and a Gaussian would not."
-        )
     return _table("The LL's terms", results, ["LL", *map(str.title, _TERMS)], rows, notes)
 
 

@@ -40,8 +40,7 @@ def _accuracy(names: Names) -> Iterator[str]:
             else number(best.rmse[0], 3)
         )
         if len(order) == 1:
-            unchanged = number(mean_of(best.evaluations(), lambda one: one.unchanged_rmse), 3)
-            yield f"The RMSE is {size}. Predicting that nothing changes would give {unchanged}."
+            yield f"The RMSE is {size}."
         elif winner(order, "rmse"):
             yield f"{names[best]} is the most accurate, with an RMSE of {size}."
         else:
@@ -64,9 +63,9 @@ def _lead(names: Names) -> Iterator[str]:
 
 def _intervals(names: Names) -> Iterator[str]:
     dense, verdicts = [each for each in names if each.has_density], defaultdict(list)
-    stratum = "moving" if all(each.evaluations("moving") for each in dense) else None
+    stratum = judged_stratum(dense)
     for summary in dense:
-        verdicts[_verdict(summary, stratum)].append(summary)
+        verdicts[interval_verdict(summary, stratum)].append(summary)
     for verdict, summaries in verdicts.items():
         held = [
             "/".join(f"{100 * mean_coverage(each.evaluations(stratum), level):.0f}" for level in LEVELS)
@@ -77,7 +76,12 @@ def _intervals(names: Names) -> Iterator[str]:
         yield f"One step ahead, intervals{where} are {verdict}: those of 50/90/95% hold {_listed(held)}."
 
 
-def _verdict(summary: Summary, stratum: str | None) -> str:
+def judged_stratum(summaries: Sequence[Summary]) -> str | None:
+    """Intervals are judged where the object moves, since at rest the variance floor widens them."""
+    return "moving" if all(each.evaluations("moving") for each in summaries) else None
+
+
+def interval_verdict(summary: Summary, stratum: str | None) -> str:
     held = {level: mean_coverage(summary.evaluations(stratum), level) for level in LEVELS}
     bars = {level: bootstrap.interval(summary.replicates(f"coverage_{level}", stratum)) for level in LEVELS}
     return _judged(held, bars)
@@ -97,21 +101,24 @@ def _judged(held: Mapping[float, float], bars: Mapping[float, tuple[float, float
 
 
 def _rollouts(names: Names) -> Iterator[str]:
-    """At the last step that all of a row's seeds reach with half of their rollouts."""
+    """At the last step that all of a row's seeds reach with a quarter of their most rollouts."""
     verdicts = defaultdict(list)
     for summary, name in names.items():
-        runs = [run.rollouts for run in summary.runs if run.rollouts]
+        runs = [run.rollouts.moving or run.rollouts for run in summary.runs if run.rollouts]
         if not (runs and summary.has_density):
             continue
-        if (steps := min(int((run.n >= run.n[0] / 2).sum()) for run in runs)) < 2:
+        if (steps := min(int((run.n >= run.n.max() / 4).nonzero()[0][-1]) + 1 for run in runs)) < 2:
             continue
         held = {level: fmean(run.coverage[level][steps - 1] for run in runs) for level in LEVELS}
-        count = min(run.n[steps - 1] for run in runs)
+        count = max(min(run.n[steps - 1] for run in runs), 1)
+        where = " where the object has moved" * any(
+            run.rollouts and run.rollouts.moving for run in summary.runs
+        )
         bars = {level: _binomial_interval(share, count) for level, share in held.items()}
         shares = "/".join(f"{100 * share:.0f}" for share in held.values())
-        verdicts[steps, _judged(held, bars)].append(f"{shares}% for {name}")
-    for (steps, verdict), held_by in verdicts.items():
-        yield f"{steps} steps ahead, bands are {verdict}: those of 50/90/95% hold {_listed(held_by)}."
+        verdicts[steps, where, _judged(held, bars)].append(f"{shares}% for {name}")
+    for (steps, where, verdict), held_by in verdicts.items():
+        yield f"{steps} steps ahead, bands{where} are {verdict}: those of 50/90/95% hold {_listed(held_by)}."
 
 
 def _binomial_interval(share: float, count: int) -> tuple[float, float]:

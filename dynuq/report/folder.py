@@ -13,6 +13,7 @@ from dynuq.report.page import to_html
 from dynuq.report.records import to_csv, to_json
 from dynuq.report.style import Results
 from dynuq.report.table import Table
+from dynuq.report.verdict import verdicts
 
 PAGE = "report.html"
 
@@ -42,7 +43,7 @@ def write_report(
         path.unlink()
     # The page comes first, since it is the record of which figures are dynuq's.
     panels = [(chart, rendering.panels) for chart, rendering in drawn.items()]
-    write_text(folder / PAGE, to_html(table, findings, details, panels))
+    write_text(folder / PAGE, to_html(table, verdicts(results), findings, details, panels))
     for name, text in texts.items():
         write_text(folder / name, text)
     for chart, rendering in drawn.items():

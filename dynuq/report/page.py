@@ -12,6 +12,7 @@ from dynuq.report.table import Best, Table
 
 def to_html(
     table: Table,
+    verdicts: Mapping[str, Sequence[str]],
     findings: Mapping[str, Sequence[str]],
     details: Sequence[Table],
     charts: Sequence[tuple[Chart, Sequence[tuple[str, bytes]]]],
@@ -23,5 +24,10 @@ def to_html(
     templates.filters["base64"] = lambda content: b64encode(content).decode()
     templates.tests["best"] = lambda cell: isinstance(cell, Best)
     return templates.get_template("page.html").render(
-        headline=table, findings=findings, details=details, charts=charts, version=__version__
+        headline=table,
+        verdicts=verdicts,
+        findings=findings,
+        details=details,
+        charts=charts,
+        version=__version__,
     )

@@ -16,6 +16,7 @@ from dynuq.report.findings import findings
 from dynuq.report.markup import to_text
 from dynuq.report.style import Results
 from dynuq.report.table import Table, score_table
+from dynuq.report.verdict import verdicts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class Report:
     """Scores, what follows from them, and their figures. Get one from `dynuq.make_report` or `dynuq.compare`.
 
-    `print(report)` shows the findings and the tables.
+    `print(report)` shows the verdict, the findings and the tables.
 
     Attributes:
         records: The numbers, as the command's `--json` prints them.
@@ -46,14 +47,19 @@ class Report:
         for dataset, sentences in self.findings.items():
             bullets = (
                 fill(each, 110, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False)
-                for each in sentences
+                for each in self.verdicts[dataset] + sentences
             )
             lines += ["", dataset, *bullets]
         return "\n".join([*lines, to_text(decomposition_table(self._results)), "", to_text(self._table)])
 
     @cached_property
+    def verdicts(self) -> dict[str, list[str]]:
+        """For each dataset's name: how accurate its best model is, how far to trust it, and what to try."""
+        return verdicts(self._results)
+
+    @cached_property
     def findings(self) -> dict[str, list[str]]:
-        """For each dataset's name, the sentences that open the report."""
+        """For each dataset's name, the sentences that follow the verdict."""
         return findings(self._results)
 
     def figures(self) -> dict[str, "Figure"]:

@@ -35,7 +35,10 @@ class Checkpoint:
         if not self.path.exists():
             return None
         with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, state):
-            check_same(header["recipe"], self._recipe)
+            # Recalibration follows the training, and was off by default when older checkpoints were made.
+            check_same(
+                {k: v for k, v in header["recipe"].items() if k != "values of calibrate"}, self._recipe
+            )
             return header["epoch"], state
 
     def write(self, epoch: int, state: Mapping[str, Tensor]) -> None:

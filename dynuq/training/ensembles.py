@@ -9,7 +9,6 @@ from torch import Tensor
 from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError
 from dynuq.models.ensemble import Ensemble
-from dynuq.training.calibration import fit_recalibration
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.data import Examples
 from dynuq.training.hardware import check_training_fits, choose_device
@@ -83,16 +82,9 @@ def train_ensembles(
     for plan, own in zip(plans, places, strict=True):
         mistake = loss_mistake(plan.config, batch, state.ensemble.parameters.device) or in_the_network
         try:
-            part = _part(result, plan, own, survivors(result, own, plan.config, warn, mistake))
+            trained.append(_part(result, plan, own, survivors(result, own, plan.config, warn, mistake)))
         except DivergenceError as error:
             trained.append(error)
-            continue
-        if config.calibrate and validation and part.ensemble.has_variance:
-            fitted = fit_recalibration(
-                part.ensemble, validation.take(plan.validation_rows), part.ensemble.floor
-            )
-            part = part._replace(ensemble=replace(part.ensemble, recalibration=fitted))
-        trained.append(part)
     return trained
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 from numpy.typing import ArrayLike
 
@@ -16,6 +16,7 @@ from dynuq.models.module_network import NetworkFactory
 from dynuq.models.row_sample import RowSample
 from dynuq.physics import Physics
 from dynuq.task import Task
+from dynuq.training.calibration import recalibrated
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.data import as_examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
@@ -48,8 +49,10 @@ def fit(
 ) -> DynamicsModel:
     """Train an ensemble. Each member keeps its weights with the best validation LL (RMSE for MSE).
 
+    The uncertainty is then recalibrated on the validation data, unless `calibrate=False`.
+
     Args:
-        val: Selects the weights. Without it, 15% of `train`'s episodes are held out.
+        val: Selects the weights, and recalibrates. Without it, 15% of `train`'s episodes are held out.
         loss: "nll", "beta-nll" (the default), "beta-nll:0.25", "mm", "mse", "mm-unbiased", "faithful",
             "crps", or a function `(mean, variance, target) -> one value an element`,
             which sees whitened units.
@@ -62,7 +65,8 @@ def fit(
             its predictions, unless the new data varies in a column that all but stood still in its own.
         weights: [B], how much each row of `train` counts, in place of its `sample_weights`.
         watch: Called at each validation, with the epoch and a copy of the model as it is then. That has its
-            `history` so far, and no learned reward yet. An exception that it raises ends the training.
+            `history` so far, and neither a learned reward nor a recalibration yet. An exception that it
+            raises ends the training.
         settings: Any option of `dynuq train`, such as `beta`, `members`, `target`, `epochs`,
             `learning_rate`, `device` or `seed`. docs/training.md lists them.
 
@@ -112,8 +116,6 @@ def fit_many(
     def as_model(trained: TrainedEnsemble) -> DynamicsModel:
         model = DynamicsModel(features, trained.ensemble, trained.config, fingerprint, seen=seen)
         model.history = trained.history.records()
-        if trained.ensemble.recalibration:
-            model.seen["recalibration"], model.calibration_fingerprint = RowSample.of(val), val.fingerprint()
         return model
 
     results = train_ensembles(
@@ -132,7 +134,11 @@ def fit_many(
         reward_model = fit_reward_model(sound[0], data.complete_task, *parts, configs[0], progress)
         for model in sound:
             model.reward_model = reward_model
-    return models
+    return [recalibrated(each, val) if _is_to_be_recalibrated(each) else each for each in models]
+
+
+def _is_to_be_recalibrated(model: object) -> TypeGuard[DynamicsModel]:
+    return isinstance(model, DynamicsModel) and model.config["calibrate"] and model.ensemble.has_variance
 
 
 def _resolve_for(init: DynamicsModel, options: dict[str, Any], file: PathLike | None) -> Config:

@@ -32,6 +32,7 @@ def _paper(beta: float | None, size: int) -> Settings:
         "clip": 0.0,
         "robust": False,
         "physics": False,
+        "calibrate": False,
         "validate_every": 1,
         "precision": "fp32",
     }
@@ -50,3 +51,6 @@ PRESETS: dict[str, Callable[[float | None, int], Settings]] = {
     "paper-fetch": _paper_fetch,
 }
 """Each takes the loss's β, and the training data's size: its rows times its input columns."""
+
+UNCALIBRATED: Settings = {"calibrate": False}
+"""Beneath the preset wherever trainings are compared or repeated, so each shows what it does by itself."""

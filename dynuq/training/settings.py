@@ -59,7 +59,9 @@ class Config:
     validate_every: int | None = _setting(
         None, "Epochs between validations. Left out, it follows from the data's size.", least=1
     )
-    calibrate: bool = _setting(False, "Recalibrate on the validation data, as `dynuq calibrate` does.")
+    calibrate: bool = _setting(
+        True, "Recalibrate on the validation data. compare, sweep and learn do so only if asked."
+    )
     split: tuple[float, ...] = _setting((70.0, 15.0, 15.0), "Shares for training, validation and test.")
     device: str = _setting("auto", "auto, cpu, cuda or cuda:N. auto takes a GPU if there is one.")
     precision: str = _setting("auto", "auto, fp32 or bf16.", choices=("auto", "fp32", "bf16"))

@@ -33,7 +33,9 @@ def train(parts: dict, test: dynuq.Transitions) -> tuple[float, set[int]]:
     """The test RMSE, and the rows that warnings named."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = dynuq.fit(parts["training"], parts["validation"], physics=False, progress=False)
+        model = dynuq.fit(
+            parts["training"], parts["validation"], physics=False, calibrate=False, progress=False
+        )
     lists = re.findall(
         r"suspicious values in rows? ([\d, ]+)", " ".join(str(each.message) for each in caught)
     )

@@ -15,7 +15,10 @@ def main() -> None:
     parser.add_argument("data", help="at least 40,000 scripted FetchPickAndPlace transitions")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    scripted, options = dynuq.formats.read(arguments.data), {"seed": arguments.seed, "progress": False}
+    scripted, options = (
+        dynuq.formats.read(arguments.data),
+        {"seed": arguments.seed, "progress": False, "calibrate": False},
+    )
     train, val, test = scripted[:20_000], scripted[20_000:24_000], scripted[24_000:40_000]
     random = dynuq.collect("FetchPickAndPlace", 200, seed=arguments.seed)
 

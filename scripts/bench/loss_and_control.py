@@ -32,7 +32,7 @@ def main() -> None:
     for loss in ("nll", "beta-nll", "mm"):
         path, cells = out / f"{loss}.safetensors", []
         if not path.exists():
-            dynuq.fit(train, val, loss=loss, physics=False, seed=seed).save(path)
+            dynuq.fit(train, val, loss=loss, physics=False, calibrate=False, seed=seed).save(path)
         for name, penalty in (("with", None), ("without", 0.0)):
             result = out / f"{loss}-{name}-{episodes}.json"
             if not result.exists():

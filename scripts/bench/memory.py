@@ -34,7 +34,9 @@ def one_epoch(name: str, path: str, device: str) -> float:
     parts = load_parts(Path(path), None, None, Config.split, seed=0)
     train, start = parts["train"].data, time.perf_counter()
     if name == "dynuq":
-        dynuq.fit(train, parts["val"].data, epochs=1, physics=False, device=device, progress=False)
+        dynuq.fit(
+            train, parts["val"].data, epochs=1, physics=False, device=device, calibrate=False, progress=False
+        )
     else:
         table = as_examples(choose_features(train, None, "state"), train)
         peer.Peer(table, Config(learning_rate=1e-3), torch.device(device)).epoch()

@@ -36,7 +36,6 @@ def paper_epoch(threads: int) -> float:
 cores = torch.get_num_threads()
 allowed, best = timed(cores, preset="best")
 show("best", allowed, best)
-show("best without physics", *timed(cores, preset="best", physics=False))
 
 pace, threads = min((paper_epoch(count), count) for count in {1, cores})
 print(f"The paper's single network takes {pace:.2f} s an epoch, on {threads} of {cores} threads.", flush=True)

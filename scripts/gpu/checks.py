@@ -21,6 +21,7 @@ CHECKS: dict[Callable[[torch.device], None], tuple[str, ...]] = {}
 """Each with the packages that it needs besides torch, numpy and scipy."""
 
 SMALL = {"members": 2, "width": 16, "layers": 2, "epochs": 2, "activation": "silu", "precision": "fp32"}
+SMALL["calibrate"] = False  # the checks that are about it turn it on
 
 
 def check(*needs: str) -> Callable:

@@ -183,3 +183,19 @@ def test_control_refuses_with_the_fix(cli, model, slide, quick_fit, line, messag
 def test_a_goal_task_needs_the_goal(model):
     with pytest.raises(InputError, match="dictionary"):
         Planner(model).predict(np.zeros(4))
+
+
+@pytest.mark.parametrize(("noise_penalty", "expected"), [(0.0, 1.0), (5.0, 0.0)])
+def test_the_noise_penalty_keeps_a_plan_from_steps_that_may_go_either_way(noise_penalty, expected):
+    """Moving right pays, and any move to the right is noisy."""
+    x = np.random.default_rng(0).normal(size=(200, 1))
+    task = dynuq.Task(
+        "Line",
+        action_space=dynuq.Space((-1.0,), (1.0,)),
+        cost=lambda obs, action, after, goal: -after[..., 0],
+    )
+    model = dynuq.from_function(
+        lambda obs, action: (action, action.clamp(min=0) ** 2), dynuq.Transitions(x, x, 2 * x)
+    )
+    planner = Planner(model, task=task, horizon=1, noise_penalty=noise_penalty)
+    assert planner.predict(np.zeros(1))[0] == pytest.approx(expected, abs=0.05)

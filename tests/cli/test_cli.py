@@ -33,10 +33,9 @@ def test_evaluate_alone_scores_the_test_part_that_training_never_saw(cli, slide)
     assert model.data_fingerprint == train.fingerprint()
     assert (scores["rmse"], scores["n"]) == (dynuq.evaluate(model, test).rmse, len(test))
     assert scores.items() >= {"run": "run", "loss": "beta-nll", "beta": 0.5, "members": 2}.items()
-    assert (
-        cli("evaluate run/model.safetensors --part val --device cpu --json").json[0]["ll"]
-        == dynuq.evaluate(model, val).ll
-    )
+    with pytest.warns(dynuq.DataWarning, match="recalibration rows"):
+        on_val = dynuq.evaluate(model, val)
+    assert cli("evaluate run/model.safetensors --part val --device cpu --json").json[0]["ll"] == on_val.ll
     assert "were training rows" in cli("evaluate run --data data.npz").err
 
 

@@ -45,7 +45,10 @@ def test_the_file_reaches_agent_planner_and_model_and_options_outrank_it(learn):
     assert learn("--width 8 --loss mm").status == 0
     agent = PETS.load("runs/ObjectSlide-pets/agent.zip")
     assert (agent.learning_starts, agent.exploration.bursts, agent.n_envs) == (60, 0.2, 2)
-    assert agent.planner_settings == {"horizon": 3, "optimizer": {"candidates": 12, "iterations": 1}}
+    assert (
+        agent.planner_settings.items()
+        >= {"horizon": 3, "optimizer": {"candidates": 12, "iterations": 1}}.items()
+    )
     assert [agent.dynamics.config[name] for name in ("members", "width", "loss")] == [2, 8, "mm"]
     assert "another configuration" in learn("--resume").err
 

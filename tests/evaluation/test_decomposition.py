@@ -10,6 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 
 from dynuq import InputError
 from dynuq.evaluation import decompose
+from dynuq.evaluation.decomposition import decompose_residuals, normal_residuals
 
 SEEDS = st.integers(0, 2**32)
 
@@ -98,3 +99,23 @@ def test_a_term_is_undefined_without_errors_or_spread_unless_there_is_a_floor():
 def test_bad_predictions_are_refused(change, message):
     with pytest.raises(InputError, match=message):
         decompose(**{"mean": np.zeros(3), "variance": 1, "target": np.arange(3)} | change)
+
+
+@pytest.mark.parametrize("width", [1.0, 0.3])
+def test_a_student_ts_terms_stay_small_however_wild_a_row_is(width):
+    """The honest claim has no miscalibration. That of a claim too narrow is near what rescaling wins back."""
+    errors = np.append(stats.t(3).rvs(20_000, random_state=0), 1e5)[:, None]
+    claim = stats.t(3, scale=width)
+    pit, log_density, variances = claim.cdf(errors), claim.logpdf(errors), np.full_like(errors, claim.var())
+    normal = normal_residuals(*map(torch.tensor, (pit, log_density, variances))).numpy()
+    terms = decompose_residuals(errors, variances, errors, log_density.mean(), np.zeros(1), normal)
+    won_back = stats.t(3).logpdf(errors).mean() - log_density.mean()
+    assert terms.miscalibration == pytest.approx(won_back, rel=0.2, abs=0.02)
+    assert abs(terms.shape) < 10
+    assert terms.ll == pytest.approx(log_density.mean())
+
+
+def test_a_gaussians_normal_residuals_are_its_residuals():
+    errors, claim = np.array([-300.0, -15.0, -1.0, 0.5, 13.0, 40.0]), stats.norm(0, 2)
+    given = (claim.cdf(errors), claim.logpdf(errors), np.full(6, 4.0))
+    np.testing.assert_allclose(normal_residuals(*map(torch.tensor, given)), errors, rtol=1e-5)

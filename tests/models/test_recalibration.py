@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import dynuq
-from dynuq.agents import ModelVectorEnv
+from dynuq.agents import ICEM, ModelVectorEnv, Planner
+from dynuq.agents.refitting import config_of
 from dynuq.distributions import Gaussian, Prediction, StudentT
+from dynuq.models.frozen import FrozenEnsemble
 from dynuq.models.recalibration import KNOTS, Recalibration
 from dynuq.models.simulator import Simulator
 
@@ -97,11 +99,11 @@ def test_steps_rollouts_and_environments_all_draw_from_it(model, calibrated, sli
 
 def test_the_command_uses_the_validation_part_and_never_the_others(cli, slide):
     slide.save("data.npz")
-    cli(f"train data.npz --out run {SMALL}")
+    cli(f"train data.npz --out run --no-calibrate {SMALL}")
     scores = cli("calibrate run --out better --json").json
     assert scores["after"]["ll"] > scores["before"]["ll"]
     cli("calibrate run --data data.npz --out named.safetensors")
-    cli(f"train data.npz --out at_once --calibrate {SMALL}")
+    cli(f"train data.npz --out at_once {SMALL}")
     validation = slide.split((70, 15, 15), seed=0)[1].fingerprint()
     for path in ("better", "named.safetensors", "at_once"):
         assert dynuq.DynamicsModel.load(path).calibration_fingerprint == validation
@@ -113,3 +115,43 @@ def test_the_command_uses_the_validation_part_and_never_the_others(cli, slide):
 def test_an_mse_model_is_refused(slide, quick_fit):
     with pytest.raises(dynuq.InputError, match="no variance"):
         dynuq.calibrate(quick_fit(slide, loss="mse"), slide)
+
+
+def test_comparisons_agents_and_the_papers_recipes_go_without_unless_asked(slide):
+    small = {"epochs": 1, "members": 1, "width": 4, "progress": False}
+    for asked in ({}, {"calibrate": True}):
+        report = dynuq.compare(*slide[:900].split(), losses=["mm"], seeds=1, **small, **asked)
+        assert ("MM recalibrated" in str(report)) == bool(asked)
+        assert config_of(asked).calibrate == bool(asked)
+    for preset in ("paper", "paper-fetch"):
+        assert dynuq.fit(slide, preset=preset, **small).ensemble.recalibration is None
+
+
+def test_it_helps_on_a_thousand_rows(parts, slide):
+    train, val = slide[:1000].split((85, 15))
+    raw = dynuq.fit(train, val, members=2, width=32, epochs=100, calibrate=False, progress=False)
+    before, after = (dynuq.evaluate(each, parts[1]).ll for each in (raw, dynuq.calibrate(raw, val)))
+    assert after > before
+
+
+def test_one_row_far_beyond_any_validation_row_costs_few_nats(model, calibrated, slide):
+    before, after = (each.predict(slide.observations[:1], slide.actions[:1]) for each in (model, calibrated))
+    wild = before.mean + 1e3 * before.variance.sqrt()
+    assert before.log_prob(wild) < -1e5
+    assert after.log_prob(wild) > -500
+
+
+def test_it_never_quiets_members_that_disagree_about_an_unfamiliar_state(model, calibrated):
+    far = ([[50.0, 80.0, -70.0, 90.0]], [[0.0]])
+    assert (calibrated.predict(*far).epistemic >= 0.999 * model.predict(*far).epistemic).all()
+
+
+def test_a_planner_shows_each_row_to_one_member(calibrated, slide, monkeypatch):
+    rows, outputs = [], FrozenEnsemble._outputs
+    monkeypatch.setattr(
+        FrozenEnsemble, "_outputs", lambda self, x: (rows.append(x.shape[:-1]), outputs(self, x))[1]
+    )
+    start = {"observation": slide.observations[0], "desired_goal": slide.desired_goals[0]}
+    for particles in (0, 1):
+        Planner(calibrated, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
+    assert rows == [(3, 12), (3, 12)]  # the candidates, the mean and the last plan

@@ -11,7 +11,6 @@ from scipy import stats
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.scores import Rows
 from dynuq.evaluation.summary import ScoredRun, Summary, differ
-from dynuq.report.details import decomposition_table
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.findings import findings
 from dynuq.report.folder import write_report
@@ -99,18 +98,6 @@ def test_a_lead_from_smaller_errors_alone_is_all_reduction():
     assert f"{lead} uncertainty 0.00." in findings({"Data": rows})["Data"]
     widths = [bar.get_width() for bar in panels("decomposition", *rows)[1].patches]
     assert widths == pytest.approx([np.log(2), 0, 0, 0], abs=1e-9)
-
-
-def test_terms_that_heavy_tails_blow_up_are_drawn_as_their_difference():
-    errors, claim = np.vstack([NOISE[1:], [[1e4]]]), stats.t(3)
-    ordinary = scores(1, claim.std(), errors)
-    heavy = scores(1, claim.std(), errors, claim=claim)
-    terms = heavy.decomposition
-    assert terms.shape > 500
-    widths = [bar.get_width() for bar in panels("decomposition", summary(heavy))[0].patches]
-    assert widths == pytest.approx([terms.reduction, terms.resolution, terms.shape - terms.miscalibration])
-    for each, noted in ((heavy, True), (ordinary, False)):
-        assert ("their difference" in to_text(decomposition_table({"Data": [summary(each)]}))) == noted
 
 
 def test_residual_figure_holds_every_error_and_marks_the_rmse():

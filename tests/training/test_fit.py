@@ -82,6 +82,7 @@ def test_side_by_side_equals_one_at_a_time(slide, quick_fit):
         "device": "cpu",
         "precision": "fp32",
         "activation": "silu",
+        "calibrate": False,
     }
     recipes = [small | {"loss": "mm", "seed": 1}, small | {"loss": "beta-nll:0.25", "seed": 2}]
     for recipe, model in zip(

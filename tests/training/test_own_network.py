@@ -86,7 +86,7 @@ def test_the_seed_decides_a_member_alone_and_the_global_generator_is_untouched(s
     torch.manual_seed(5)
     before, built = torch.get_rng_state(), []
     three = fit(slide, members=3, network=lambda *sizes: built.append(sizes) or Stateful(*sizes))
-    assert built == [(5, 8)] * 3
+    assert built == [(6, 8)] * 3
     assert torch.equal(torch.get_rng_state(), before)
     assert_close(members(three, slide)[:2], members(own, slide))
     assert not torch.allclose(*members(own, slide))
@@ -103,6 +103,7 @@ def test_buffers_are_each_members_own_and_are_those_of_its_best_epoch(slide):
         weight_decay=0.5,
         validate_every=1,
         robust=False,
+        calibrate=False,
     )
     tensors = model.ensemble.network.unpack(model.ensemble.parameters, model.ensemble.buffers)
     best = [
@@ -222,7 +223,7 @@ def test_a_weight_that_two_layers_share_is_trained_in_both():
     torch.testing.assert_close(found[0], module(x.view(-1, 1)))
 
 
-SHARED = nn.Linear(5, 8)
+SHARED = nn.Linear(6, 8)
 
 
 @pytest.mark.parametrize(
@@ -252,7 +253,7 @@ def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
         == trained["validation"]
     )
     assert "--network module:factory" in cli("evaluate run").err
-    assert cli("inspect run --json").json["parameters"] == 2 * (48 + 16 + 72)
+    assert cli("inspect run --json").json["parameters"] == 2 * (56 + 16 + 72)
     assert cli("calibrate run --network lab:small --out better").status == 0
     assert cli("control ObjectSlide --model better --network lab:small --episodes 1 --horizon 1").status == 0
     cli("train data.npz --out linear --network lab:linear --epochs 1")

@@ -175,3 +175,10 @@ def test_physics_are_plain_data():
 def test_mistakes_are_named(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+def test_a_relative_scale_is_of_the_gap_and_is_stored(slide, model, tmp_path):
+    model.save(tmp_path)
+    obs, action = torch.tensor(slide.observations), torch.tensor(slide.actions)
+    inputs = dynuq.DynamicsModel.load(tmp_path).features.inputs(obs, action)
+    torch.testing.assert_close(inputs[:, 4], ((obs[:, 2] - obs[:, 0] - 0.4) / 0.3).tanh())

@@ -35,9 +35,6 @@ def decomposition(new: NewPanel, series: list[Series]) -> None:
         each.label: np.array([sign * each.summary.term(name) for name, (sign, _) in _TERMS.items()])
         for each in series
     }
-    if any(each.summary.terms_cancel for each in series):  # apart, they would dwarf the others
-        names[2:] = ["shape - miscalibration"]
-        terms = {label: np.append(own[:2], own[2:].sum()) for label, own in terms.items()}
     _stack(new("LL above the baseline", xlabel="nats"), names, terms)
     summaries = [each.summary for each in series]
     if len(order := ranked(summaries, "ll")) > 1 and comparable(summaries):
