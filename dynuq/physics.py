@@ -90,7 +90,7 @@ class Physics:
     Training tests the mirrors, ignored columns and periods on the data, and drops those that are false.
 
     Attributes:
-        mirrors: Symmetries. Training also sees each training row's mirror images.
+        mirrors: Symmetries, the most exact one first. Training also sees each training row's mirror images.
         ignored: Columns that do not affect what changes, such as an absolute position. They are still
             predicted, but the network does not see them.
         scales: Lengths at which columns matter.

@@ -76,7 +76,7 @@ _LEFT_TO_RIGHT = Mirror(
 
 # All of this holds only nearly: the arm's reach and the table's edges are not the same everywhere.
 _BLOCK_ON_A_TABLE = Physics(
-    mirrors=[_FRONT_TO_BACK, _LEFT_TO_RIGHT],
+    mirrors=[_LEFT_TO_RIGHT, _FRONT_TO_BACK],
     ignored=[0, 1, 3, 4],
     scales=[
         Scale([6, 7, 8], 0.02),

@@ -20,6 +20,9 @@ from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
 
 _MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
+# From so many rows, a network can learn where a claim holds only nearly, such as at a table's edges. It then
+# gets the ignored columns back, and only the first mirror.
+_PLENTY = 400_000
 _MOST_IMAGES = 4_000_000  # rows; beyond that, mirror images cost much memory and teach little
 
 
@@ -83,6 +86,8 @@ class TrainingData:
         physics = complete_task(stored, given).physics
         if shaped:
             physics = replace(shaped.physics, mirrors=physics.mirrors)
+        elif len(train) >= _PLENTY:
+            physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
         return cls(train, val, stored, given, glitches, seen, physics)
 
     @cached_property

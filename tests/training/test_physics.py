@@ -182,3 +182,9 @@ def test_a_relative_scale_is_of_the_gap_and_is_stored(slide, model, tmp_path):
     obs, action = torch.tensor(slide.observations), torch.tensor(slide.actions)
     inputs = dynuq.DynamicsModel.load(tmp_path).features.inputs(obs, action)
     torch.testing.assert_close(inputs[:, 4], ((obs[:, 2] - obs[:, 0] - 0.4) / 0.3).tanh())
+
+
+def test_plenty_of_data_keeps_the_first_mirror_and_ignores_nothing(fetch, quick_fit, monkeypatch):
+    monkeypatch.setattr("dynuq.training.training_data._PLENTY", 400)
+    physics = quick_fit(fetch, epochs=1).features.physics
+    assert physics == replace(fetch.task.physics, mirrors=fetch.task.physics.mirrors[:1], ignored=())
