@@ -12,7 +12,7 @@ def _best(beta: float | None, size: int) -> Settings:
     """Little data rewards many steps of a small network, and plenty a large one with fewer steps."""
     small = {"head": "student-t", "effort": 3.0, "calibrate": True}
     large = {"layers": 4, "width": 256, "activation": "silu", "batch_size": 1024, "weight_decay": 0.03}
-    return small if size < _PLENTY else small | large | {"effort": 0.6}
+    return small if size < _PLENTY else small | large | {"effort": 0.8}
 
 
 def _paper(beta: float | None, size: int) -> Settings:

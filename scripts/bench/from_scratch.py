@@ -38,12 +38,16 @@ class Experiment:
     steps: int = 7500
     seeds: int = 3
     every: int = 0
+    envs: int | None = None
     task: str | None = None
     settings: dict = field(default_factory=dict)
 
 
 EXPERIMENTS = {
     "pick-and-place": Experiment(steps=15_000, seeds=5, every=2500),
+    "few-steps": Experiment(
+        steps=5000, envs=2, settings={"refit_every": 200, "exploration": {"penalty": 0.3}}
+    ),
     "push": Experiment("FetchPush", 15_000),
     "object-slide": Experiment("ObjectSlide", 3000),
     "slide": Experiment("FetchSlide", 30_000, seeds=1, every=10_000),
@@ -63,6 +67,7 @@ def pets(experiment: Experiment, seed: int, folder: Path) -> tuple[list[dict], d
         experiment.env,
         folder,
         steps=experiment.steps,
+        envs=experiment.envs,
         task=experiment.task,
         settings=experiment.settings,
         episodes=FINAL_EPISODES,
