@@ -83,7 +83,8 @@ class Job:
             checkpoint.path.unlink(missing_ok=True)
         elif not checkpoint.path.exists() and all(model_path(path).exists() for path in runs):
             return [
-                _finished(path, config, recipe([config])) for path, config in zip(runs, configs, strict=True)
+                _finished(path, config, recipe([config]), self.settings)
+                for path, config in zip(runs, configs, strict=True)
             ]
         elif not checkpoint.path.exists() and not self.overwrite and any(folder.glob("[!.]*")):
             raise InputError(
@@ -93,13 +94,17 @@ class Job:
         return fit_many(data, configs, progress=True, checkpoint=checkpoint)
 
 
-def _finished(path: Path, config: Config, recipe: Mapping[str, Any]) -> DynamicsModel:
+def _finished(
+    path: Path, config: Config, recipe: Mapping[str, Any], given: Mapping[str, Any]
+) -> DynamicsModel:
     model, origins = read_run(path, [config.network] if config.network else [])
     started = _recipe(
         [Config().stored() | model.config], model.features.task, model.data_fingerprint, origins
     )
     for name in {"robust", "physics"} - model.config.keys():  # it is older than that setting
         del started[f"values of {name}"]
+    if given.get("calibrate") is None and not model.config["calibrate"]:  # as older runs are by default
+        del started["values of calibrate"]
     # The model's Task has followed the data, and the recipe's is as declared.
     followed = ("overruled", "derived", "angles", "time_limit")
     own, now = (

@@ -114,23 +114,23 @@ def _rollouts(names: Names) -> Iterator[str]:
         where = " where the object has moved" * any(
             run.rollouts and run.rollouts.moving for run in summary.runs
         )
-        bars = {level: _binomial_interval(share, count) for level, share in held.items()}
+        bars = {level: binomial_interval(share, count) for level, share in held.items()}
         shares = "/".join(f"{100 * share:.0f}" for share in held.values())
         verdicts[steps, where, _judged(held, bars)].append(f"{shares}% for {name}")
     for (steps, where, verdict), held_by in verdicts.items():
         yield f"{steps} steps ahead, bands{where} are {verdict}: those of 50/90/95% hold {_listed(held_by)}."
 
 
-def _binomial_interval(share: float, count: int) -> tuple[float, float]:
+def binomial_interval(share: float, count: float) -> tuple[float, float]:
     """Wilson's, of 95%. It takes a rollout's dimensions for one observation, so it errs on the wide side."""
     weight = 1.96**2 / count
-    half = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    half = math.sqrt(weight * max(share * (1 - share), 0) + weight**2 / 4)
     return (share + weight / 2 - half) / (1 + weight), (share + weight / 2 + half) / (1 + weight)
 
 
 def _floor(names: Names) -> Iterator[str]:
     resting = [one for each in names if each.has_density for one in each.evaluations("resting")]
-    if resting and all(one.at_floor for one in resting):
+    if all(one.at_floor for one in resting) and mean_coverage(resting, 0.5) > 0.5 + _TOLERANCE:
         yield (
             "Resting transitions vary by less than the variance floor allows σ to be, so even the best "
             f"model's intervals over-cover there: the 50% ones hold {mean_coverage(resting, 0.5):.0%}."

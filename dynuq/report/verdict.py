@@ -8,16 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.evaluation.summary import Summary, comparable, mean_of, ranked
-from dynuq.report.findings import interval_verdict, judged_stratum
+from dynuq.report.findings import binomial_interval, interval_verdict, judged_stratum
 from dynuq.report.style import Results, labels
 from dynuq.report.table import number
 
 _NO_BETTER = 0.9  # of a baseline's RMSE
 _TRUSTED_ERROR = 0.5  # of the RMSE of assuming no change
-_TRUSTED_COVERAGE = 0.75  # of the 90% band
-_LEAST_ROLLOUTS = 10
+_TRUSTED_COVERAGE, _CLEARLY_UNDER = 0.75, 0.85  # of the 90% band, and of the upper end of its error bar
+_LEAST_ROLLOUTS = 20
 _OVERFITS = 1.5  # the validation RMSE over the training RMSE
-_MOST_ADVICE = 2
 
 
 class Reach(NamedTuple):
@@ -42,8 +41,8 @@ def verdicts(results: Results) -> dict[str, list[str]]:
 
 
 def _verdict(summary: Summary, name: str) -> list[str]:
-    advice = list(_advice(summary))[:_MOST_ADVICE]
-    return [_accuracy(summary, name), _trust(summary), f"What to try next: {' '.join(advice)}"]
+    advice = " ".join(_advice(summary))
+    return [_accuracy(summary, name), _trust(summary), f"What to try next: {advice[0].lower()}{advice[1:]}"]
 
 
 def _share_of(summary: Summary, baseline: str) -> float:
@@ -70,11 +69,15 @@ def reach(summary: Summary) -> Reach | None:
     def mean(curves: Sequence[np.ndarray]) -> np.ndarray:
         return np.mean([curve[:steps] for curve in curves], axis=0)
 
-    if not runs or not (enough := mean([run.n for run in runs]) >= _LEAST_ROLLOUTS).any():
+    if not runs or not (enough := (counts := mean([run.n for run in runs])) >= _LEAST_ROLLOUTS).any():
         return None
     errors, unchanged = mean([run.rmse for run in runs]), mean([run.unchanged_rmse for run in runs])
     wrong = enough & ~(errors <= _TRUSTED_ERROR * unchanged)
-    narrow = enough & (mean([run.coverage[0.9] for run in runs]) < _TRUSTED_COVERAGE) & summary.has_density
+    held = mean([run.coverage[0.9] for run in runs])
+    most = np.array(
+        [binomial_interval(share, max(count, 1))[1] for share, count in zip(held, counts, strict=True)]
+    )
+    narrow = enough & (held < _TRUSTED_COVERAGE) & (most < _CLEARLY_UNDER) & summary.has_density
     judged = int(np.flatnonzero(enough)[-1]) + 1
     if not (wrong | narrow).any():
         return Reach(judged, judged, "")
@@ -98,7 +101,7 @@ def _trust(summary: Summary) -> str:
     steps = f"{found.trusted} step{'s' * (found.trusted > 1)}"
     if found.failure:
         return f"It can be trusted for about {steps}. After that, {found.failure}."
-    bands = f", and its 90% bands hold at least {_TRUSTED_COVERAGE:.0%}" * summary.has_density
+    bands = ", and its 90% bands hold most outcomes" * summary.has_density
     return (
         f"It can be trusted for {steps}, which is as far as could be checked: its error stays under half "
         f"that of assuming no change{bands}."

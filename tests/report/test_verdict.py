@@ -32,7 +32,7 @@ def test_a_true_model_is_trusted_as_far_as_was_checked(curved):
 
 
 def test_a_biased_model_is_trusted_until_the_bias_outgrows_its_bands(curved):
-    """A bias of 0.01 a step reaches the edge of the band, 1.64 · 0.02 √t, at the eleventh step."""
+    """With a bias of half a standard deviation a step, the 90% band holds Φ(1.64 - ½√t): 74% at t = 4."""
     text = verdict(curved, lambda obs, action: action**2 - 0.29, 0.02**2)
     assert any(f"for about {steps} steps. After that, its 90% bands" in text for steps in (2, 3, 4, 5))
 
@@ -49,7 +49,7 @@ def test_a_model_that_has_learned_nothing_is_told_so(curved):
 
 def test_a_tie_with_least_squares_is_stated():
     data = episodes(lambda obs, action, rng: action + rng.normal(0, 0.02, obs.shape))
-    assert "A linear model does as well" in verdict(data, lambda obs, action: action, 0.02**2)
+    assert "a linear model does as well" in verdict(data, lambda obs, action: action, 0.02**2)
 
 
 def test_the_linear_baseline_is_that_of_least_squares_on_other_rows(model):
