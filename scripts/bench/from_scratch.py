@@ -14,7 +14,6 @@ from pathlib import Path
 
 from stable_baselines3 import SAC, HerReplayBuffer
 
-from dynuq import Physics
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
 from dynuq.experiments.learning import LearningJob, learn
@@ -27,9 +26,6 @@ FINAL_EPISODES, EARLIER_EPISODES = 100, 50
 
 _FETCH = get_task("FetchPickAndPlace")
 NO_MIRRORS = replace(_FETCH, physics=replace(_FETCH.physics, mirrors=()))
-NO_INPUTS = replace(
-    _FETCH, physics=Physics(mirrors=_FETCH.physics.mirrors, workspace=_FETCH.physics.workspace)
-)
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,6 @@ EXPERIMENTS = {
     "slide": Experiment("FetchSlide", 30_000, seeds=1, every=10_000),
     "no-physics": Experiment(steps=15_000, every=2500, settings={"model_settings": {"physics": False}}),
     "no-mirrors": Experiment(task="from_scratch:NO_MIRRORS"),
-    "no-inputs": Experiment(task="from_scratch:NO_INPUTS"),
     "no-bursts": Experiment(settings={"exploration": {"bursts": 0.0}}),
     "nll": Experiment(settings={"model_settings": {"loss": "nll"}}),
     "mm": Experiment(settings={"model_settings": {"loss": "mm"}}),

@@ -13,7 +13,7 @@ def main() -> None:
     moving = data.task.moves(test.observations, test.next_observations)
     print("| Rows | Median σ / true σ | On moving rows | Median epistemic variance |\n|---|---|---|---|")
     for rows in (3750, 15_000, 60_000):
-        model = dynuq.fit(train[:rows], val, target="object", calibrate=False, progress=False)
+        model = dynuq.fit(train[:rows], val, target="object", physics=False, calibrate=False, progress=False)
         prediction = model.predict(test.observations, test.actions)
         ratio = prediction.aleatoric[:, 0].sqrt().numpy() / truth
         cells = (
