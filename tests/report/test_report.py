@@ -39,7 +39,7 @@ def scores(error=0.01, sigma=0.01, noise=NOISE, data="ab", claim=None):
 
 
 def summary(*seeds, name="run", loss="nll", failed=0):
-    history = [{"epoch": 1, "member": 0, "val_rmse": 0.1, "val_ll": 1.0}]
+    history = [{"epoch": 1, "member": 0, "train_rmse": 0.1, "val_rmse": 0.1, "val_ll": 1.0}]
     config = {"loss": loss, "beta": None, "seed": 0, "calibrate": False}
     return Summary(loss, None, 1, [ScoredRun(name, config, 1, history, each) for each in seeds], failed)
 

@@ -85,10 +85,12 @@ def test_a_linear_network_finds_the_least_squares_fit():
 def test_the_seed_decides_a_member_alone_and_the_global_generator_is_untouched(slide, own):
     torch.manual_seed(5)
     before, built = torch.get_rng_state(), []
-    three = fit(slide, members=3, network=lambda *sizes: built.append(sizes) or Stateful(*sizes))
+    three = fit(
+        slide, members=3, calibrate=False, network=lambda *sizes: built.append(sizes) or Stateful(*sizes)
+    )
     assert built == [(6, 8)] * 3
     assert torch.equal(torch.get_rng_state(), before)
-    assert_close(members(three, slide)[:2], members(own, slide))
+    assert_close(members(three, slide)[:2], members(fit(slide, calibrate=False), slide))
     assert not torch.allclose(*members(own, slide))
 
 
