@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_weights
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError, warn_of_data
@@ -25,7 +26,9 @@ _OPTIONAL = (
     "contacts",
     "next_unknown",
     "sample_weights",
+    "moments",
 )
+_SINCE_VERSION_2 = {"next_unknown", "sample_weights", "moments"}
 
 EPISODE_MARKS = {
     "terminal": ("terminals", "terminal", "terminated", "terminations"),
@@ -54,6 +57,8 @@ class Transitions:
             observation. Such a row counts for rewards and endings, and not for the dynamics.
         sample_weights: [B] or None, how much each row counts in training and in selecting the weights.
             Only their ratios matter. Scores and recalibration do not use them.
+        moments: [B] or None, each row's place in time, where the episodes were cut from one recording at its
+            gaps or by `--every`. Episodes that overlap in time stay together in a split.
         task: What is known of the environment, or None.
         meta: How the data came about, as JSON values.
     """
@@ -71,6 +76,7 @@ class Transitions:
         contacts: ArrayLike | None = None,
         next_unknown: ArrayLike | None = None,
         sample_weights: ArrayLike | None = None,
+        moments: ArrayLike | None = None,
         task: Task | None = None,
         meta: Mapping[str, Any] | None = None,
     ) -> None:
@@ -78,13 +84,14 @@ class Transitions:
         self.actions = as_matrix("actions", actions)
         self.next_observations = as_matrix("next_observations", next_observations)
         never = np.zeros(len(self.observations), dtype=bool)
-        self.rewards = None if rewards is None else _vector("rewards", rewards)
+        self.rewards = None if rewards is None else as_vector("rewards", rewards)
         self.terminals = never if terminals is None else as_flags("terminals", terminals)
         self.timeouts = never.copy() if timeouts is None else as_flags("timeouts", timeouts)
         self.desired_goals = None if desired_goals is None else as_matrix("desired_goals", desired_goals)
         self.contacts = None if contacts is None else as_flags("contacts", contacts)
         self.next_unknown = None if next_unknown is None else as_flags("next_unknown", next_unknown)
         self.sample_weights = None if sample_weights is None else as_weights(sample_weights)
+        self.moments = None if moments is None else as_vector("moments", moments)
         self.task = task
         self.meta = dict(meta or {})
         self._check_agreement()
@@ -142,6 +149,12 @@ class Transitions:
         for name, usual in (("next_unknown", False), ("sample_weights", 1.0)):
             if any(name in own for own in each):
                 each = [{name: np.full(len(own["actions"]), usual)} | own for own in each]
+        if any(part.moments is not None for part in parts):
+            elapsed = 0
+            for own in each:
+                moments = own.get("moments", np.arange(len(own["actions"])))
+                own["moments"] = moments - moments.min() + elapsed
+                elapsed = own["moments"].max() + 1
         shared = [name for name in each[0] if all(name in own for own in each)]
         arrays: dict[str, Any] = {name: np.concatenate([own[name] for own in each]) for name in shared}
         last = np.cumsum([len(part) for part in parts]) - 1
@@ -174,6 +187,20 @@ class Transitions:
         """[B]: whether the following row starts exactly where this one ended, whatever the flags say."""
         return np.append((self.next_observations[:-1] == self.observations[1:]).all(1), False)
 
+    def stretch_ends(self) -> np.ndarray:
+        """As `episode_ends`, and also wherever the following row does not go on from this one."""
+        return np.union1d(self.episode_ends(), np.flatnonzero(~self.continues()) + 1)
+
+    def in_time(self) -> tuple[np.ndarray, np.ndarray]:
+        """Row numbers [B] in order of time, and the lengths of their episodes. Overlapping ones are one."""
+        lengths = np.diff(ends := self.episode_ends(), prepend=0)
+        if self.moments is None:
+            return np.arange(len(self)), lengths
+        order = np.argsort(self.moments, kind="stable")
+        lasting = np.repeat(np.maximum.reduceat(self.moments, ends - lengths), lengths)[order]
+        closed = np.append(np.maximum.accumulate(lasting)[:-1] < self.moments[order][1:], True)
+        return order, np.diff(np.flatnonzero(closed) + 1, prepend=0)
+
     def fingerprint(self) -> str:
         """A hash of the observations, actions and next observations."""
         digest = hashlib.sha256()
@@ -197,15 +224,15 @@ class Transitions:
         shares = shares / shares.sum()
         cuts = np.cumsum(shares)[:-1] * len(self)
 
-        lengths = np.diff(self.episode_ends(), prepend=0)
+        timeline, lengths = self.in_time()
         order = np.random.default_rng(seed).permutation(len(lengths))
         middles = np.cumsum(lengths[order]) - lengths[order] / 2
         part_of_row = np.repeat(np.searchsorted(cuts, middles)[np.argsort(order)], lengths)
-        parts = [np.flatnonzero(part_of_row == part) for part in range(len(shares))]
+        parts = [np.sort(timeline[part_of_row == part]) for part in range(len(shares))]
         if all(len(rows) >= share * len(self) / 2 for rows, share in zip(parts, shares, strict=True)):
             return parts
 
-        blocks = np.split(np.arange(len(self)), np.round(cuts).astype(int))
+        blocks = [np.sort(rows) for rows in np.split(timeline, np.round(cuts).astype(int))]
         if not all(len(rows) for rows in blocks):
             raise InputError(f"{len(self)} transitions are too few to split {fractions}. Collect more.")
         return blocks
@@ -214,12 +241,7 @@ class Transitions:
         path = Path(path)
         check_output_file(path, overwrite)
         # The oldest version that says it all, so that older releases read what they can.
-        version = (
-            2
-            if self.arrays().keys() & {"next_unknown", "sample_weights"}
-            or (self.task and self.task.overruled)
-            else 1
-        )
+        version = 2 if self.arrays().keys() & _SINCE_VERSION_2 or (self.task and self.task.overruled) else 1
         meta = self.meta | {"format_version": version, "task": self.task and self.task.to_json()}
         contents: dict[str, Any] = {**self.arrays(), "meta": json.dumps(meta)}
         with replacing(path) as temporary, temporary.open("wb") as file:
@@ -262,58 +284,3 @@ def _have_same_columns(first: Transitions, second: Transitions) -> bool:
         not one or not other or str(one).casefold() == str(other).casefold()
         for one, other in zip(*labels, strict=True)
     )
-
-
-def as_array(values: Any) -> np.ndarray:
-    """A tensor may be on any device and carry gradients. It is recognised without importing torch."""
-    return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
-
-
-def as_matrix(name: str, values: ArrayLike) -> np.ndarray:
-    """[B, columns] of finite numbers. A flat array is one column."""
-    try:
-        array = as_array(values)
-    except ValueError:
-        raise InputError(f"the rows of {name} differ in length. Give one rectangular array.") from None
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds {array.dtype} values, and must hold numbers.")
-    if array.ndim not in (1, 2):
-        raise InputError(f"{name} has shape {array.shape}. Reshape it to [transitions, columns].")
-    if array.size == 0:
-        raise InputError(f"{name} is empty (shape {array.shape}). A dataset needs at least one transition.")
-    array = array.reshape(len(array), -1).astype(array.dtype.newbyteorder("="), copy=False)
-    if not np.isfinite(array).all():
-        broken = ~np.isfinite(array)
-        row, column = np.argwhere(broken)[0]
-        value = "NaN" if np.isnan(array[row, column]) else array[row, column]
-        raise InputError(
-            f"{name} has {value} in row {row}, column {column} (counting from 0).\n"
-            f"Remove or repair the rows that are not finite: {broken.any(axis=1).sum()} of {len(array)}."
-        )
-    return array
-
-
-def _vector(name: str, values: ArrayLike) -> np.ndarray:
-    array = as_matrix(name, values)
-    if array.shape[1] != 1:
-        raise InputError(f"{name} has {array.shape[1]} columns, and must have one value a transition.")
-    return array[:, 0]
-
-
-def as_weights(values: ArrayLike) -> np.ndarray:
-    weights = _vector("sample_weights", values)
-    if len(negative := np.flatnonzero(weights < 0)):
-        raise InputError(
-            f"sample_weights has {weights[negative[0]]} in row {negative[0]}. None may be negative."
-        )
-    return weights
-
-
-def as_flags(name: str, values: ArrayLike) -> np.ndarray:
-    array = _vector(name, values)
-    flags = array.astype(bool, copy=False)
-    if len(other := np.flatnonzero(flags != array)):
-        raise InputError(
-            f"{name} has {array[other[0]]} in row {other[0]}, and must be true or false (1 or 0)."
-        )
-    return flags

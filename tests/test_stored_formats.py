@@ -172,7 +172,7 @@ def test_a_version_2_model_with_physics_or_the_users_network(name, network, expe
 
 def test_a_version_2_model_keeps_its_noises_correlations():
     found = dynuq.DynamicsModel.load(V2 / "persistence.safetensors").persistence
-    assert found.exact.tolist() == pytest.approx([0.1231, -0.0186], abs=1e-4)
+    assert found.exact.correlation.tolist() == pytest.approx([0.1231, -0.0186], abs=1e-4)
 
 
 def test_a_version_2_checkpoint(tmp_path):

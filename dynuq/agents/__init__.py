@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from dynuq.agents.exploration import Exploration
 from dynuq.agents.objectives import Trajectories, mean_cost
 from dynuq.agents.optimizers import CEM, ICEM, MPPI
-from dynuq.agents.planner import Planner
+from dynuq.agents.planner import Plan, Planner
+from dynuq.agents.tracking import Tracking
 
 if TYPE_CHECKING:
     from dynuq.agents.gym_envs import ModelEnv, ModelVectorEnv
@@ -23,8 +24,10 @@ __all__ = [
     "Exploration",
     "ModelEnv",
     "ModelVectorEnv",
+    "Plan",
     "Planner",
     "SB3ModelEnv",
+    "Tracking",
     "Trajectories",
     "mean_cost",
 ]

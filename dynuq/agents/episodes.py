@@ -15,6 +15,7 @@ from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.models.interface import Model
 from dynuq.models.noise import Noise
+from dynuq.models.past import Past
 from dynuq.models.simulator import Simulator
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
@@ -80,8 +81,10 @@ class Episodes:
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
         self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
         self._features = model.features
-        first = slice(None) if start_anywhere else np.append(0, starts.episode_ends()[:-1])
-        self._start_states, self._start_goals = starts.observations[first], None
+        first = (
+            model.features.past.usable(starts) if start_anywhere else _first_rows(model.features.past, starts)
+        )
+        self._start_states, self._start_goals = model.features.past.states(starts, first), None
         if self.task.goal_space:
             if starts.desired_goals is None:
                 raise InputError(
@@ -89,13 +92,13 @@ class Episodes:
                 )
             self._start_goals = starts.desired_goals[first]
 
-        self._states = np.zeros((count, starts.observations.shape[1]), self._dtype)
+        self._states = np.zeros((count, model.features.past.width), self._dtype)
         self._goals = (
             np.zeros((count, self.task.goal_space.size), self._dtype) if self.task.goal_space else None
         )
         self._steps, self._member = np.zeros((2, count), dtype=np.int64)
         self._generator = torch.Generator(model.device)
-        self._noise, self._started = Noise(self.simulator.correlation, self._generator), False
+        self._noise, self._started = Noise(self.simulator.persistence, self._generator), False
 
     def seed_noise(self, rng: np.random.Generator) -> None:
         self._generator.manual_seed(int(rng.integers(2**63)))
@@ -104,7 +107,11 @@ class Episodes:
         self, rows: np.ndarray, rng: np.random.Generator, options: Mapping[str, Any] | None = None
     ) -> None:
         """Begin new episodes in these rows. `options` may place their "state" and "goal"."""
-        options, drawn = options or {}, rng.integers(len(self._start_states), size=len(rows))
+        options, drawn = dict(options or {}), rng.integers(len(self._start_states), size=len(rows))
+        if np.shape(options.get("state", 0))[-1:] == (self._features.observation_size,):
+            options["state"] = self._features.past.at_rest(
+                torch.tensor(np.array(options["state"]), device="cpu").double()
+            ).numpy()
         for name, values, starts in (
             ("state", self._states, self._start_states),
             ("goal", self._goals, self._start_goals),
@@ -121,7 +128,10 @@ class Episodes:
     def observe(self, rows: int | slice = slice(None)) -> Any:
         """Fresh arrays, in the spaces' dtypes."""
         assert self.task.observation_space
-        state, goal = self._states[rows].astype(self.task.observation_space.dtype), None
+        state, goal = (
+            self._features.past.present(self._states[rows]).astype(self.task.observation_space.dtype),
+            None,
+        )
         if self._goals is None or self.task.goal_space is None:
             return state
         goal = self._goals[rows].astype(self.task.goal_space.dtype)
@@ -154,7 +164,8 @@ class Episodes:
             "uncertainty": step.uncertainty,
         }
         if self.task.success:
-            measured["is_success"] = self.task.success(obs, action, step.next_obs, goal)
+            present = self._features.past.present
+            measured["is_success"] = self.task.success(present(obs), action, present(step.next_obs), goal)
         info = {name: values.cpu().numpy() for name, values in measured.items() if values is not None}
         self._states, terminated = step.next_obs.cpu().numpy(), step.terminated.cpu().numpy()
         self._steps += 1
@@ -176,7 +187,7 @@ class Episodes:
                 "relabelling goals needs a goal environment whose Task has a reward. Pass task=."
             )
         goal = self._tensor(np.array(desired_goal, np.float64))
-        state = goal.new_zeros(*goal.shape[:-1], self._states.shape[1])
+        state = goal.new_zeros(*goal.shape[:-1], self._features.observation_size)
         state[..., list(self.task.achieved_goal)] = self._tensor(np.array(achieved_goal, np.float64))
         action = goal.new_zeros(*goal.shape[:-1], self._action_bounds.shape[1])
         reward = self.task.reward(state, action, state, goal).cpu().numpy().astype(np.float64)
@@ -188,6 +199,12 @@ class Episodes:
 
     def _tensor(self, array: np.ndarray | None) -> Any:
         return None if array is None else torch.from_numpy(array).to(self.simulator.device)
+
+
+def _first_rows(past: Past, starts: Transitions) -> np.ndarray:
+    """Of each episode, the first whose past the model can be given."""
+    rows = past.usable(starts)
+    return rows[np.unique(np.searchsorted(starts.episode_ends(), rows, side="right"), return_index=True)[1]]
 
 
 def _task_for(model: Model, starts: Transitions, given: str | Task | None) -> Task:

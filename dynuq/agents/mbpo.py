@@ -163,12 +163,15 @@ class MBPO(ModelBasedAgent, SAC):
         low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=self.device)
 
         starts = torch.randint(len(data), (self.rollouts,), generator=generator, device=self.device)
-        obs, goal, steps = real.obs[starts], real.goal[starts], list[list[Tensor]]()
-        while len(obs) and len(steps) < self.rollout_length:
-            given = goal if self.task.goal_space else None
+        state, goal, steps = real.obs[starts], real.goal[starts], list[list[Tensor]]()
+        if (past := self.dynamics.features.past).steps:
+            rows = (usable := past.usable(data))[starts.cpu().numpy() % len(usable)]
+            state, goal = torch.as_tensor(past.states(data, rows), device=self.device), real.goal[rows]
+        while len(state) and len(steps) < self.rollout_length:
+            obs, given = past.present(state), goal if self.task.goal_space else None
             action = self.actor(observations.pack(self.task, obs, given))
             step = simulator.step(
-                obs, low.lerp(high, (action + 1) / 2), given, generator, measure=bool(self.penalty)
+                state, low.lerp(high, (action + 1) / 2), given, generator, measure=bool(self.penalty)
             )
             reward = (
                 step.reward if step.uncertainty is None else step.reward - self.penalty * step.uncertainty
@@ -176,12 +179,12 @@ class MBPO(ModelBasedAgent, SAC):
             steps.append(
                 [
                     column[~step.blown_up]
-                    for column in (obs, action, step.next_obs, goal, reward, step.terminated)
+                    for column in (obs, action, past.present(step.next_obs), goal, reward, step.terminated)
                 ]
             )
             self.blown_up += int(step.blown_up.sum())
             going = ~(step.blown_up | step.terminated)
-            obs, goal = step.next_obs[going], goal[going]
+            state, goal = step.next_obs[going], goal[going]
         self.logger.record("model/blown_up", self.blown_up)
         return _Mixture(
             self.task, real, _Rows(*map(torch.cat, zip(*steps, strict=True))), self.real_ratio, generator

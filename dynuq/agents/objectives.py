@@ -1,10 +1,9 @@
 """What a planner minimises: a function from the members' trajectories to one cost for each plan."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
-import torch
 from torch import Tensor
 
 from dynuq.models.interface import Model
@@ -22,6 +21,7 @@ class Trajectories:
         step_costs: [H, E, B], the Task's cost, or else the negative reward, or else zero.
         weights: [H, E, B], how much each step counts. It is 0 after an episode has ended, `final_weight` for
             a plan's last step, and else 1.
+        steps: [B], how many steps each plan's episode has taken so far.
     """
 
     states: Tensor
@@ -31,6 +31,8 @@ class Trajectories:
     weights: Tensor
     model: Model
     task: Task
+    steps: Tensor
+    _variances: Callable[[], Tensor] = field(repr=False)
 
     def total(self, per_step: Tensor) -> Tensor:
         """[H, E, B] or [H, B] -> [E, B]: the weighted sum over the steps."""
@@ -59,14 +61,7 @@ class Trajectories:
     @cached_property
     def variances(self) -> Tensor:
         """[H, E, B, D]: the noise that each member expects in each step. It runs the model again."""
-        exact, plans = self.model.member_predictor(), self.states.shape[2]
-        predictor = exact.quick or exact
-        own_rows = self.states[:-1].flatten(1, 2).unflatten(1, (self.model.members, -1))
-        actions = self.actions.repeat(1, own_rows.shape[2] // plans, 1)[:, None].expand(
-            *own_rows.shape[:3], -1
-        )
-        variances = [predictor(*step).variance for step in zip(own_rows, actions, strict=True)]
-        return torch.stack(variances).flatten(1, 2).unflatten(1, (-1, plans))
+        return self._variances()
 
     @cached_property
     def noise(self) -> Tensor:

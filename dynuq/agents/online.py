@@ -68,6 +68,10 @@ class ModelBasedAgent(BaseAlgorithm):
         self.task.check_sizes(*sizes)
         if config_of(self.model_settings).target != "state":
             raise InputError("an agent's model must simulate the environment. Leave its target at state.")
+        if config_of(self.model_settings).search:
+            raise InputError(
+                "an agent refits too often to search. Give history and unroll, and no preset logs."
+            )
         if data is not None:
             Features(self.task, *sizes, (), _task_of(self.env).name).check(data, "the dataset")
             if data.rewards is None or (self.task.goal_space and data.desired_goals is None):
@@ -184,8 +188,8 @@ class ModelBasedAgent(BaseAlgorithm):
         check_version(self.format_version, FORMAT_VERSION)
         self.task = complete_task(Task.from_json(self._stored_task), task)
         if _MODEL in archive.namelist():
-            network = self.model_settings.get("network")
-            self.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), self.device, network=network)
+            code = {name: self.model_settings.get(name) for name in ("network", "prior")}
+            self.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), self.device, **code)
         if _DATA in archive.namelist():
             self._data = Transitions.load(archive.extract(_DATA, folder))
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Mapping
 from copy import deepcopy
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
 from dynuq.agents.exploration import Exploration, Explorer
-from dynuq.agents.observations import unpack
+from dynuq.agents.observations import pack, unpack
 from dynuq.agents.online import ModelBasedAgent, checked_env
 from dynuq.agents.planner import Planner, planning_settings
 from dynuq.errors import unknown
@@ -111,7 +112,9 @@ class PETS(ModelBasedAgent):
             self._keep_up()
             watcher.on_rollout_start()  # a rollout is one step, as in SB3's off-policy algorithms
             if self.dynamics:
-                actions, _ = self._planner("learn").predict(self._last_obs, None, self._last_episode_starts)
+                actions, _ = self._planner("learn").predict(
+                    self._with_past(), None, self._last_episode_starts
+                )
                 actions = explore(actions, np.asarray(self._last_episode_starts, dtype=bool))
             else:
                 actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
@@ -158,6 +161,24 @@ class PETS(ModelBasedAgent):
         self.logger.record("time/episodes", self._episode_num, exclude="tensorboard")
         self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
         self.logger.dump(step=self.num_timesteps)
+
+    def _with_past(self) -> Any:
+        """The last observations. The planner's own memory would miss the actions of exploration."""
+        assert self.dynamics and self._last_episode_starts is not None
+        if not (steps := self.dynamics.features.history):
+            return self._last_obs
+        present, goal = unpack(self._last_obs)
+        states = []
+        for index, obs in enumerate(present):
+            recent = self._pending[index][-steps:]
+            rows = [*takewhile(lambda row: not (row["terminals"] or row["timeouts"]), recent[::-1])][::-1]
+            actions = np.reshape(
+                [row["actions"] for row in rows], (len(rows), self.dynamics.features.action_size)
+            )
+            states.append(
+                self.dynamics.with_past([*(row["observations"] for row in rows), obs], actions).cpu()
+            )
+        return pack(self.task, np.stack(states).astype(present.dtype), goal)
 
     def _keep_up(self, at_once: bool = False) -> None:
         """Refit between episodes, so that a plan under way keeps its model, or when episodes run long."""

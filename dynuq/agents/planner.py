@@ -4,25 +4,34 @@ import math
 import zlib
 from collections.abc import Mapping
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dynuq._support.memory import check_fits
+from dynuq.agents.memory import Memory
 from dynuq.agents.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.observations import unpack
 from dynuq.agents.optimizers import Optimizer, optimizer_from
+from dynuq.agents.tracking import Column, Limits
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, unknown
 from dynuq.models.interface import Model
+from dynuq.models.simulation import Simulation, simulate
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 
 _DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0, "noise_penalty": 0.0}
 _WORST = 1e30
+
+
+class Plan(NamedTuple):
+    """`actions` are [..., H, A], and `simulation` has the H observations that should follow them."""
+
+    actions: Tensor
+    simulation: Simulation
 
 
 class Planner:
@@ -44,6 +53,9 @@ class Planner:
             model's members take turns at the noisy ones.
         final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
             end at the episode's time limit, so `predict` must be told when episodes start.
+        limits: `(low, high)` for observation columns, by name or number. Every member's trajectory is to stay
+            within them.
+        margin: Plans keep so many standard deviations of the model's next prediction away from each limit.
     """
 
     def __init__(
@@ -58,6 +70,8 @@ class Planner:
         noise_penalty: float | None = None,
         particles: int | None = None,
         final_weight: float | None = None,
+        limits: Mapping[Column, tuple[float | None, float | None]] | None = None,
+        margin: float = 2.0,
         seed: int = 0,
     ) -> None:
         self.task = complete_task(model.features.task, task)
@@ -72,11 +86,13 @@ class Planner:
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
         given |= {"final_weight": final_weight, "noise_penalty": noise_penalty}
         settings = planning_settings(self.task, given | {"seed": seed})
-        self.horizon, self.particles, self.final_weight = itemgetter("horizon", "particles", "final_weight")(
-            settings
-        )
+        self.horizon, self.particles = settings["horizon"], settings["particles"]
+        self.final_weight = settings["final_weight"]
         self.penalty, self.noise_penalty = settings["penalty"], settings["noise_penalty"]
-        self.optimizer = settings["optimizer"]
+        self.optimizer, self.margin = settings["optimizer"], margin
+        self._limits = Limits(model.features, limits) if limits else None
+        if not 0 <= margin < math.inf:
+            raise InputError(f"margin must be at least 0, and finite; got {margin}.")
 
         space = self.task.action_space
         if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
@@ -92,6 +108,7 @@ class Planner:
         self._generator = torch.Generator(model.device).manual_seed(seed % 2**64)
         self._plans = torch.empty(0)
         self._steps = np.empty(0, dtype=np.int64)
+        self._memory, self._start = Memory(model.features.past), torch.empty(0)
 
     @torch.inference_mode()
     def predict(
@@ -105,9 +122,13 @@ class Planner:
 
         Each search starts from the last one's plans, except where `episode_start` is true. An
         episode that starts so depends only on the planner's seed and on what it observes.
+
+        For a model with a history, it remembers the observations and its own actions. If other actions were
+        carried out, pass `model.with_past(observations, actions)` as the observation.
         """
         states, goals = (None if part is None else np.asarray(part) for part in unpack(observation))
-        if states is None or states.ndim > 2 or states.shape[-1:] != (self._features.observation_size,):
+        widths = [(self._features.observation_size,), (self._features.past.width,)]
+        if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
             raise InputError(
                 f"the planner's model takes observations of {self._features.observation_size} columns."
             )
@@ -117,13 +138,40 @@ class Planner:
             None if x is None else self._tensor(np.atleast_2d(x), states.dtype) for x in (states, goals)
         )
         assert obs is not None
-        self._shift_plans(states, len(obs), episode_start)
+        starting = np.broadcast_to(
+            False if episode_start is None else np.asarray(episode_start, bool), len(obs)
+        )
+        self._shift_plans(states, starting)
+        obs = obs if obs.shape[-1:] == widths[1] else self._memory.observe(obs, starting)
 
-        self._plans = self.optimizer(partial(self._cost, obs, goal), self._plans, self._generator)
+        cost = partial(self._cost, obs, goal, self._clearance(obs))
+        self._plans = self.optimizer(cost, self._plans, self._generator)
         self._steps += 1
-        actions = self._unscale(self._plans[:, 0, 0]).cpu().numpy().astype(self._space.dtype)
+        self._start = obs[0] if states.ndim == 1 else obs
+        self._memory.acted(first := self._unscale(self._plans[:, 0, 0]))
+        actions = first.cpu().numpy().astype(self._space.dtype)
         actions = actions[:, 0] if self._space.discrete else actions
         return (actions[0] if states.ndim == 1 else actions), None
+
+    @torch.no_grad()
+    def planned(self, particles: int = 256) -> Plan:
+        """The plan that the last `predict` chose, and where the model expects it to lead."""
+        if not len(self._start):
+            raise InputError("there is no plan yet. Call predict first.")
+        actions = (
+            self._unscale(self._plans[:, 0])
+            .to(self._start)
+            .reshape(*self._start.shape[:-1], self.horizon, -1)
+        )
+        generator = torch.Generator(self._model.device).manual_seed(self._seed % 2**64)
+        return Plan(actions, simulate(self._model, self._start, actions, particles, generator))
+
+    def _clearance(self, obs: Tensor) -> Tensor | None:
+        """[V, O], if there are limits."""
+        if self._limits is None:
+            return None
+        expected = self._model.predict(obs, self._unscale(self._plans[:, 0, 0]))
+        return self.margin * self._features.by_column(expected.variance.sqrt())
 
     def _check_fits(self, model: Model, actions: int) -> None:
         """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
@@ -137,8 +185,8 @@ class Planner:
             "Lower --horizon, --candidates or --particles.",
         )
 
-    def _shift_plans(self, states: np.ndarray, count: int, episode_start: np.ndarray | None) -> None:
-        starting = np.broadcast_to(False if episode_start is None else np.asarray(episode_start, bool), count)
+    def _shift_plans(self, states: np.ndarray, starting: np.ndarray) -> None:
+        count = len(starting)
         if starting.all():
             self._generator.manual_seed(zlib.crc32(states.tobytes(), self._seed % 2**32))
         if starting.all() or len(self._plans) != count:
@@ -150,7 +198,7 @@ class Planner:
             self._plans[torch.tensor(starting, device="cpu")] = 0
             self._steps[starting] = 0
 
-    def _cost(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Tensor:
+    def _cost(self, obs: Tensor, goal: Tensor | None, clearance: Tensor | None, plans: Tensor) -> Tensor:
         """[V, N, H, A] -> [V, N]."""
         trajectories = self._trajectories(obs, goal, plans)
         costs = self.objective(trajectories)
@@ -164,6 +212,11 @@ class Planner:
         if self.noise_penalty:
             noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
             costs = costs + self.noise_penalty * noise.sum(0).mean(0)
+        if self._limits and clearance is not None:
+            usual_step = self._features.by_column(self._simulator.target_std)
+            costs = costs + self._limits(
+                trajectories, clearance.repeat_interleave(plans.shape[1], 0), usual_step
+            )
         return costs.reshape(plans.shape[:2]).nan_to_num(_WORST, _WORST, _WORST)
 
     def _trajectories(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Trajectories:
@@ -172,8 +225,9 @@ class Planner:
         actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
         starts = obs.repeat_interleave(candidates, dim=0)
         noise = self._generator if self.particles else None
-        states = self._simulator.rollout(starts.repeat(copies, 1), actions.repeat(1, copies, 1), noise)
-        states = states.view(len(states), -1, *starts.shape)
+        given = (starts.repeat(copies, 1), actions.repeat(1, copies, 1))
+        drawn = self._simulator.rollout(*given, noise)
+        states = drawn.view(len(drawn), -1, len(starts), drawn.shape[-1])
         leading = states[1:].shape[:3]  # [H, E, B]
         goals = None if goal is None else goal.repeat_interleave(candidates, dim=0)
         each_goal = None if goals is None else goals.expand(*leading, -1)
@@ -182,9 +236,13 @@ class Planner:
         if self._simulator.terminated:
             ended = self._simulator.terminated(*transitions).long()
             weights = weights.where(ended.cumsum(0) == ended, 0.0)  # the step that ends it still counts
-        return Trajectories(
-            states, actions, goals, self._step_cost(*transitions), weights, self._model, self.task
-        )
+        steps = torch.from_numpy(self._steps).to(obs.device).repeat_interleave(candidates)
+
+        def variances() -> Tensor:
+            return self._simulator.variances_along(*given, drawn).reshape(*leading, -1)
+
+        costs = self._step_cost(*transitions)
+        return Trajectories(states, actions, goals, costs, weights, self._model, self.task, steps, variances)
 
     def _step_weights(self) -> Tensor:
         """[H, V], cut to the steps that any problem still needs."""

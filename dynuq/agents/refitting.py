@@ -37,7 +37,12 @@ def refit(
     settings: Mapping[str, Any],
 ) -> DynamicsModel:
     """A new model, or `init` trained a little further. The user's `settings` outrank those chosen here."""
-    config, held_out = config_of(settings), np.arange(len(data)) % HELD_OUT == HELD_OUT - 1
+    config = config_of(settings)
+    # A past or a free run needs its rows side by side.
+    block = 2 * ((config.history or 0) + (config.unroll or 0)) + 1
+    held_out = np.arange(len(data)) // block % HELD_OUT == HELD_OUT - 1
+    if not held_out[: len(data) - block + 1].any():
+        held_out = np.arange(len(data)) >= len(data) - block
     useful = task.physics.within_workspace(data.observations)
     if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
         useful[:] = True
@@ -52,7 +57,10 @@ def refit(
         "epochs": epochs,
         "validate_every": math.ceil(epochs / _VALIDATIONS),
     }
-    chosen |= {"learning_rate": _FURTHER_RATE, **settings, "network": None} if init else settings
+    chosen |= (
+        {"learning_rate": _FURTHER_RATE, **settings, "network": None, "prior": None} if init else settings
+    )
     with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
         warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
+        warnings.filterwarnings("ignore", "the training actions are too poor", DataWarning)
         return fit(train, val, task=task, init=init, progress=False, **chosen)

@@ -17,6 +17,7 @@ from dynuq.cli.control import control
 from dynuq.cli.convert import convert
 from dynuq.cli.demo import demo
 from dynuq.cli.evaluate import evaluate
+from dynuq.cli.export import export
 from dynuq.cli.inspect import inspect
 from dynuq.cli.learn import learn
 from dynuq.cli.sweep import sweep
@@ -26,7 +27,20 @@ from dynuq.errors import DivergenceError, InputError
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (demo, collect, train, evaluate, compare, calibrate, control, learn, sweep, convert, inspect):
+for _command in (
+    demo,
+    collect,
+    train,
+    evaluate,
+    compare,
+    calibrate,
+    control,
+    learn,
+    sweep,
+    convert,
+    inspect,
+    export,
+):
     app.command()(_command)
 
 

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Networks, Overwrite
+from dynuq.cli.options import Device, Json, Networks, Overwrite, Priors
 from dynuq.report.records import to_json
 
 
@@ -15,14 +15,18 @@ def calibrate(
         str | None, Option(help="With --data: val finds the run's own part in that file.")
     ] = None,
     networks: Networks = None,
+    priors: Priors = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Repair a model's uncertainty on validation data. Its mean stays the same. `train` does this too."""
     from dynuq.experiments.calibrate_run import recalibrate
+    from dynuq.models.own_code import OwnCode
 
-    before, after = recalibrate(run, data, part, out, device, overwrite, networks or ())
+    before, after = recalibrate(
+        run, data, part, out, device, overwrite, OwnCode(networks or (), priors or ())
+    )
     if json:
         print(to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()}), end="")
     else:

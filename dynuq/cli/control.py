@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import Device, Env, Json, Networks, Overwrite, Seed, TaskName
+from dynuq.cli.options import Device, Env, Json, Networks, Overwrite, Priors, Seed, TaskName
 from dynuq.report.records import to_json
 
 
@@ -25,19 +25,26 @@ def control(
     task: TaskName = None,
     seed: Seed = 0,
     networks: Networks = None,
+    priors: Priors = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Plan through a model in the real environment."""
     from dynuq.experiments import control as experiment
+    from dynuq.models.own_code import OwnCode
 
     search: dict[str, Any] = {"planner": planner, "candidates": candidates, "iterations": iterations}
     planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
     options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
     with redirect_stdout(sys.stderr):
         measured = experiment.control(
-            env, model, episodes, seed, networks=networks or (), **options | search | planning
+            env,
+            model,
+            episodes,
+            seed,
+            code=OwnCode(networks or (), priors or ()),
+            **options | search | planning,
         )
     print_measured(measured, json, video)
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Networks, Other, Overwrite, Seed
+from dynuq.cli.options import Device, Json, Networks, Other, Overwrite, Priors, Seed
 
 
 def evaluate(
@@ -20,9 +20,11 @@ def evaluate(
         str | None, Option(help="object or state. By default the object, if there is one.")
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for the report: a page, tables and figures.")] = None,
+    horizon: Annotated[int, Option(min=1, help="Steps that each free run looks ahead.")] = 30,
     other: Other = None,
     seed: Seed = 0,
     networks: Networks = None,
+    priors: Priors = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -32,8 +34,11 @@ def evaluate(
     from dynuq._support.ownership import REPORT
     from dynuq.cli.output import present
     from dynuq.experiments.scoring import score_runs
+    from dynuq.models.own_code import OwnCode
     from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
-        scored, results = score_runs(runs, data, part, other, target, device, seed, networks or ())
+        scored, results = score_runs(
+            runs, data, part, other, target, device, seed, OwnCode(networks or (), priors or ()), horizon
+        )
         present(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)

@@ -35,6 +35,10 @@ Networks = Annotated[
     list[str] | None,
     Option("--network", help="module:factory, for a model that was trained with it. Repeat it for several."),
 ]
+Priors = Annotated[
+    list[str] | None,
+    Option("--prior", help="module:function, for a model that was trained with it. Repeat it for several."),
+]
 ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
 
 
@@ -49,7 +53,9 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     added = [
-        option("preset", str, "default, best, paper or paper-fetch. The defaults shown here are the first's.")
+        option(
+            "preset", str, "default, best, logs, paper or paper-fetch. The defaults shown are the first's."
+        )
     ]
     for setting in fields(Config):
         kind, default = setting.type, setting.default

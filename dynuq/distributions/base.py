@@ -56,6 +56,10 @@ class Distribution(ABC):
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         """The distribution of `scale` · X + `shift`, for a positive scale."""
 
+    def moved(self, shift: Tensor) -> Self:
+        """The distribution of X + `shift`."""
+        return self.affine(self.mean.new_ones(1), shift.to(self.mean.dtype))
+
     @abstractmethod
     def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> "Distribution":
         """Moved by `shift`, with squared scales times `factor` but at least `floor`, and Student-t tails.

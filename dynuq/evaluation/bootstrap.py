@@ -14,10 +14,12 @@ _BLOCKS = 20
 
 def episode_numbers(data: Transitions) -> np.ndarray:
     """[B]: each row's episode or, if there are too few, its block of neighbouring rows."""
-    lengths = np.diff(data.episode_ends(), prepend=0)
+    timeline, lengths = data.in_time()
     if len(lengths) < _FEWEST_EPISODES:
-        return np.arange(len(data)) * min(_BLOCKS, len(data)) // len(data)
-    return np.repeat(np.arange(len(lengths)), lengths)
+        numbers = np.arange(len(data)) * min(_BLOCKS, len(data)) // len(data)
+    else:
+        numbers = np.repeat(np.arange(len(lengths)), lengths)
+    return numbers[np.argsort(timeline)]
 
 
 def resampled_means(values: np.ndarray, episodes: np.ndarray, seed: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Run a model over held-out transitions, in float64."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from torch import Tensor
 from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.distributions import Gaussian, Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
-from dynuq.evaluation.baselines import linear_rmse
+from dynuq.evaluation.baselines import linear_errors
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.decomposition import normal_residuals
 from dynuq.evaluation.learned import learned_scores
@@ -45,18 +46,28 @@ def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed
     if flattering := scores.overlap.keys() & {"training", "recalibration"}:
         seen = describe_overlap({part: scores.overlap[part] for part in sorted(flattering)})
         warn_of_data(f"{seen}, which flatters the model.\nScore it on data that it has not seen.")
-    return replace(scores, suspicious_rows=sorted({glitch.row for glitch in glitches}))
+    suspicious = sorted({glitch.row for glitch in glitches})
+    return replace(scores, suspicious_rows=suspicious, baselines=_baselines(model, data, scores))
+
+
+@cpu_by_default()
+def _baselines(model: Model, data: Transitions, scores: Evaluation) -> dict[str, float]:
+    dimensions = scored_dimensions(model, scores.target if scores.target != "columns" else None)
+    varying = [d for d in dimensions if model.target_names[d] not in scores.constant_names]
+    errors = linear_errors(model.features, data, np.arange(scores.n)[None])
+    return {"no_change": scores.unchanged_rmse} | {
+        name: math.sqrt(np.mean(own[..., varying] ** 2)) for name, own in errors.items()
+    }
 
 
 @torch.no_grad()
 @cpu_by_default()
 def scores_of(model: Model, data: Transitions, target: str | None = None, seed: int = 0) -> Evaluation:
-    """`evaluate` without its warnings, for validation rows that a training has already checked."""
+    """`evaluate` without its warnings and baselines, for validation rows that a training has checked."""
     features = model.features
     features.check(data)
-    fingerprint, data = data.fingerprint(), data.with_known_next()
-    target, columns = scored_columns(model, target)
-    dimensions = [features.columns.index(column) for column in columns]
+    given, data = data, features.past.attached(data)
+    target, dimensions = scored_columns(model, target)[0], scored_dimensions(model, target)
     varying = varying_dimensions(model, data, dimensions)
     generator, chunks = torch.Generator().manual_seed(seed % 2**64), defaultdict(list)
     for prediction, actual in predictions(model, data):
@@ -68,10 +79,20 @@ def scores_of(model: Model, data: Transitions, target: str | None = None, seed: 
     floors = model.variance_floor[dimensions].cpu().numpy()
     names = [model.target_names[d] for d in dimensions]
     constant = [name for index, name in enumerate(names) if index not in varying]
-    learned = learned_scores(model, data)
-    result = Evaluation(target, names, fingerprint, rows, floors, constant, model.overlap(data), learned)
-    linear = linear_rmse(features, data, rows.targets[:, varying])
-    return replace(result, baselines={"no_change": result.unchanged_rmse, "linear": linear})
+    known = given.with_known_next()
+    about = (model.overlap(known), learned_scores(model, known))
+    correlations = dict(zip(names, _autocorrelation(rows.residuals, data).tolist(), strict=True))
+    return Evaluation(
+        target, names, given.fingerprint(), rows, floors, constant, *about, autocorrelation=correlations
+    )
+
+
+def _autocorrelation(residuals: np.ndarray, data: Transitions) -> np.ndarray:
+    """[D], between one step and the next. NaN without such pairs."""
+    rows, centred = np.flatnonzero(data.continues()), residuals - residuals.mean(0)
+    earlier, later = centred[rows], centred[rows + 1]
+    with np.errstate(all="ignore"):
+        return (earlier * later).sum(0) / np.sqrt((earlier**2).sum(0) * (later**2).sum(0))
 
 
 def varying_dimensions(model: Model, data: Transitions, dimensions: list[int]) -> list[int]:
@@ -93,7 +114,7 @@ def varying_dimensions(model: Model, data: Transitions, dimensions: list[int]) -
 
 
 def predictions(model: Model, data: Transitions) -> Iterator[tuple[Prediction, Tensor]]:
-    """Predictions and their targets, a piece of the data at a time."""
+    """Predictions and their targets, a piece at a time, for transitions with their past."""
     for start in range(0, len(data), _CHUNK):
         obs, action, next_obs = (
             torch.from_numpy(np.array(array[start : start + _CHUNK], dtype=np.float64)).to(model.device)
@@ -135,6 +156,11 @@ def _strata(task: Task, data: Transitions) -> dict[str, np.ndarray]:
     if data.contacts is not None:
         masks["contact"] = data.contacts
     return {name: mask for name, mask in masks.items() if mask.any()}
+
+
+def scored_dimensions(model: Model, target: str | None) -> list[int]:
+    """The places of `scored_columns` among the targets."""
+    return [*map(model.features.columns.index, scored_columns(model, target)[1])]
 
 
 def scored_columns(model: Model, target: str | None) -> tuple[str, tuple[int, ...]]:

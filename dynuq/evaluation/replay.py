@@ -33,7 +33,7 @@ class Windows(NamedTuple):
         Args:
             moving: If this Task has an object, only stretches in which it moves are drawn, if there are any.
         """
-        ends = np.union1d(data.episode_ends(), np.flatnonzero(~data.continues()) + 1)
+        ends = data.stretch_ends()
         sizes, rows = np.diff(ends, prepend=0), np.arange(len(data))
         lengths = np.minimum(np.repeat(ends, sizes) - rows, horizon)
         order = rng.permutation(rows)
@@ -43,6 +43,11 @@ class Windows(NamedTuple):
         whole = order[(lengths == np.minimum(np.repeat(sizes, sizes), horizon))[order]][: math.ceil(most / 2)]
         first = np.sort(np.append(whole, order[~np.isin(order, whole)][: most - len(whole)]))
         return cls(first, lengths[first])
+
+    @property
+    def rows(self) -> np.ndarray:
+        """[H, B]. A window that has ended repeats its last row."""
+        return self.first + np.minimum(np.arange(self.lengths.max())[:, None], self.lengths - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +81,6 @@ class Replay:
         low, high = self._cell
         return (np.minimum(high, level) - np.maximum(low, -level)).clip(min=0) / (high - low)
 
-    @property
-    def levels(self) -> np.ndarray:
-        """[H, B, D]: the level of the central band that just holds the outcome, as the mean over its cell."""
-        low, high = self._cell
-        return (high * np.abs(high) - low * np.abs(low)) / (2 * (high - low))
-
 
 def replay(
     simulator: Simulator,
@@ -91,12 +90,15 @@ def replay(
     dimensions: Sequence[int],
     generator: torch.Generator,
 ) -> Iterator[Replay]:
-    """A few windows at a time, with at least so many particles each. `dimensions` are among the targets."""
+    """A few windows at a time, with at least so many particles each.
+
+    `data` has its past, and `dimensions` are among the targets.
+    """
     features, copies = simulator.features, math.ceil(particles / simulator.members)
     steps, at_once = np.arange(windows.lengths.max())[:, None], max(_TRAJECTORIES_AT_ONCE // particles, 1)
+    every_row = windows.rows
     for start in range(0, len(windows.first), at_once):
-        first, lengths = (each[start : start + at_once] for each in windows)
-        rows = first + np.minimum(steps, lengths - 1)
+        lengths, rows = windows.lengths[start : start + at_once], every_row[:, start : start + at_once]
         obs, actions, after = (
             torch.from_numpy(array[rows].astype(np.float64)).to(simulator.device)
             for array in (data.observations, data.actions, data.next_observations)

@@ -9,8 +9,9 @@ import torch
 
 from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.errors import InputError
+from dynuq.evaluation.baselines import NAMES, linear_errors
 from dynuq.evaluation.coverage import LEVELS
-from dynuq.evaluation.evaluating import scored_columns, varying_dimensions
+from dynuq.evaluation.evaluating import scored_dimensions, varying_dimensions
 from dynuq.evaluation.replay import HORIZON, Replay, Windows, replay
 from dynuq.evaluation.scoring_rules import crps
 from dynuq.models.interface import Model
@@ -21,6 +22,7 @@ FAN_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 _PARTICLES = 32
 _ROWS_A_START = 5  # rollouts that begin closer together than this tell much the same
+_MOST_STEPS, _LEAST_STARTS = 120_000, 16  # of all rollouts together, so that a long horizon gets fewer
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,8 @@ class RolloutScores:
         quantiles: [starts, H, D, 5], the particles' quantiles at 5, 25, 50, 75 and 95%.
         crps: The continuous ranked probability score of the particles.
         moving: The same scores where the Task's object has moved by that step. None if it never does.
+        dimension_rmse, dimension_coverage: [H, D], each target's RMSE, and how often its 90% band holds.
+        baselines: For "no_change", "linear" and "linear_history", each target's RMSE [H, D].
     """
 
     target_names: list[str]
@@ -47,11 +51,27 @@ class RolloutScores:
     quantiles: np.ndarray = field(repr=False)
     crps: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
     moving: "RolloutScores | None" = field(default=None, repr=False)
+    dimension_rmse: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
+    dimension_coverage: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
+    baselines: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+
+    def baseline_rmse(self, name: str) -> np.ndarray:
+        """[H], pooled as `rmse` is."""
+        with np.errstate(over="ignore"):
+            return np.sqrt(np.mean(self.baselines[name] ** 2, axis=1))
 
     def to_json(self) -> dict[str, Any]:
         plain = {name: getattr(self, name).tolist() for name in ("n", "rmse", "unchanged_rmse", "crps")}
         coverage = {str(level): shares.tolist() for level, shares in self.coverage.items()}
-        return plain | {"coverage": coverage, "moving": self.moving and self.moving.to_json()}
+        each = zip(self.target_names, self.dimension_rmse.T, self.dimension_coverage.T, strict=False)
+        return plain | {
+            "coverage": coverage,
+            "baselines": {name: {"rmse": self.baseline_rmse(name).tolist()} for name in self.baselines},
+            "dimensions": {
+                name: {"rmse": rmse.tolist(), "coverage": {"0.9": held.tolist()}} for name, rmse, held in each
+            },
+            "moving": self.moving and self.moving.to_json(),
+        }
 
 
 @torch.no_grad()
@@ -77,14 +97,18 @@ def evaluate_rollouts(
     if horizon < 1 or starts < 1:
         raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")
     simulator, generator = Simulator(model, features.task), torch.Generator(model.device)
-    data, scored = data.with_known_next(), [*map(features.columns.index, scored_columns(model, target)[1])]
+    given, data, scored = data, features.past.attached(data), scored_dimensions(model, target)
     dimensions = [scored[index] for index in varying_dimensions(model, data, scored)]
     most = min(starts, max(len(data) // _ROWS_A_START, len(data.episode_ends())))
-    windows, parts = Windows.draw(data, horizon, most, np.random.default_rng(seed)), defaultdict(list)
+    longest = min(horizon, int(np.diff(data.stretch_ends(), prepend=0).max()))
+    most = min(most, max(_MOST_STEPS // longest, _LEAST_STARTS))
+    windows, parts = Windows.draw(data, longest, most, np.random.default_rng(seed)), defaultdict(list)
     for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator.manual_seed(seed % 2**64)):
         for name, values in _each_outcomes(part).items():
             parts[name].append(values)
     arrays = {name: np.concatenate(own, axis=1) for name, own in parts.items()}
+    linear = linear_errors(features, given, windows.rows)
+    arrays |= {"no_change": arrays["actual"]} | {name: own[..., dimensions] for name, own in linear.items()}
     names = [model.target_names[d] for d in dimensions]
     moving = _pooled(names, arrays, arrays["moved"]) if arrays["moved"].any() else None
     return replace(_pooled(names, arrays, arrays["reached"]), moving=moving)
@@ -105,9 +129,13 @@ def _each_outcomes(part: Replay) -> dict[str, np.ndarray]:
 def _pooled(names: list[str], arrays: dict[str, np.ndarray], counted: np.ndarray) -> RolloutScores:
     """`counted` is [H, B]. A step at which none counts has NaN."""
 
+    def each(values: np.ndarray, power: int = 1) -> np.ndarray:
+        """[H, B, D] -> [H, D], the mean or the root mean square."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            return ((values**power).sum(1, where=counted[..., None]) / counted.sum(1)[:, None]) ** (1 / power)
+
     def mean(values: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore"):
-            return values.mean(2).sum(1, where=counted) / counted.sum(1)
+        return each(values).mean(1)
 
     actual, quantiles = arrays["actual"], arrays["quantiles"]
     return RolloutScores(
@@ -119,4 +147,7 @@ def _pooled(names: list[str], arrays: dict[str, np.ndarray], counted: np.ndarray
         actual=np.where(counted[..., None], actual, np.nan).swapaxes(0, 1),
         quantiles=quantiles.swapaxes(0, 1),
         crps=mean(arrays["crps"]),
+        dimension_rmse=each(quantiles[..., 2] - actual, 2),
+        dimension_coverage=each(arrays["0.9"]),
+        baselines={name: each(arrays[name], 2) for name in NAMES},
     )

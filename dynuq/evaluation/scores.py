@@ -15,6 +15,7 @@ from dynuq.evaluation import bootstrap
 from dynuq.evaluation.coverage import LEVELS, calibration_error, pit_histogram, reliability
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
 from dynuq.evaluation.ranking import Sparsification, sparsification
+from dynuq.evaluation.score_json import evaluation_json
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +69,8 @@ class Evaluation:
         learned: Where the model has learned them, the scores of "reward" (its `rmse`, and the rewards' `std`)
             and of "terminated" (how many `terminals` there are, how many it `found`, and its `false_alarms`).
         suspicious_rows: Rows with what looks like a bad reading. They are scored like the others.
-        baselines: The RMSE of "no_change" and of a "linear" model, on all rows. The latter may be NaN.
+        baselines: The RMSE of "no_change", "linear" and "linear_history". The last two may be NaN.
+        autocorrelation: For each target, the correlation between the residuals of consecutive steps.
     """
 
     target: str
@@ -81,6 +83,7 @@ class Evaluation:
     learned: dict[str, dict[str, Any]] = field(default_factory=dict)
     suspicious_rows: list[int] = field(default_factory=list)
     baselines: dict[str, float] = field(default_factory=dict)
+    autocorrelation: dict[str, float] = field(default_factory=dict)
     variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
     def __repr__(self) -> str:
@@ -250,23 +253,7 @@ class Evaluation:
         return {name: bootstrap.interval(values) for name, values in self.replicates.items()}
 
     def to_json(self) -> dict[str, Any]:
-        about = (
-            "target",
-            "target_names",
-            "constant_names",
-            "overlap",
-            "learned",
-            "suspicious_rows",
-            "variance_floor",
-        )
-        return {
-            **_as_json(self),
-            **{name: getattr(self, name) for name in about},
-            "baselines": {name: {"rmse": rmse} for name, rmse in self.baselines.items()},
-            "intervals": self.intervals,
-            "strata": {name: _as_json(part) for name, part in self.strata.items()},
-            "dimensions": {name: _as_json(part) for name, part in self.dimensions.items()},
-        }
+        return evaluation_json(self)
 
     def _squares(self) -> np.ndarray:
         return np.mean(self.varying.residuals**2, axis=1)
@@ -283,24 +270,3 @@ def describe_overlap(overlap: Mapping[str, float]) -> str:
         for part, share in sorted(overlap.items(), key=lambda each: -each[1])
     ]
     return " and ".join([*shares[:1], *(share.replace(" of the rows", "") for share in shares[1:])])
-
-
-def _as_json(scores: Evaluation) -> dict[str, Any]:
-    plain = (
-        "n",
-        "rmse",
-        "ll",
-        "target_std",
-        "unchanged_rmse",
-        "crps",
-        "energy_score",
-        "sharpness",
-        "calibration_error",
-        "worst_share",
-    )
-    return {name: getattr(scores, name) for name in plain} | {
-        "ause": scores.sparsification and scores.sparsification.area,
-        "coverage": {str(level): scores.coverage and scores.coverage[level] for level in LEVELS},
-        "decomposition": scores.decomposition.to_json(),
-        "pit_histogram": None if scores.pit is None else scores.pit_histogram().tolist(),
-    }

@@ -43,7 +43,7 @@ def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> Shi
         model.features.check(data)
         each = [
             (prediction.epistemic / typical).sum(-1)
-            for prediction, _ in predictions(model, data.with_known_next())
+            for prediction, _ in predictions(model, model.features.past.attached(data))
         ]
         return torch.cat(each).nan_to_num(torch.finfo(torch.float64).max).cpu().numpy()
 

@@ -10,9 +10,11 @@ import numpy as np
 
 from dynuq.evaluation import bootstrap
 from dynuq.evaluation.evaluating import evaluate
+from dynuq.evaluation.replay import HORIZON
 from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
 from dynuq.evaluation.scores import Evaluation
 from dynuq.evaluation.shift import ShiftDetection, detect_shift
+from dynuq.evaluation.traces import Traces, trace
 from dynuq.models.interface import Model
 from dynuq.transitions import Transitions
 
@@ -24,7 +26,8 @@ class ScoredRun:
     """The scores of one model.
 
     `rollouts` is None if the model cannot simulate. `shift` is None without other data, or with one member.
-    `cautions` are sentences that must be shown beside the scores.
+    `cautions` are sentences that must be shown beside the scores. `is_log` says that the data is of no
+    environment that dynuq knows.
     """
 
     name: str
@@ -35,6 +38,8 @@ class ScoredRun:
     rollouts: RolloutScores | None = None
     shift: ShiftDetection | None = None
     cautions: Sequence[str] = ()
+    traces: Traces | None = None
+    is_log: bool = False
 
     @classmethod
     def measure(
@@ -45,23 +50,33 @@ class ScoredRun:
         other: Transitions | None = None,
         target: str | None = None,
         seed: int = 0,
+        horizon: int = HORIZON,
     ) -> Self:
         scores = evaluate(model, data, target=target, seed=seed)
-        rollouts = (
-            evaluate_rollouts(model, data, target=target, seed=seed) if model.features.covers_state else None
-        )
+        rollouts = traces = None
+        if model.features.covers_state:
+            rollouts = evaluate_rollouts(model, data, horizon=horizon, target=target, seed=seed)
+            traces = trace(model, data, horizon, seed)
         shift = detect_shift(model, data, other) if other and model.members > 1 else None
         config = model.config | {"calibrate": model.calibration_fingerprint is not None}
-        return cls(name, config, model.members, model.history, scores, rollouts, shift)
+        cautions = [f"{each[0].upper()}{each[1:]}".replace("\n", " ") for each in model.cautions]
+        is_log = model.features.task.observation_space is None
+        return cls(
+            name, config, model.members, model.history, scores, rollouts, shift, cautions, traces, is_log
+        )
 
     def to_json(self) -> dict[str, Any]:
+        scores = self.evaluation.to_json()
+        for name in self.rollouts.baselines if self.rollouts else ():
+            assert self.rollouts
+            scores["baselines"][name]["horizon_rmse"] = float(self.rollouts.baseline_rmse(name)[-1])
         return {
             "run": self.name,
             **{name: self.config[name] for name in ("loss", "beta", "seed")},
             **({"loss_function": self.config["loss_function"]} if "loss_function" in self.config else {}),
             "members": self.members,
             "recalibrated": self.config["calibrate"],
-            **self.evaluation.to_json(),
+            **scores,
             "cautions": list(self.cautions),
             "auroc": self.shift and self.shift.auroc,
             "rollouts": self.rollouts and self.rollouts.to_json(),

@@ -14,7 +14,7 @@ from dynuq.evaluation import Evaluation
 from dynuq.evaluation.evaluating import scores_of
 from dynuq.experiments.runs import read_run, write_run
 from dynuq.experiments.scoring import recorded_rows
-from dynuq.models.ensemble_file import Factories
+from dynuq.models.own_code import OwnCode
 from dynuq.training.calibration import calibrate
 from dynuq.training.hardware import choose_device
 
@@ -26,7 +26,7 @@ def recalibrate(
     out: Path,
     device: str,
     overwrite: bool,
-    factories: Factories,
+    code: OwnCode,
 ) -> tuple[Evaluation, Evaluation]:
     """The scores before and after, on the rows that the recalibration was fitted to."""
     if part not in (None, "val"):
@@ -34,7 +34,7 @@ def recalibrate(
     model_only = out.suffix == ".safetensors"
     if model_only:
         check_output_file(out, overwrite)
-    model, origins = read_run(run, factories)
+    model, origins = read_run(run, code)
     model.to(choose_device(device))
 
     load = lru_cache(maxsize=1)(formats.read)

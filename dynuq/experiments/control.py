@@ -12,7 +12,7 @@ from dynuq.envs.tasks import complete_task
 from dynuq.envs.video import Recorder, prepare_video
 from dynuq.experiments.measuring import check_measurable, measure_policy
 from dynuq.experiments.runs import read_run
-from dynuq.models.ensemble_file import Factories
+from dynuq.models.own_code import NO_CODE, OwnCode
 from dynuq.training.hardware import choose_device
 
 
@@ -29,7 +29,7 @@ def control(
     video: Path | None = None,
     device: str = "auto",
     overwrite: bool = False,
-    networks: Factories = (),
+    code: OwnCode = NO_CODE,
     **planning: Any,
 ) -> dict[str, Any]:
     """Plan through a stored model. `planning` are `Planner`'s keywords."""
@@ -37,7 +37,7 @@ def control(
     optimizer = optimizer_from({name: size for name, size in sizes.items() if size is not None})
     if video:
         prepare_video(video, overwrite)
-    model = read_run(run, networks)[0].to(choose_device(device))
+    model = read_run(run, code)[0].to(choose_device(device))
     model.features.check_simulates()
 
     with closing(make_env(env_name, render=bool(video))) as env:

@@ -111,7 +111,7 @@ def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Gr
 
 def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
     options = {**shared, **own}
-    for name in ("loss", "network"):
+    for name in ("loss", "network", "prior"):
         if callable(options.get(name)):
             options[name] = _importable(options[name])
     own = {name: options[name] for name in own}

@@ -5,6 +5,7 @@ from typing import Any
 
 from dynuq._support.files import PathLike
 from dynuq.errors import InputError
+from dynuq.evaluation.replay import HORIZON
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.comparison import for_seeds, loss_configs, run_name, summarise
 from dynuq.losses import LossFunction
@@ -24,6 +25,7 @@ def make_report(
     other: Transitions | None = None,
     target: str | None = None,
     seed: int = 0,
+    horizon: int = HORIZON,
 ) -> Report:
     """Score models on held-out data, as `dynuq evaluate` does.
 
@@ -31,6 +33,7 @@ def make_report(
         models: One model, or several by name. A list under one name holds the seeds of one row.
         other: Data from another policy, to see whether the members' disagreement detects it.
         target: As for `dynuq.evaluate`.
+        horizon: Steps that each free run looks ahead.
     """
     named = models if isinstance(models, Mapping) else {"model": models}
     rows = {name: list(own) if isinstance(own, Sequence) else [own] for name, own in named.items()}
@@ -41,7 +44,7 @@ def make_report(
         raise InputError('make_report takes a model, or a dictionary such as {"small": a, "large": [b, c]}.')
     summaries = [
         Summary.of(
-            [ScoredRun.measure(str(name), model, data, other, target, seed) for model in own],
+            [ScoredRun.measure(str(name), model, data, other, target, seed, horizon) for model in own],
             str(name) if named is models else "",
         )
         for name, own in rows.items()

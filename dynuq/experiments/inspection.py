@@ -10,6 +10,7 @@ import numpy as np
 from dynuq.envs.screening import screen
 from dynuq.errors import warn_of_data
 from dynuq.glitches import describe_glitches, without_glitches
+from dynuq.glitches.excitation import standardised, unexplained
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -72,12 +73,12 @@ def _action_effect(data: Transitions) -> dict[str, Any]:
     from scipy.stats import f
 
     rows = data[:: math.ceil(len(data) / _MOST_ROWS)]
-    obs, action = (_standardised(values) for values in (rows.observations, rows.actions))
-    change = _standardised(rows.next_observations.astype(np.float64) - rows.observations)
+    obs, action = (standardised(values) for values in (rows.observations, rows.actions))
+    change = standardised(rows.next_observations.astype(np.float64) - rows.observations)
     (before, few), (after, many) = (
-        _unexplained(x, change) for x in ([obs], [obs, action, _standardised(action**2)])
+        unexplained(x, change) for x in ([obs], [obs, action, standardised(action**2)])
     )
-    follows_from_observation = action.any() and _unexplained([obs, action], change)[1] == few
+    follows_from_observation = action.any() and unexplained([obs, action], change)[1] == few
     if follows_from_observation or many == few or len(rows) < 2 * many + 10:
         return {"action_effect": None, "actions_have_effect": None}
     share = float(np.max((before - after) / np.maximum(before, 1e-10)))
@@ -87,17 +88,6 @@ def _action_effect(data: Transitions) -> dict[str, Any]:
         len(rows) - many - 1,
     )
     return {"action_effect": share, "actions_have_effect": bool(chance * change.shape[1] < 1e-3)}
-
-
-def _standardised(values: np.ndarray) -> np.ndarray:
-    centred = values.astype(np.float64) - values[0]
-    return (centred - centred.mean(0)) / np.where(centred.any(0), centred.std(0), 1)
-
-
-def _unexplained(inputs: list[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray, int]:
-    """Each target's mean squared residual, and the inputs' rank."""
-    weights, _, rank, _ = np.linalg.lstsq(matrix := np.hstack(inputs), targets, rcond=1e-6)
-    return np.mean((targets - matrix @ weights) ** 2, axis=0), int(rank)
 
 
 def _columns(values: np.ndarray, names: Sequence[str], prefix: str) -> list[dict[str, Any]]:

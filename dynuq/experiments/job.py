@@ -12,13 +12,14 @@ from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
 from dynuq.experiments.runs import read_run
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.own_code import OwnCode
 from dynuq.models.trained import model_path
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
 from dynuq.training.schedule import with_lengths
-from dynuq.training.settings import MEANS, SETTINGS, Config
+from dynuq.training.settings import MEANS, SEARCHED, SETTINGS, Config
 from dynuq.training.training_data import TrainingData, choose_features
 
 
@@ -97,7 +98,7 @@ class Job:
 def _finished(
     path: Path, config: Config, recipe: Mapping[str, Any], given: Mapping[str, Any]
 ) -> DynamicsModel:
-    model, origins = read_run(path, [config.network] if config.network else [])
+    model, origins = read_run(path, OwnCode.of(config.network, config.prior))
     started = _recipe(
         [Config().stored() | model.config], model.features.task, model.data_fingerprint, origins
     )
@@ -105,6 +106,9 @@ def _finished(
         del started[f"values of {name}"]
     if given.get("calibrate") is None and not model.config["calibrate"]:  # as older runs are by default
         del started["values of calibrate"]
+    for name in SEARCHED if config.search else ():
+        if getattr(config, name) is None:
+            del started[f"values of {name}"]
     # The model's Task has followed the data, and the recipe's is as declared.
     followed = ("overruled", "derived", "angles", "time_limit")
     own, now = (
@@ -120,7 +124,9 @@ def _recipe(
 ) -> dict[str, Any]:
     """A run may go on elsewhere, so the device is not part of it."""
     settings = {
-        f"values of {name}": ", ".join(dict.fromkeys(str(config[name]).strip("()[]") for config in configs))
+        f"values of {name}": ", ".join(
+            dict.fromkeys(str(config.get(name)).strip("()[]") for config in configs)
+        )
         for name in SETTINGS
         if name not in MEANS
     }

@@ -11,7 +11,7 @@ from dynuq.errors import DivergenceError, InputError
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.evaluating import scores_of
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.training.calibration import recalibrated
+from dynuq.training.calibration import recalibrated_one_step
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.fast.cores import threads
 from dynuq.training.fitting import fit_many
@@ -90,11 +90,11 @@ def validation_scores(model: DynamicsModel, data: TrainingData, config: Config) 
     scores = scores_of(model, val)
     if model.calibration_fingerprint is None or len(val) < _FOLDS:
         return {"rmse": scores.rmse, "ll": scores.ll}
-    folds, ll = episode_numbers(val) % _FOLDS, 0.0
+    folds, total, rows = episode_numbers(val) % _FOLDS, 0.0, 0
     for fold in range(_FOLDS):
-        own = scores_of(recalibrated(model, val[folds != fold]), val[folds == fold])
-        ll += own.n / len(val) * (own.ll or 0.0)
-    return {"rmse": scores.rmse, "ll": ll, "cross_fitted": True}
+        own = scores_of(recalibrated_one_step(model, val[folds != fold]), val[folds == fold])
+        total, rows = total + own.n * (own.ll or 0.0), rows + own.n
+    return {"rmse": scores.rmse, "ll": total / rows, "cross_fitted": True}
 
 
 def _cost(config: Config) -> int:

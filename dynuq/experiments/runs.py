@@ -12,10 +12,11 @@ from dynuq._support.ownership import RUN, check_replaceable, is_signed
 from dynuq.errors import InputError, warn_caller
 from dynuq.experiments.parts import PARTS, Origin, origins_text, read_origins
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.ensemble_file import Factories
 from dynuq.models.model_file import read_model
 from dynuq.models.module_network import NetworkFactory
+from dynuq.models.own_code import NO_CODE, OwnCode
 from dynuq.models.trained import model_path
+from dynuq.models.trend import PriorFunction
 from dynuq.report.records import to_csv
 from dynuq.training.checkpoint import CHECKPOINT
 from dynuq.training.options import to_toml
@@ -50,9 +51,11 @@ def save_run(
         write_run(folder, model, origins)
 
 
-def load_run(folder: PathLike, *, network: str | NetworkFactory | None = None) -> DynamicsModel:
-    """A run's model, with its `history`. `network` is as for `DynamicsModel.load`."""
-    return read_run(Path(folder), [network] if network is not None else [])[0]
+def load_run(
+    folder: PathLike, *, network: str | NetworkFactory | None = None, prior: str | PriorFunction | None = None
+) -> DynamicsModel:
+    """A run's model, with its `history`. `network` and `prior` are as for `DynamicsModel.load`."""
+    return read_run(Path(folder), OwnCode.of(network, prior))[0]
 
 
 def write_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin]) -> None:
@@ -70,10 +73,10 @@ def write_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin])
         (folder / _MODEL).unlink(missing_ok=True)
 
 
-def read_run(path: Path, factories: Factories = ()) -> tuple[DynamicsModel, dict[str, Origin]]:
+def read_run(path: Path, code: OwnCode = NO_CODE) -> tuple[DynamicsModel, dict[str, Origin]]:
     """The model and the origins of its parts. A model file outside a run has neither origins nor history."""
     file = finished_model(path)
-    model = DynamicsModel(**read_model(file, factories))
+    model = DynamicsModel(**read_model(file, code))
     if caution := stale_caution(path):
         warn_caller(UserWarning(f"{caution}\nRepeat that training's command with --resume."))
     if file.name == _MODEL and (history := file.with_name(_HISTORY)).exists():

@@ -10,11 +10,12 @@ from pathlib import Path
 from dynuq import formats
 from dynuq.errors import InputError, unknown, warn_caller, warn_of_data
 from dynuq.evaluation.evaluating import scored_columns
+from dynuq.evaluation.replay import HORIZON
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.experiments.parts import PARTS, Origin
 from dynuq.experiments.runs import read_run, stale_caution
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.ensemble_file import Factories
+from dynuq.models.own_code import NO_CODE, OwnCode
 from dynuq.models.trained import model_path
 from dynuq.training.hardware import choose_device
 from dynuq.training.settings import CUSTOM, Config
@@ -29,7 +30,8 @@ def score_runs(
     target: str | None,
     device: str,
     seed: int,
-    factories: Factories = (),
+    code: OwnCode = NO_CODE,
+    horizon: int = HORIZON,
 ) -> tuple[list[ScoredRun], dict[str, list[Summary]]]:
     """Each run's scores in order, and for each dataset the table's rows. A model counts once."""
     if part not in (None, *PARTS):
@@ -40,7 +42,7 @@ def score_runs(
     )
     unfamiliar, checked = formats.read(other) if other else None, dict[tuple, tuple]()
     for path in paths:
-        model, origins = read_run(path, factories)
+        model, origins = read_run(path, code)
         try:
             source, rows = recorded_rows(origins, data, part, load)
             model.features.check(rows, f"'{source}'")
@@ -58,8 +60,8 @@ def score_runs(
             checked[identity] = (path, model, origins, source, rows)
     runs, groups = [], defaultdict[str, dict](lambda: defaultdict(list))
     for path, model, origins, source, rows in checked.values():
-        run = ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed)
-        runs.append(replace(run, cautions=_cautions(path, run, origins, rows)))
+        run = ScoredRun.measure(str(path), model.to(where), rows, unfamiliar, target, seed, horizon)
+        runs.append(replace(run, cautions=[*run.cautions, *_cautions(path, run, origins, rows)]))
         # The whole file's fingerprint, because each seed splits it differently.
         trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
         dataset = model.features.task.name or source.stem

@@ -207,7 +207,10 @@ def _bring_up_to_date(run: Path, config: Config, data: TrainingData) -> None:
         write_text(
             run / _SCORES,
             to_json(
-                stored | validation_scores(DynamicsModel.load(run, network=config.network), data, config)
+                stored
+                | validation_scores(
+                    DynamicsModel.load(run, network=config.network, prior=config.prior), data, config
+                )
             ),
         )
 

@@ -1,10 +1,15 @@
-"""A CSV log as a table. Rows are numbered as a spreadsheet shows them."""
+"""A CSV log or a workbook as tables. Rows are numbered as a spreadsheet shows them."""
 
 import csv
+import io
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 import pandas as pd
@@ -12,19 +17,26 @@ import pandas as pd
 from dynuq._support.files import reading
 from dynuq._support.memory import check_fits
 from dynuq.errors import InputError
+from dynuq.formats.header import HEADER_WITHIN, NoHeaderError, find_header, rows_of_units
 from dynuq.formats.layout import Layout, matching, patterns
 
-_HEADER_WITHIN = 100  # lines
 _BYTES_A_BYTE = 12  # memory for each byte of the file, since each cell is a Python string for a while
 _FLAGS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _MAYBE_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}"
 
 
 class CsvTable:
-    def __init__(self, names: list[str], cells: pd.DataFrame, decimal: str) -> None:
-        self.names, self._cells, self._decimal = names, cells, decimal
+    """A `ColumnReader`. Without a header, columns go by their numbers, and all together by `whole`."""
+
+    episodes: np.ndarray | None = None
+
+    def __init__(self, names: list[str], cells: pd.DataFrame, decimal: str, whole: str | None) -> None:
+        self._own_names, self._cells, self._decimal = names, cells, decimal
+        self.names = [*names, whole] if whole and whole not in names else names
 
     def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
+        if name not in self._own_names:
+            return np.hstack([self.numbers(each, used) for each in self._own_names if each])
         text = self._text(name)
         return self._parse(name, text if used is None else text.where(used, "0"))[:, None]
 
@@ -42,6 +54,8 @@ class CsvTable:
         return text.to_numpy() if values.isna().any() else values.to_numpy()
 
     def _text(self, name: str) -> pd.Series:
+        if name not in self._own_names:
+            raise InputError(f"{name!r} is the whole file. Name one of its columns by its number.")
         return self._cells[self.names.index(name)].str.strip()
 
     def _parse(self, name: str, text: pd.Series) -> np.ndarray:
@@ -62,47 +76,74 @@ class CsvTable:
 
 
 @contextmanager
-def open_csv_table(path: Path, layout: Layout) -> Iterator[CsvTable]:
+def open_csv(path: Path, layout: Layout) -> Iterator[list[CsvTable]]:
     with reading(path, "CSV", (csv.Error, pd.errors.EmptyDataError)):
-        if not (patterns(layout.obs) and patterns(layout.actions)):
-            raise InputError(
-                "a CSV log does not say what its columns are.\n"
-                "Make a dataset of it: dynuq convert LOG.csv --obs COLS --actions COLS --out data.npz."
-            )
-        check_fits(_BYTES_A_BYTE * path.stat().st_size, "reading it", "Split it into several files.")
+        _check_readable(path, layout, "a CSV log")
         encoding = "utf-8-sig" if layout.encoding.lower() in ("utf-8", "utf8") else layout.encoding
         try:
-            table = _read(path, layout, encoding)
+            with path.open(encoding=encoding) as file:
+                table = _read(file, layout, path.stem)
         except UnicodeError:
             raise InputError(
                 f"it is not {layout.encoding} text.\nName its encoding, such as --encoding cp1252 or utf-16."
             ) from None
-        yield table
+        yield [table]
 
 
-def _read(path: Path, layout: Layout, encoding: str) -> CsvTable:
-    with path.open(encoding=encoding) as file:
-        above, sep = _find_header(list(islice(file, _HEADER_WITHIN)), layout)
-        file.seek(0)
-        for _ in range(above):
-            file.readline()
-        # This engine tells a missing cell from an empty one, and does not cut a cell short at a NUL.
-        options = {"engine": "python", "dtype": object, "keep_default_na": False, "skip_blank_lines": False}
-        try:
-            cells = pd.read_csv(file, sep=sep, header=None, skipinitialspace=True, **options)
-        except pd.errors.ParserError as error:
-            raise InputError(
-                f"its rows do not fit its header, which is line 1 here: {error}.\nRepair it, or check --sep."
-            ) from None
+@contextmanager
+def open_workbook(path: Path, layout: Layout) -> Iterator[list[CsvTable]]:
+    """Each sheet that has chosen columns is read as its CSV export would be."""
+    import openpyxl  # noqa: F401  # pandas would say that it is missing in words of its own
+
+    with reading(path, "Excel", (zipfile.BadZipFile, zlib.error, KeyError, ValueError, OSError, SyntaxError)):
+        _check_readable(path, layout, "a workbook")
+        tables, errors = [], []
+        for name, sheet in pd.read_excel(path, None, header=None, dtype=object, engine="openpyxl").items():
+            text = sheet.to_csv(header=False, index=False, sep="\t")
+            try:
+                tables.append(_read(io.StringIO(text), replace(layout, sep="\t"), str(name)))
+            except NoHeaderError as error:
+                errors.append(error)
+        if not tables:
+            raise errors[0]
+        yield [table for table in tables if any(layout.first_columns(table.names))] or tables[:1]
+
+
+def _check_readable(path: Path, layout: Layout, kind: str) -> None:
+    if not (patterns(layout.obs) and patterns(layout.actions)):
+        raise InputError(
+            f"{kind} does not say what its columns are.\n"
+            f"Make a dataset of it: dynuq convert LOG{path.suffix} --obs COLS --actions COLS --out data.npz."
+        )
+    check_fits(_BYTES_A_BYTE * path.stat().st_size, "reading it", "Split it into several files.")
+
+
+def _read(file: TextIO, layout: Layout, stem: str) -> CsvTable:
+    above, sep, has_header = find_header(list(islice(file, HEADER_WITHIN)), layout, stem)
+    file.seek(0)
+    for _ in range(above):
+        file.readline()
+    # This engine tells a missing cell from an empty one, and does not cut a cell short at a NUL.
+    options = {"engine": "python", "dtype": object, "keep_default_na": False, "skip_blank_lines": False}
+    try:
+        cells = pd.read_csv(file, sep=sep, header=None, skipinitialspace=True, **options)
+    except pd.errors.ParserError as error:
+        raise InputError(
+            f"its rows do not fit its header, which is line 1 here: {error}.\nRepair it, or check --sep."
+        ) from None
     cells.index += above + 1
-    # NumPy's savetxt starts a header with "# ".
-    names = [" ".join(name.split()) for name in cells.iloc[0].fillna("")]
-    names[0] = names[0].removeprefix("# ")
-    cells = cells.iloc[1:]
+    if has_header:
+        names = [" ".join(name.split()) for name in cells.iloc[0].fillna("")]
+        names[0] = names[0].removeprefix("# ")  # as NumPy's savetxt starts a header
+        cells = cells.iloc[1:]
+    else:
+        names = [str(k) if cell.strip() else "" for k, cell in enumerate(cells.iloc[0].fillna(""))]
     blank = cells.index
     for column in cells:
         blank = blank[cells.loc[blank, column].fillna("").str.strip() == ""]
-    if (cells := cells.drop(blank)).empty:
+    cells = cells.drop(blank)
+    cells = cells.iloc[rows_of_units(cells.iloc[:3].fillna("").to_numpy().tolist()) if has_header else 0 :]
+    if cells.empty:
         raise InputError("it has a header and no rows. Export the log again.")
     last = max(index for index, name in enumerate(names) if name)
     for row in cells.index[cells[last].isna()][:1]:
@@ -115,28 +156,8 @@ def _read(path: Path, layout: Layout, encoding: str) -> CsvTable:
         for each in patterns(layout.obs) + patterns(layout.actions)
         for name in matching(each, names)
     ]
-    return CsvTable(names, cells, layout.decimal or _decimal_mark(cells[chosen]))
-
-
-def _find_header(lines: list[str], layout: Layout) -> tuple[int, str]:
-    """The line and the separator under which most of the chosen columns are found."""
-    wanted = patterns(layout.obs) + patterns(layout.actions)
-
-    def merit(choice: tuple[int, str]) -> tuple[int, int]:
-        names = next(
-            csv.reader([lines[choice[0]].removeprefix("# ")], delimiter=choice[1], skipinitialspace=True), []
-        )
-        found = sum(bool(matching(pattern, names)) for pattern in wanted) * (len(names) > 1)
-        return found, len(names) * (choice[0] == 0 or found > 0)
-
-    choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
-    best = max(choices, key=merit, default=(0, ","))
-    if merit(best)[1] < 2:
-        raise InputError(
-            f"no header in its first {_HEADER_WITHIN} lines names the columns of --obs and --actions.\n"
-            "Check those, --sep and --encoding."
-        )
-    return best
+    decimal = layout.decimal or _decimal_mark(cells[chosen] if has_header else cells)
+    return CsvTable(names, cells, decimal, whole=None if has_header else stem)
 
 
 def _decimal_mark(cells: pd.DataFrame) -> str:

@@ -32,10 +32,17 @@ def find_ends(marks: Marks, rows: int, layout: Layout, needed: bool) -> Ends:
     ends = {role: _ends_by(role, values) for role, (_, values) in marks.items()}
     never = np.zeros(rows, dtype=bool)
     last = np.any([never, *ends.values()], axis=0)
-    bases = [repr(marks[role][0]) for role, own in ends.items() if own.any() or role == "episode"]
+    bases = [
+        repr(marks[role][0])
+        for role, own in ends.items()
+        if (own.any() and role != "arrays") or role == "episode"
+    ]
+    bases += ["the arrays' own episodes"] * ("arrays" in ends)
 
     # Terminals leave out time limits, and a column that never marks an end may only be unfilled.
-    complete = "episode" in ends or any(own.any() for role, own in ends.items() if role != "terminal")
+    complete = bool(ends.keys() & {"episode", "arrays"}) or any(
+        own.any() for role, own in ends.items() if role != "terminal"
+    )
     complete |= "timeout" in ends and bool(last.any())
     if layout.episode_length:
         first = np.maximum.accumulate(np.arange(rows) * np.append(True, last[:-1]))
@@ -86,11 +93,8 @@ def with_breaks(ends: Ends, observations: np.ndarray, next_observations: np.ndar
 
 
 def _ends_by(role: str, values: np.ndarray) -> np.ndarray:
-    if role == "episode":
+    if role in ("episode", "arrays"):
         return np.append(values[1:] != values[:-1], False)
-    if role == "clock":  # it starts again
-        ordered = values.dtype.kind in "iuf"  # text, such as dates, is not compared
-        return np.append(values[1:] < values[:-1], False) if ordered else np.zeros(len(values), dtype=bool)
     return np.append(values[1:], False) if role == "start" else values
 
 

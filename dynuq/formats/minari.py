@@ -14,7 +14,7 @@ from dynuq._support.files import reading
 from dynuq._support.memory import check_data_fits
 from dynuq.envs.making import task_of_spec
 from dynuq.errors import InputError
-from dynuq.formats.arrays import HDF5_DAMAGE, hdf5_arrays
+from dynuq.formats.array_files import HDF5_DAMAGE, hdf5_arrays
 from dynuq.formats.observations import flatten
 from dynuq.transitions import Transitions
 

@@ -1,5 +1,6 @@
 """`read`: find what a name stands for, and hand it to the reader of its kind."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,28 +12,36 @@ from typing import Any
 from dynuq._support.files import PathLike
 from dynuq._support.npz import open_npz
 from dynuq.envs.tasks import get_task
-from dynuq.errors import InputError, unknown
-from dynuq.formats.arrays import open_hdf5_table, open_npz_table
-from dynuq.formats.layout import Layout
+from dynuq.errors import InputError, unknown, warn_of_data
+from dynuq.formats.adjusting import with_angles, with_longer_step
+from dynuq.formats.files import Content, as_table, holds, is_npz, opened, side_by_side
+from dynuq.formats.layout import Columns, Layout, in_natural_order
 from dynuq.formats.tables import to_transitions
 from dynuq.task import Task
 from dynuq.transitions import Transitions, has_foreign_marks
 
-_HDF5 = (".h5", ".hdf5", ".hdf")
-_TEXT = (".csv", ".tsv", ".txt", ".log", ".dat")
-_PICKLES = (".pkl", ".pickle", ".pt", ".pth")
-_EXTRAS = ("h5py", "minari", "pandas")
+_EXTRAS = ("h5py", "minari", "pandas", "pyarrow", "openpyxl")
+_LOGS = ("*.[cC][sS][vV]", "data/**/*.parquet", "*.parquet")  # in a folder; the second is LeRobot's
+_SAME_STEP = 0.05
 
 
 def read(
-    source: PathLike | Sequence[PathLike], *, task: str | Task | None = None, **options: Any
+    source: PathLike | Sequence[PathLike],
+    *,
+    task: str | Task | None = None,
+    every: int | None = None,
+    angles: Columns | None = None,
+    **options: Any,
 ) -> Transitions:
-    """Read an npz, HDF5 or CSV file, a Minari dataset by its id or folder, or several of them in turn.
+    """Read a file, a folder of logs, a Minari dataset by its id or folder, or several of them in turn.
 
     Args:
-        source: A path may hold `*`. Each file starts a new episode.
+        source: A path may hold `*`. Each file starts a new episode. Files that have only the states are read
+            side by side with those that have only the actions.
         task: Replaces the Task that is stored with the data.
-        options: Those of `dynuq convert`, such as `obs="pos*,vel*"` or `episode="trial"`.
+        every: Makes each transition span so many rows.
+        angles: The observation's columns that are in radians and wrap around.
+        options: The other options of `dynuq convert`, such as `obs="pos*,vel*"` or `episode="trial"`.
     """
     known = [each.name for each in fields(Layout)]
     for name in options.keys() - known:
@@ -45,14 +54,16 @@ def read(
     if not (paths := [path for name in names for path in expand(Path(name))]):
         raise InputError("there is no source to read. Name at least one.")
 
-    parts: list[Transitions] = []
     with _needing_extras():
-        for path in paths:
-            parts.append(_read_one(path, layout.following(parts[0]) if parts else layout))
-    data = parts[0] if len(parts) == 1 else _joined(parts, paths)
+        data = _joined(_parts(paths, layout))
     if given:
-        return data.replace(task=given.with_spaces_of(data.task or given))
-    return data
+        data = data.replace(task=given.with_spaces_of(data.task or given))
+    return adjusted(data, every, angles)
+
+
+def adjusted(data: Transitions, every: int | None, angles: Columns | None) -> Transitions:
+    data = with_angles(data, angles) if angles else data
+    return data if every is None else with_longer_step(data, every)
 
 
 def locate(path: Path) -> Path:
@@ -65,11 +76,40 @@ def expand(path: Path) -> list[Path]:
     """The files that a pattern or a folder of logs stands for."""
     if not path.exists() and (matches := glob(str(path))):  # noqa: PTH207
         return sorted(map(Path, matches))
-    return (path.is_dir() and sorted(path.glob("*.[cC][sS][vV]"))) or [locate(path)]
+    logs = (sorted(path.glob(pattern)) for pattern in _LOGS if path.is_dir())
+    return next(filter(None, logs), [locate(path)])
 
 
-def _read_one(path: Path, layout: Layout) -> Transitions:
-    suffix = path.suffix.lower()
+def _parts(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Transitions]]:
+    parts: list[tuple[Path, Transitions]] = []
+    halves: dict[tuple[bool, bool], list[Path]] = {(True, False): [], (False, True): []}
+
+    def add(path: Path, content: Content) -> None:
+        own = layout.following(parts[0][1]) if parts else layout
+        parts.append((path, to_transitions(as_table(content, own), own)))
+
+    for path in paths:
+        if whole := _self_describing(path, layout):
+            parts.append((path, whole))
+            continue
+        with opened(path, layout) as contents:
+            if len(paths) > 1 and (held := holds(contents[0], layout)) in halves:
+                halves[held].append(path)
+                continue
+            for content in contents:
+                add(path, content)
+    states, actions = (in_natural_order(own) for own in halves.values())
+    for path in (states or actions)[:1] if len(states) != len(actions) else ():
+        with opened(path, layout) as contents:
+            add(path, contents[0])  # which says what the file lacks
+    for pair in zip(states, actions, strict=True):
+        with side_by_side(*pair, layout) as arrays:
+            add(pair[0], arrays)
+    return parts
+
+
+def _self_describing(path: Path, layout: Layout) -> Transitions | None:
+    """A Minari dataset, or one of dynuq's own."""
     if path.name == "main_data.hdf5" and path.with_name("metadata.json").exists():
         path = path.parent
     if path.is_dir():
@@ -80,28 +120,12 @@ def _read_one(path: Path, layout: Layout) -> Transitions:
                 f"'{path}' is read as a Minari dataset, which describes itself. Leave the options out."
             )
         return read_minari(path)
-    if not path.exists() and not suffix:
+    if not path.exists() and not path.suffix:
         raise InputError(
             f"'{path}' does not exist, as a path or as a local Minari dataset.\n"
             "Check the name, set MINARI_DATASETS_PATH, or fetch it with `minari download`."
         )
-    if suffix in _PICKLES:
-        raise InputError(
-            f"'{path}' is a pickle, which could run code, so dynuq does not load it.\n"
-            "If you trust it, load it in Python, and pass an SB3 buffer to dynuq.formats.from_replay_buffer."
-        )
-    if suffix in _TEXT:
-        from dynuq.formats.csv import open_csv_table
-
-        opened: Any = open_csv_table(path, layout)
-    elif suffix in _HDF5:
-        opened = open_hdf5_table(path)
-    elif layout == Layout() and _is_dataset(path):
-        return Transitions.load(path)
-    else:
-        opened = open_npz_table(path)
-    with opened as table:
-        return to_transitions(table, layout)
+    return Transitions.load(path) if layout == Layout() and is_npz(path) and _is_dataset(path) else None
 
 
 def _is_dataset(path: Path) -> bool:
@@ -110,19 +134,32 @@ def _is_dataset(path: Path) -> bool:
         return {"next_observations", "meta"} <= {*archive} and not has_foreign_marks(archive)
 
 
-def _joined(parts: Sequence[Transitions], paths: Sequence[Path]) -> Transitions:
+def _joined(parts: Sequence[tuple[Path, Transitions]]) -> Transitions:
     def shape(data: Transitions) -> Any:
         names = data.task and (data.task.name, data.task.observation_names, data.task.action_names)
-        return str(names).casefold(), {
-            name: array.shape[1:] for name, array in data.arrays().items() if name != "next_unknown"
-        }
+        arrays = {name: own.shape[1:] for name, own in data.arrays().items()}
+        return str(names).casefold(), arrays | {"next_unknown": (), "moments": ()}
 
-    for part, path in zip(parts, paths, strict=True):
-        if shape(part) != shape(parts[0]):
+    (first_path, first), *others = parts
+    for path, part in others:
+        if shape(part) != shape(first):
             raise InputError(
-                f"'{path}' and '{paths[0]}' have different columns or Tasks.\nConvert them one by one."
+                f"'{path}' and '{first_path}' have different columns or Tasks.\nConvert them one by one."
             )
-    return Transitions.join(parts).replace(meta={"episode_ends": parts[0].meta.get("episode_ends")})
+        steps = [own.meta.get("time_step", 0) for own in (first, part)]
+        if all(steps) and not math.isclose(*steps, rel_tol=_SAME_STEP):
+            warn_of_data(
+                f"'{first_path}' has a time step of {steps[0]:g} and '{path}' of {steps[1]:g}, and a model "
+                "knows only one.\nConvert them one by one, with --every to make their steps equal."
+            )
+    if not others:
+        return first
+    meta = {
+        name: first.meta[name]
+        for name in ("episode_ends", "clock", "time_step", "time_unit")
+        if name in first.meta
+    }
+    return Transitions.join([part for _, part in parts]).replace(meta=meta)
 
 
 @contextmanager

@@ -7,24 +7,26 @@ from typing import Any, Protocol
 import numpy as np
 
 from dynuq.errors import InputError, warn_of_data
+from dynuq.formats.clock import Clock, find_clock, read_clock
 from dynuq.formats.ends import Ends, Marks, find_ends, with_breaks
 from dynuq.formats.layout import Columns, Layout, matching, patterns, plain
 from dynuq.task import Task
 from dynuq.transitions import EPISODE_MARKS, Transitions
 
 # What a column is taken for if no option names one.
-_USUAL = {
-    "reward": ("rewards", "reward"),
-    **EPISODE_MARKS,
-    "clock": ("step", "timestep", "time", "t"),
-}
-_OWN_KEYS = ("desired_goals", "contacts", "next_unknown", "sample_weights")
+_USUAL = {"reward": ("rewards", "reward", "rews", "next.reward"), **EPISODE_MARKS}
+_OWN_KEYS = ("desired_goals", "contacts", "next_unknown", "sample_weights", "moments")
 
 
 class ColumnReader(Protocol):
-    """Each method refuses what it cannot read, by row and column."""
+    """Each method refuses what it cannot read, by row and column.
+
+    Attributes:
+        episodes: [B], each row's episode, if the file's arrays or groups show it.
+    """
 
     names: list[str]
+    episodes: np.ndarray | None
 
     def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
         """[B, k]. Rows outside the mask `used` may hold anything."""
@@ -36,28 +38,41 @@ class ColumnReader(Protocol):
 
 
 def to_transitions(table: ColumnReader, layout: Layout) -> Transitions:
-    obs = _chosen(table, layout, layout.obs or "observations", "--obs")
-    actions = _chosen(table, layout, layout.actions or "actions", "--actions")
+    wanted = layout.chosen(table.names)
+    obs, actions = _chosen(table, layout, wanted[0], "--obs"), _chosen(table, layout, wanted[1], "--actions")
     next_obs = _next_columns(table, layout, obs)
     for name in {*obs} & {*actions, *next_obs}:
         raise InputError(f"column {name!r} is chosen by --obs and by another option.\nNarrow the patterns.")
     roles = {role: found for role in _USUAL if (found := _role(table, layout, role, [*obs, *actions]))}
 
     states = [table.numbers(name) for name in obs]
-    ends = find_ends(_marks(table, roles), len(states[0]), layout, needed=not next_obs)
+    clock = _clock(table, layout, [*obs, *actions])
+    ends = find_ends(_marks(table, roles, clock), len(states[0]), layout, needed=not next_obs)
+    gaps = clock.gaps(ends.last) if clock and not next_obs else np.zeros_like(ends.last)
+    ends = ends._replace(last=ends.last | gaps)
     if next_obs:
         kept = np.ones_like(ends.last)
     else:
-        kept = ~ends.last | (ends.terminal & _acts_in(ends.terminal, table, actions))
+        kept = ~ends.last | (
+            ends.terminal & (not layout.action_first and _acts_in(ends.terminal, table, actions))
+        )
         if ends.last.all():
             raise InputError(
                 f"by {ends.basis}, no episode has two rows, so there is no transition.\n"
                 "--episode names a column that stays the same within an episode, whose rows must be adjacent."
             )
-    moves = [table.numbers(name, kept) for name in actions]
+    lag = int(layout.action_first and not next_obs)
+
+    def of_the_step(name: str) -> np.ndarray:
+        return np.roll(table.numbers(name, np.roll(kept, lag)), -lag, axis=0)
+
+    moves = [*map(of_the_step, actions)]
     columns = {"observations": _beside(states), "actions": _beside(moves)}
     if "reward" in roles:
-        columns["rewards"] = table.numbers(roles["reward"], kept)
+        columns["rewards"] = of_the_step(roles["reward"])
+    if clock and gaps.any():
+        columns["moments"] = np.arange(len(gaps))
+        clock.warn_of(gaps)
     columns |= {name: table.numbers(name, kept) for name in _OWN_KEYS if name in table.names}
     if next_obs:
         columns["next_observations"] = _beside([table.numbers(name) for name in next_obs])
@@ -72,7 +87,21 @@ def to_transitions(table: ColumnReader, layout: Layout) -> Transitions:
         warn_of_data(ends.doubt)
     names: dict[str, Any] = {"observation_names": _names(obs, states), "action_names": _names(actions, moves)}
     task = Task("", **names) if any(names.values()) else None
-    return Transitions(**arrays, task=task, meta={"episode_ends": ends.basis})
+    meta: dict[str, Any] = {"episode_ends": ends.basis + " and gaps in time" * bool(gaps.any())}
+    if clock and (step := clock.time_step(ends.last)):
+        meta |= {"clock": clock.name, "time_step": step, "time_unit": "s" if clock.in_seconds else None}
+    return Transitions(**arrays, task=task, meta=meta)
+
+
+def _clock(table: ColumnReader, layout: Layout, taken: Sequence[str]) -> Clock | None:
+    if plain(layout.time) == "none":
+        return None
+    if layout.time:
+        name = _chosen(table, layout, [layout.time], "--time")[0]
+        if clock := read_clock(name, table.labels(name)):
+            return clock
+        raise InputError(f"{name!r} often goes back, so it is no clock. Choose another --time.")
+    return find_clock([name for name in table.names if name not in taken], table.labels)
 
 
 def _acts_in(rows: np.ndarray, table: ColumnReader, actions: Sequence[str]) -> bool:
@@ -147,10 +176,15 @@ def _role(table: ColumnReader, layout: Layout, role: str, taken: Sequence[str]) 
     return next((named[name] for name in _USUAL[role] if name in named), None)
 
 
-def _marks(table: ColumnReader, roles: dict[str, str]) -> Marks:
-    readers = dict.fromkeys(("terminal", "timeout", "done", "start"), table.flags)
-    readers |= dict.fromkeys(("episode", "clock"), table.labels)
-    return {role: (name, readers[role](name)) for role, name in roles.items() if role in readers}
+def _marks(table: ColumnReader, roles: dict[str, str], clock: Clock | None) -> Marks:
+    readers = dict.fromkeys(("terminal", "timeout", "done", "start"), table.flags) | {"episode": table.labels}
+    marks = {role: (name, readers[role](name)) for role, name in roles.items() if role in readers}
+    # One state more than actions shows a single episode only if no mark says otherwise.
+    if table.episodes is not None and (
+        table.episodes[-1] or not any(own[:-1].any() for _, own in marks.values())
+    ):
+        marks["arrays"] = ("", table.episodes)
+    return marks | ({"clock": (clock.name, clock.restarts)} if clock else {})
 
 
 def _beside(blocks: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from dynuq._support.files import PathLike
 from dynuq.distributions import Distribution, Prediction
+from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.features import Features
 from dynuq.models.frozen import FrozenEnsemble
@@ -16,8 +18,11 @@ from dynuq.models.member_predictor import MemberPredictor
 from dynuq.models.mlp import Mlp
 from dynuq.models.model_file import model_bytes, read_model
 from dynuq.models.module_network import NetworkFactory
+from dynuq.models.onnx_file import export
+from dynuq.models.own_code import OwnCode
 from dynuq.models.recalibration import Recalibration
 from dynuq.models.trained import TrainedModel, model_path
+from dynuq.models.trend import PriorFunction, Trend
 
 
 class DynamicsModel(TrainedModel, Model):
@@ -26,12 +31,18 @@ class DynamicsModel(TrainedModel, Model):
     Its predictions are differentiable in the observation and the action.
     """
 
-    def __init__(self, features: Features, ensemble: Ensemble, *rest: Any, **named: Any) -> None:
+    def __init__(
+        self, features: Features, ensemble: Ensemble, *rest: Any, trend: Trend | None = None, **named: Any
+    ) -> None:
         super().__init__(features, *rest, **named)
-        self.ensemble = ensemble
+        self.ensemble, self.trend = ensemble, trend
 
     def predict(self, obs: Values, action: Values) -> Prediction:
-        return self.ensemble.predict(self.features.inputs(*self.as_batch(obs, action)))
+        obs, action = self.as_batch(obs, action)
+        prediction = self.ensemble.predict(inputs := self.features.inputs(obs, action))
+        if self.trend is None:
+            return prediction
+        return Prediction(prediction.members.moved(self.trend(self.features, obs, action, inputs)))
 
     _own_predict = predict
 
@@ -42,14 +53,18 @@ class DynamicsModel(TrainedModel, Model):
 
     @property
     def target_std(self) -> Tensor:
-        return self.ensemble.targets.std.mean(0)[0]
+        return self.trend.target_std if self.trend else self.ensemble.targets.std.mean(0)[0]
+
+    @property
+    def variance_floor(self) -> Tensor:
+        return VARIANCE_FLOOR * self.ensemble.targets.std.mean(0)[0].square()
 
     @property
     def device(self) -> torch.device:
         return self.ensemble.parameters.device
 
     def to(self, device: torch.device | str) -> Self:
-        self.ensemble = self.ensemble.to(device)
+        self.ensemble, self.trend = self.ensemble.to(device), self.trend and self.trend.to(device)
         return super().to(device)
 
     def hidden(self, obs: Values, action: Values) -> Tensor:
@@ -59,7 +74,7 @@ class DynamicsModel(TrainedModel, Model):
     def member_predictor(self) -> MemberPredictor:
         if not self.predicts_by_ensemble:
             return super().member_predictor()
-        raw = _EnsemblePredictor(self.features, replace(self.ensemble, recalibration=None))
+        raw = _EnsemblePredictor(self.features, replace(self.ensemble, recalibration=None), self.trend)
         if (recalibration := self.ensemble.recalibration) is None:
             return raw
         # Recalibration draws the members' means together, which takes all of them for each row.
@@ -68,8 +83,12 @@ class DynamicsModel(TrainedModel, Model):
         exact.quick = _AlonePredictor(raw, recalibration, floor)
         return exact
 
+    def export(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the mean and the variance of `predict` as an ONNX file. docs/deploying.md describes it."""
+        export(self, Path(path), overwrite)
+
     def to_bytes(self) -> bytes:
-        return model_bytes(self, self.ensemble)
+        return model_bytes(self, self.ensemble, self.trend)
 
     @classmethod
     def load(
@@ -78,27 +97,31 @@ class DynamicsModel(TrainedModel, Model):
         device: torch.device | str = "cpu",
         *,
         network: str | NetworkFactory | None = None,
+        prior: str | PriorFunction | None = None,
     ) -> Self:
         """Read a model file, or the model of a run's folder.
 
         Args:
             network: The factory that it was trained with, if any. A file holds weights, and never code.
+            prior: Likewise, its prior.
         """
-        return cls(**read_model(model_path(path), [network] if network is not None else [])).to(device)
+        return cls(**read_model(model_path(path), OwnCode.of(network, prior))).to(device)
 
 
 class _EnsemblePredictor(MemberPredictor):
     """Shows each member its own rows alone."""
 
-    def __init__(self, features: Features, ensemble: Ensemble) -> None:
-        self._inputs = features.inputs
+    def __init__(self, features: Features, ensemble: Ensemble, trend: Trend | None) -> None:
+        self._features, self._trend = features, trend
         self._ensemble = FrozenEnsemble(ensemble) if isinstance(ensemble.network, Mlp) else ensemble
 
     def __call__(self, obs: Tensor, action: Tensor) -> Distribution:
-        return self._ensemble(self._inputs(obs, action))
+        members = self._ensemble(inputs := self._features.inputs(obs, action))
+        return members.moved(self._trend(self._features, obs, action, inputs)) if self._trend else members
 
     def means(self, obs: Tensor, action: Tensor) -> Tensor:
-        return self._ensemble.means(self._inputs(obs, action))
+        means = self._ensemble.means(inputs := self._features.inputs(obs, action))
+        return means + self._trend(self._features, obs, action, inputs) if self._trend else means
 
 
 class _AlonePredictor(MemberPredictor):

@@ -1,6 +1,6 @@
 """An ensemble as a part of a file: a description for the header, and named tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -8,19 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dynuq._support.references import Reference
 from dynuq.distributions import HEADS
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError, unknown
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.mlp import ACTIVATIONS, Layer, Mlp, no_buffers
-from dynuq.models.module_network import ModuleNetwork, NetworkFactory
+from dynuq.models.module_network import ModuleNetwork
 from dynuq.models.network import Network
+from dynuq.models.own_code import NO_CODE, OwnCode
 from dynuq.models.recalibration import Recalibration
 from dynuq.models.scaling import Scaling
-
-Factories = Sequence[str | NetworkFactory]
-"""Those that the user has passed. A file takes the one that it names, or else the first."""
 
 _Group = Layer | Scaling | Recalibration
 
@@ -65,14 +62,14 @@ def read_ensemble(
     stored: Mapping[str, Tensor],
     prefix: str = "",
     trained_with: str | None = None,
-    factories: Factories = (),
+    code: OwnCode = NO_CODE,
 ) -> Ensemble:
-    """`trained_with` is the name of the user's factory. It is compared and shown, and never imported."""
+    """`trained_with` is the name of the user's factory."""
     stored = _under(prefix, stored)
     if description["head"] not in HEADS:
         raise unknown("head", description["head"], HEADS)
     if "seeds" in description:
-        network, parameters, buffers = _modules(description, stored, trained_with, factories)
+        network, parameters, buffers = _modules(description, stored, trained_with, code)
     else:
         network, parameters, buffers = _mlp(description, stored)
     inputs, targets = (Scaling(*_group(name, Scaling, stored)) for name in ("inputs", "targets"))
@@ -98,15 +95,9 @@ def _modules(
     description: Mapping[str, Any],
     stored: Mapping[str, Tensor],
     trained_with: str | None,
-    factories: Factories,
+    code: OwnCode,
 ) -> tuple[Network, Tensor, Tensor]:
-    if not factories:
-        raise InputError(
-            f"it was trained with the network {trained_with}, and a model's file holds no code.\n"
-            "Pass that factory again: --network module:factory, or network=factory in Python."
-        )
-    references = [Reference.of(each) for each in factories]
-    factory = next((each for each in references if each == trained_with), references[0]).target
+    factory = code.network(trained_with).target
     inputs, outputs = description["sizes"]
     network = ModuleNetwork.build(factory, inputs, outputs, description["seeds"])
     network = replace(network, silent=stored["silent"] if stored["silent"].any() else None)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dynuq.errors import InputError, warn_of_data
+from dynuq.models.past import Past
 from dynuq.physics import Physics
 from dynuq.task import Space, Task
 from dynuq.transitions import Transitions
@@ -38,6 +39,7 @@ class Features:
         columns: The observation columns whose change is the target.
         source: The task name that the training data carried, which a user's own Task may replace.
         physics: What the model was trained with. A later change to its Task does not change this.
+        history, from_starts: `Past.steps` and `Past.from_starts`.
     """
 
     task: Task
@@ -46,6 +48,8 @@ class Features:
     columns: tuple[int, ...]
     source: str = ""
     physics: Physics = field(default_factory=Physics)
+    history: int = 0
+    from_starts: bool = False
 
     @classmethod
     def choose(cls, data: Transitions, task: Task, target: str) -> Self:
@@ -56,25 +60,46 @@ class Features:
         return cls(task, size, data.actions.shape[1], columns, (data.task or NO_TASK).name)
 
     @property
+    def observation_names(self) -> list[str]:
+        return list(_names(self.task, self.observation_size))
+
+    @property
     def target_names(self) -> list[str]:
-        names = _names(self.task, self.observation_size)
+        names = self.observation_names
         return [names[column] for column in self.columns]
+
+    @cached_property
+    def past(self) -> Past:
+        space = self.task.action_space
+        bounds = zip(space.low, space.high, strict=True) if space else [(0.0, 0.0)] * self.action_size
+        idle = tuple(float(min(max(0.0, low), high)) for low, high in bounds)
+        return Past(self.history, self.observation_size, idle, self.from_starts)
+
+    @cached_property
+    def without_past(self) -> Self:
+        return replace(self, history=0, from_starts=False)
+
+    @property
+    def observation_inputs(self) -> int:
+        """How many of the inputs are of the present observation. They come first."""
+        return len(self._seen.plain) + 2 * len(self._seen.angles) + len(self._seen.scaled)
 
     @property
     def input_size(self) -> int:
         choices = self.discrete_actions
         actions = int(choices.high[0] - choices.low[0]) + 1 if choices else self.action_size
-        seen = self._seen
-        return len(seen.plain) + 2 * len(seen.angles) + len(seen.scaled) + actions
+        return self.observation_inputs + actions + self.history * (self.observation_size + actions)
 
     @property
     def covers_state(self) -> bool:
         return len({*self.columns, *self.task.derived}) == self.observation_size
 
-    def inputs(self, observation: Tensor, action: Tensor) -> Tensor:
-        """[..., O] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot."""
-        if space := self.discrete_actions:
-            action = action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
+    def inputs(self, state: Tensor, action: Tensor) -> Tensor:
+        """[..., W] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot.
+
+        The past is seen as its actions and each step's change, since its observations are nearly all alike.
+        """
+        observation = self.past.present(state)
         seen, like = self._seen, (observation.dtype, observation.device)
         pieces = [observation if len(seen.plain) == self.observation_size else _take(observation, seen.plain)]
         if seen.angles:
@@ -86,7 +111,20 @@ class Features:
                 near = near - _take(pad(observation, (0, 1)), seen.origins)
             # This is tanh, which torch computes four times as slowly on AMD's cores.
             pieces.append(2 * (2 * near / _constant(seen.sizes, *like)).sigmoid() - 1)
-        return torch.cat([*pieces, action.to(observation.dtype).contiguous()], dim=-1)
+        pieces.append(self._encoded(action).to(observation.dtype).contiguous())
+        if self.history:
+            earlier, actions = self.past.earlier(state)
+            later = torch.cat([observation[..., None, :], earlier[..., :-1, :]], dim=-2)
+            pieces += [
+                self.wrapped(later - earlier).flatten(-2),
+                self._encoded(actions).flatten(-2).to(state),
+            ]
+        return torch.cat(pieces, dim=-1)
+
+    def _encoded(self, action: Tensor) -> Tensor:
+        if not (space := self.discrete_actions):
+            return action
+        return action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
 
     @cached_property
     def _seen(self) -> _Seen:
@@ -121,6 +159,15 @@ class Features:
             added, subtracted = self._placement
             result = _take(after, added) - _take(after, subtracted)
         return self.wrapped(result)
+
+    def advanced(self, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        """`apply`, for an observation with its past [..., W]."""
+        return self.past.shifted(state, action, self.apply(self.past.present(state), change))
+
+    def by_column(self, spread: Tensor) -> Tensor:
+        """Standard deviations of the targets [..., D] as those of the observation's columns [..., O]."""
+        padded = pad(spread, (0, 1))
+        return torch.hypot(*(_take(padded, side) for side in self._placement))
 
     def wrapped(self, observation: Tensor) -> Tensor:
         """[..., O] with its angles brought within ±π."""
@@ -232,6 +279,8 @@ def _kept_constant(values: tuple, dtype: torch.dtype, device: torch.device) -> T
 
 
 def _take(values: Tensor, columns: tuple[int, ...]) -> Tensor:
+    if columns == tuple(range(values.shape[-1])):
+        return values
     return values.gather(-1, _constant(columns, torch.long, values.device).expand(*values.shape[:-1], -1))
 
 

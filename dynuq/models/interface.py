@@ -1,7 +1,7 @@
 """`Model`: all that evaluation, reports, simulators, planners and environments know of a dynamics model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,8 +13,9 @@ from dynuq.distributions import Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
 from dynuq.models.features import NO_TASK, Features
+from dynuq.models.linearization import linearize
 from dynuq.models.member_predictor import MemberPredictor
-from dynuq.models.noise import Persistence
+from dynuq.models.noise import Persistences
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.models.simulation import Simulation, simulate
@@ -32,12 +33,16 @@ class Model(ABC):
     accordingly. Results are tensors on the model's device, in the data's units: in float64 for float64
     observations, and else in float32.
 
+    A model that was trained with `history=` takes each observation together with its past, as `with_past`
+    gives it. Where a shape below says O for `obs`, it is then wider.
+
     Attributes:
         config: The settings it was trained with.
         history: One record for each member and validated epoch. A model file does not hold it.
         data_fingerprint: `Transitions.fingerprint` of its training data.
         calibration_fingerprint: That of the data it was recalibrated on, or None if it was not.
         persistence: How its simulations' noise carries over from step to step, or None if it does not.
+        cautions: Warnings about its training data, which its reports repeat.
     """
 
     def __init__(
@@ -48,10 +53,11 @@ class Model(ABC):
         reward_model: RewardModel | None = None,
         calibration_fingerprint: str | None = None,
         seen: Mapping[str, RowSample] | None = None,
-        persistence: Persistence | None = None,
+        persistence: Persistences | None = None,
+        cautions: Sequence[str] = (),
     ) -> None:
         self.features, self.reward_model, self.seen = features, reward_model, dict(seen or {})
-        self.config, self.persistence = dict(config), persistence
+        self.config, self.persistence, self.cautions = dict(config), persistence, list(cautions)
         self.history: list[dict[str, float]] = []
         self.data_fingerprint, self.calibration_fingerprint = data_fingerprint, calibration_fingerprint
 
@@ -121,9 +127,8 @@ class Model(ABC):
         obs, action = self.as_batch(obs, action)
         prediction = self.predict(obs, action)
         if member is None:
-            return self.features.apply(
-                obs, prediction.sample(generator=generator) if noise else prediction.mean
-            )
+            change = prediction.sample(generator=generator) if noise else prediction.mean
+            return self.features.advanced(obs, action, change)
         index = torch.as_tensor(member)
         if (
             index.is_floating_point()
@@ -132,7 +137,7 @@ class Model(ABC):
         ):
             raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
         chosen = prediction.member(index.long())
-        return self.features.apply(obs, chosen.sample(generator) if noise else chosen.mean)
+        return self.features.advanced(obs, action, chosen.sample(generator) if noise else chosen.mean)
 
     def simulate(
         self,
@@ -144,30 +149,70 @@ class Model(ABC):
     ) -> Simulation:
         """Run an episode on from its first K observations [..., K, O], under all its T actions [..., T, A].
 
-        The result holds the T + 1 - K observations that follow. It passes no gradient.
+        The result holds the T + 1 - K observations that follow. It passes no gradient. K is at least one more
+        than the model's history.
 
         Args:
             particles: About how many noisy trajectories to draw. Each keeps one member throughout.
             generator: By default a new one with the seed 0, so that a call can be repeated.
         """
-        observations, actions = as_floats(observations, self.device), as_floats(actions, self.device)
-        if self.features.discrete_actions and actions.ndim < observations.ndim:
-            actions = actions[..., None]
-        if min(observations.ndim, actions.ndim) < 2 or not 1 <= observations.shape[-2] <= actions.shape[-2]:
+        observations, actions = self._as_episodes(observations, actions)
+        given, least = observations.shape[-2], self.features.history + 1
+        if not least <= given <= actions.shape[-2]:
             raise InputError(
-                "simulate takes K observations [..., K, O] and T actions [..., T, A], with 1 ≤ K ≤ T; got "
-                f"{list(observations.shape)} and {list(actions.shape)}.\nFor one observation, pass obs[None]."
+                f"simulate takes K observations [..., K, O] and T actions [..., T, A], with {least} ≤ K ≤ T; "
+                f"got {list(observations.shape)} and {list(actions.shape)}.\n"
+                + (
+                    f"This model has history={least - 1}."
+                    if least > 1
+                    else "Give the first observation alone."
+                )
             )
-        starts, actions = self.as_batch(
-            observations[..., -1:, :], actions[..., observations.shape[-2] - 1 :, :]
-        )
+        starts = self.with_past(observations, actions[..., : given - 1, :])
+        starts, actions = self.as_batch(starts[..., None, :], actions[..., given - 1 :, :])
         generator = generator or torch.Generator(self.device).manual_seed(0)
         return simulate(self, starts[..., 0, :], actions.to(starts), particles, generator)
+
+    def linearize(self, obs: Values, action: Values) -> tuple[Tensor, Tensor]:
+        """Each member's Jacobians of the mean next observation: A [E, ..., O, O] and B [E, ..., O, A].
+
+        `A.mean(0)` is the ensemble's, and `A.std(0)` the members' spread.
+        """
+        return linearize(self, *self.as_batch(obs, action))
+
+    def with_past(self, observations: Values, actions: Values) -> Tensor:
+        """The last of K observations [..., K, O] with its past, given the K - 1 actions between them.
+
+        It has that observation's columns, and then each earlier step's observation and action, newest first.
+        If K is too small, the system is taken to have rested before.
+        """
+        observations, actions = self._as_episodes(observations, actions)
+        if actions.shape[-2] != observations.shape[-2] - 1:
+            raise InputError(
+                f"{observations.shape[-2]} observations have {observations.shape[-2] - 1} actions between "
+                f"them; got {actions.shape[-2]}."
+            )
+        features, past = self.features.without_past, self.features.past
+        recent = observations[..., -past.steps - 1 :, :]
+        # One more action, so that a single observation is checked too.
+        actions = torch.cat(
+            [actions, actions.new_tensor(past.idle_action).expand(*actions.shape[:-2], 1, -1)], -2
+        )
+        recent, actions = _as_batch(features, recent, actions[..., -recent.shape[-2] :, :], self.device)
+        state = past.at_rest(recent[..., 0, :])
+        for step in range(1, recent.shape[-2]):
+            state = past.shifted(state, actions[..., step - 1, :], recent[..., step, :])
+        return state
+
+    def observations(self, data: Transitions) -> Tensor:
+        """What `predict` takes as `obs` for each of these transitions: its observation, with its past."""
+        self.features.check(data)
+        return as_floats(self.features.past.states(data, np.arange(len(data))), self.device)
 
     def predict_reward(
         self, obs: Values, action: Values, next_obs: Values, goal: Values | None = None
     ) -> Tensor:
-        """[...]: the learned reward of these transitions."""
+        """[...]: the learned reward of these transitions. The observations have no past."""
         return self._predict_learned("reward", obs, action, next_obs, goal)
 
     def predict_termination(
@@ -196,25 +241,24 @@ class Model(ABC):
 
     def as_batch(self, obs: Values, action: Values) -> tuple[Tensor, Tensor]:
         """Both as checked tensors with the same leading dimensions, as a `predict` of yours may want."""
-        features, obs, action = self.features, as_floats(obs, self.device), as_floats(action, self.device)
-        if features.discrete_actions and action.ndim < obs.ndim:
-            action = action[..., None]
-        try:
-            if (obs.shape[-1], action.shape[-1]) == (features.observation_size, features.action_size):
-                batch = torch.broadcast_tensors(obs[..., 0], action[..., 0])[0].shape
-                if not torch.compiler.is_compiling():
-                    features.check_actions(action, "the model was given")
-                return obs.expand(*batch, -1), action.expand(*batch, -1)
-        except (IndexError, RuntimeError):
-            pass
-        raise InputError(
-            f"the model takes observations [..., {features.observation_size}] and actions "
-            f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
-        )
+        return _as_batch(self.features, obs, action, self.device)
 
     def member_predictor(self) -> MemberPredictor:
         """`predict`, as simulations call it. A model may offer a quicker way to the same numbers."""
         return MemberPredictor(self.predict)
+
+    def _as_episodes(self, observations: Values, actions: Values) -> tuple[Tensor, Tensor]:
+        observations, actions = as_floats(observations, self.device), as_floats(actions, self.device)
+        if self.features.discrete_actions and actions.ndim < observations.ndim:
+            actions = actions[..., None]
+        sizes = (self.features.observation_size, self.features.action_size)
+        if min(observations.ndim, actions.ndim) < 2 or (observations.shape[-1], actions.shape[-1]) != sizes:
+            raise InputError(
+                f"an episode's observations are [..., K, {sizes[0]}] and its actions [..., T, {sizes[1]}]; "
+                f"got {list(observations.shape)} and {list(actions.shape)}.\n"
+                "For one observation, pass obs[None]."
+            )
+        return observations, actions
 
     def _predict_learned(
         self, name: str, obs: Values, action: Values, next_obs: Values, goal: Values | None
@@ -226,11 +270,32 @@ class Model(ABC):
             )
         if self.reward_model.uses_goal and goal is None:
             raise InputError(f"this model's {name!r} depends on the goal. Pass it as the fourth argument.")
-        obs, action = self.as_batch(obs, action)
-        transition = [obs, action, self.as_batch(next_obs, action)[0].to(obs)]
+        features = self.features.without_past
+        obs, action = _as_batch(features, obs, action, self.device)
+        transition = [obs, action, _as_batch(features, next_obs, action, self.device)[0].to(obs)]
         if self.reward_model.uses_goal and goal is not None:
             transition.append(as_floats(goal, self.device).to(obs).expand(*obs.shape[:-1], -1))
-        return self.reward_model.predict(name, self.features, *transition)
+        return self.reward_model.predict(name, features, *transition)
+
+
+def _as_batch(features: Features, obs: Values, action: Values, device: torch.device) -> tuple[Tensor, Tensor]:
+    obs, action = as_floats(obs, device), as_floats(action, device)
+    if features.discrete_actions and action.ndim < obs.ndim:
+        action = action[..., None]
+    try:
+        if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
+            batch = torch.broadcast_tensors(obs[..., 0], action[..., 0])[0].shape
+            if not torch.compiler.is_compiling():
+                features.check_actions(action, "the model was given")
+            return obs.expand(*batch, -1), action.expand(*batch, -1)
+    except (IndexError, RuntimeError):
+        pass
+    raise InputError(
+        f"the model takes observations [..., {features.past.width}] and actions "
+        f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
+        + f"\nIt has history={features.history}, so pass model.with_past(observations, actions), or "
+        "model.observations(data)." * bool(features.history)
+    )
 
 
 def as_floats(values: Values, device: torch.device | str | None = None) -> Tensor:

@@ -40,6 +40,10 @@ class Mlp:
         units = self.hidden(layers, inputs, self.dropout_factors(generators, inputs.shape[1], inputs.device))
         return torch.baddbmm(layers[-1].bias, units, layers[-1].weight)
 
+    def bound(self, parameters: Tensor, buffers: Tensor) -> Callable[[Tensor], Tensor]:
+        layers = self.layers(parameters)
+        return lambda inputs: torch.baddbmm(layers[-1].bias, self.hidden(layers, inputs), layers[-1].weight)
+
     def hidden(self, layers: Sequence[Layer], inputs: Tensor, keep: Sequence[Tensor] = ()) -> Tensor:
         """[E, B, in] -> the last hidden layer's [E, B, units]. `keep` are `dropout_factors`."""
         for index, (weight, bias) in enumerate(layers[:-1]):

@@ -6,45 +6,60 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from dynuq._support.tensor_files import opened, to_bytes
 from dynuq._version import __version__
 from dynuq.errors import InputError
 from dynuq.models.ensemble import Ensemble
-from dynuq.models.ensemble_file import Factories, describe_ensemble, ensemble_tensors, read_ensemble
+from dynuq.models.ensemble_file import describe_ensemble, ensemble_tensors, read_ensemble
 from dynuq.models.features import Features
 from dynuq.models.interface import Model
 from dynuq.models.mlp import Mlp
-from dynuq.models.noise import Persistence
+from dynuq.models.noise import Persistence, Persistences
+from dynuq.models.own_code import OwnCode
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import RowSample
+from dynuq.models.trend import LinearPath, Prior, Trend
 from dynuq.physics import Physics
 from dynuq.task import Task
 
 FORMAT_VERSION = 2
 _REGRESSION = "regression"
+_PROBE = ("prior.observations", "prior.actions", "prior.changes")
 
 
-def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
+def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
     features = model.features
-    newer = bool(features.task.overruled or features.physics.of_inputs or model.persistence)
+    newer = bool(
+        features.task.overruled
+        or features.physics.of_inputs
+        or model.persistence
+        or features.history
+        or trend
+    )
     header = _header(ensemble, model.config, newer) | {
         "task": features.task.to_json(),
         "data": {
             "fingerprint": model.data_fingerprint,
             "task_name": features.source,
             "calibration_fingerprint": model.calibration_fingerprint,
+            "cautions": model.cautions,
         },
         "features": {
             "observation_size": features.observation_size,
             "action_size": features.action_size,
             "columns": features.columns,
             "physics": features.physics.to_json(),
+            "history": features.history,
+            "from_starts": features.from_starts,
         },
     }
-    tensors = ensemble_tensors(ensemble)
+    tensors = ensemble_tensors(ensemble) | (_trend_tensors(trend) if trend else {})
     tensors |= {f"seen.{part}": torch.tensor(sample.hashes) for part, sample in model.seen.items()}
-    tensors |= {"persistence": torch.stack(model.persistence).cpu()} if model.persistence else {}
+    if model.persistence:
+        tensors["persistence"] = torch.stack([each.correlation for each in model.persistence]).cpu()
+        header["noise_gains"] = [each.gain for each in model.persistence]
     if learned := model.reward_model:
         network = describe_ensemble(learned.ensemble)
         header["outcomes"] = {"names": learned.names, "uses_goal": learned.uses_goal, "network": network}
@@ -52,14 +67,14 @@ def model_bytes(model: Model, ensemble: Ensemble) -> bytes:
     return to_bytes(header, tensors)
 
 
-def read_model(path: Path, factories: Factories) -> dict[str, Any]:
+def read_model(path: Path, code: OwnCode) -> dict[str, Any]:
     """The arguments of `DynamicsModel`."""
     with opened(path, "model", FORMAT_VERSION) as (header, tensors):
         features, config, reward_model = _features(header), dict(header["config"]), None
         if stored := header.get("outcomes"):
             learned = read_ensemble(stored["network"], tensors, "outcomes.")
             reward_model = RewardModel(learned, tuple(stored["names"]), stored["uses_goal"])
-        ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), factories)
+        ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), code)
         if (features.input_size, len(features.columns)) != (
             ensemble.network.sizes[0],
             ensemble.targets.std.shape[2],
@@ -69,11 +84,13 @@ def read_model(path: Path, factories: Factories) -> dict[str, Any]:
         return {
             "features": features,
             "ensemble": ensemble,
+            "trend": _read_trend(tensors, config.get("prior"), code),
             "config": config,
             "data_fingerprint": header["data"]["fingerprint"],
             "reward_model": reward_model,
             "calibration_fingerprint": header["data"]["calibration_fingerprint"],
-            "persistence": Persistence(*tensors["persistence"]) if "persistence" in tensors else None,
+            "cautions": header["data"].get("cautions", ()),
+            "persistence": _read_persistence(header, tensors),
             "seen": {
                 name.removeprefix("seen."): RowSample(hashes.numpy()) for name, hashes in samples.items()
             },
@@ -108,13 +125,13 @@ def regression_bytes(ensemble: Ensemble, config: Mapping[str, Any], best_epochs:
     return to_bytes(header, ensemble_tensors(ensemble))
 
 
-def read_regression(path: Path, factories: Factories) -> tuple[Ensemble, dict[str, Any], list[int]]:
+def read_regression(path: Path, code: OwnCode) -> tuple[Ensemble, dict[str, Any], list[int]]:
     """What `regression_bytes` was given."""
     with opened(path, "model", FORMAT_VERSION) as (header, tensors):
         if header.get("kind") != _REGRESSION:
             raise InputError("this is a dynamics model.\nOpen it with dynuq.DynamicsModel.load.")
         config = dict(header["config"])
-        ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), factories)
+        ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), code)
         return ensemble, config, list(header["best_epochs"])
 
 
@@ -132,4 +149,37 @@ def _features(header: Mapping[str, Any]) -> Features:
     sizes = (stored["observation_size"], stored["action_size"])
     physics = Physics(**stored.get("physics", {}))
     replace(task, physics=physics).check_sizes(*sizes)
-    return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"], physics)
+    past = (stored.get("history", 0), stored.get("from_starts", False))
+    return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"], physics, *past)
+
+
+def _read_persistence(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Persistences | None:
+    if "persistence" not in tensors:
+        return None
+    return Persistences(*map(Persistence, tensors["persistence"], header.get("noise_gains", (1.0, 1.0))))
+
+
+def _trend_tensors(trend: Trend) -> dict[str, Tensor]:
+    tensors = {"trend.target_std": trend.target_std}
+    if trend.linear:
+        tensors |= {f"linear.{name}": each for name, each in trend.linear._asdict().items()}
+    if trend.prior:
+        tensors |= dict(zip(_PROBE, trend.prior.probe, strict=True))
+    return {name: each.cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+
+
+def _read_trend(tensors: Mapping[str, Tensor], trained_with: str | None, code: OwnCode) -> Trend | None:
+    if "trend.target_std" not in tensors:
+        return None
+    prior = linear = None
+    if "linear.weights" in tensors:
+        linear = LinearPath(*(tensors[f"linear.{name}"] for name in LinearPath._fields))
+    if trained_with:
+        obs, action, change = (tensors[name] for name in _PROBE)
+        prior = Prior(code.prior(trained_with).target, obs, action)
+        if not ((prior.probe[2] - change).abs() <= 1e-5 * change.abs().amax(0)).all():
+            raise InputError(
+                f"this prior computes something other than {trained_with} did in training.\n"
+                "Pass the same function, unchanged, or train again with the new one."
+            )
+    return Trend(prior, linear, tensors["trend.target_std"])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import torch
@@ -84,6 +84,9 @@ class ModuleNetwork:
                 view.copy_(tensors[name].detach())
         stacked = torch.stack(outputs)
         return stacked if self.silent is None else stacked.masked_fill(self.silent.to(stacked.device), 0.0)
+
+    def bound(self, parameters: Tensor, buffers: Tensor) -> Callable[[Tensor], Tensor]:
+        return partial(self, parameters, buffers)
 
     def initial_weights(self, generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
         each = [_tensors(module) for module in self.modules]

@@ -1,6 +1,6 @@
 """What an ensemble needs of its members' architecture."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import torch
@@ -26,6 +26,9 @@ class Network(Protocol):
 
         With each member's generator it is a training pass, which may draw dropout and update `buffers`.
         """
+
+    def bound(self, parameters: Tensor, buffers: Tensor) -> Callable[[Tensor], Tensor]:
+        """The function of the inputs alone, for many calls with the same weights."""
 
     def initial_weights(self, generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
         """New parameters and buffers, on the CPU."""

@@ -4,21 +4,33 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from dynuq.distributions import Distribution
 from dynuq.distributions.base import draw
 
 
 class Persistence(NamedTuple):
-    """For each target, the correlation between the noise of one step and that of the next.
+    """How the noise of a trajectory differs from independent draws.
 
     Attributes:
-        exact: [D], where all members compute each step.
-        quick: [D], where one does. Its own error is then in the trajectory too, so less has to persist.
+        correlation: [D], between the noise of one step and that of the next.
+        gain: A factor on the noise from the second step on. By then the members' trajectories differ, and so
+            hold a part of the error that each step's prediction counts again.
     """
 
-    exact: Tensor
-    quick: Tensor
+    correlation: Tensor
+    gain: float = 1.0
+
+    def to(self, device: torch.device | str) -> Self:
+        return self._replace(correlation=self.correlation.to(device))
+
+
+class Persistences(NamedTuple):
+    """`exact` holds where all members compute each step, and `quick` where one does."""
+
+    exact: Persistence
+    quick: Persistence
 
     def to(self, device: torch.device | str) -> Self:
         return type(self)(self.exact.to(device), self.quick.to(device))
@@ -27,27 +39,37 @@ class Persistence(NamedTuple):
 class Noise:
     """Standard normal numbers for many trajectories: zₜ = ρ zₜ₋₁ + √(1 - ρ²) εₜ, for each target's ρ."""
 
-    def __init__(self, correlation: Tensor | None, generator: torch.Generator) -> None:
-        self._correlation, self._generator = correlation, generator
+    def __init__(self, persistence: Persistence | None, generator: torch.Generator) -> None:
+        self._persistence, self.generator = persistence, generator
         self._last: Tensor | None = None
+        self._beginning: list[Tensor] = []
 
     def advance(self, *batch: int) -> Tensor | None:
-        """The next step's [*batch, D], or None if steps are independent."""
-        if (rho := self._correlation) is None:
+        """The next step's [*batch, D + 1]: those numbers, then the gain. None if steps are independent."""
+        if self._persistence is None:
             return None
-        fresh = draw(torch.randn, (*batch, len(rho)), self._generator, rho)
-        self._last = fresh if self._last is None else (rho * self._last).addcmul((1 - rho**2).sqrt(), fresh)
-        return self._last
+        rho, gain = self._persistence
+        fresh = draw(torch.randn, (*batch, len(rho)), self.generator, rho)
+        if self._last is None:
+            result = pad(fresh, (0, 1), value=1.0)
+        else:
+            result = pad((rho * self._last).addcmul((1 - rho**2).sqrt(), fresh), (0, 1), value=gain)
+            for rows in self._beginning:
+                result[rows] = pad(fresh[rows], (0, 1), value=1.0)
+        self._last, self._beginning = result[..., :-1], []
+        return result
 
     def restart(self, rows: Tensor) -> None:
         """These trajectories begin anew."""
         if self._last is None or len(rows) == len(self._last):
             self._last = None
         else:
-            fresh = draw(torch.randn, (len(rows), self._last.shape[-1]), self._generator, self._last)
-            self._last = self._last.index_copy(0, rows.to(fresh.device), fresh)
+            self._beginning.append(rows)
 
 
-def sample_with(distribution: Distribution, normals: Tensor | None, generator: torch.Generator) -> Tensor:
-    """A draw that follows `Noise.advance`'s numbers."""
-    return distribution.sample(generator) if normals is None else distribution.sample_from(normals, generator)
+def sample_with(distribution: Distribution, noise: Tensor | None, generator: torch.Generator) -> Tensor:
+    """A draw that follows what `Noise.advance` gave."""
+    if noise is None:
+        return distribution.sample(generator)
+    drawn = distribution.sample_from(noise[..., :-1], generator)
+    return distribution.mean.lerp(drawn, noise[..., -1:].to(drawn))

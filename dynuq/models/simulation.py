@@ -44,15 +44,21 @@ class Simulation:
 def simulate(
     model: "Model", starts: Tensor, actions: Tensor, particles: int, generator: torch.Generator
 ) -> Simulation:
-    """From observations [..., O], under actions [..., H, A]."""
+    """From observations with their past [..., W], under actions [..., H, A]."""
     if particles < 1:
         raise InputError(f"particles must be at least 1; got {particles}.")
-    copies, shape = math.ceil(particles / model.members), (*actions.shape[:-1], starts.shape[-1])
+    copies, shape = (
+        math.ceil(particles / model.members),
+        (*actions.shape[:-1], model.features.observation_size),
+    )
     check_fits(
         24 * copies * model.members * math.prod(shape), "this simulation", "Lower particles, or the batch."
     )
     simulator, wrapped = Simulator(model, model.features.task), model.features.wrapped
-    starts, actions = starts.reshape(-1, shape[-1]), actions.reshape(-1, *actions.shape[-2:]).transpose(0, 1)
+    starts, actions = (
+        starts.reshape(-1, starts.shape[-1]),
+        actions.reshape(-1, *actions.shape[-2:]).transpose(0, 1),
+    )
 
     def by_trajectory(states: Tensor) -> Tensor:
         """[1 + H, E, copies · B, O] -> [E · copies, ..., H, O]."""

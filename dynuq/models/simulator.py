@@ -48,16 +48,15 @@ class Simulator:
             the members in turns, so that their errors cancel as they do in their mean.
 
     Attributes:
-        correlation: What `Noise` takes, for trajectories that are made of calls to `step`.
+        persistence: Of the noise in `rollout`. For calls to `step`, make a `Noise` of it.
     """
 
     def __init__(self, model: "Model", task: Task, quick: bool = False) -> None:
         self.features, exact = model.features, model.member_predictor()
-        self.predictor = (quick and exact.quick) or exact
-        self._in_turns, persistence = self.predictor is not exact, model.persistence
-        self.correlation = (
-            None if not persistence else persistence.quick if self._in_turns else persistence.exact
-        )
+        self._alone = exact.quick or exact
+        self.predictor = self._alone if quick else exact
+        self._in_turns, fitted = self.predictor is not exact, model.persistence
+        self.persistence = fitted and (fitted.quick if self._in_turns else fitted.exact)
         self.features.check_simulates()
         task.check_sizes(self.features.observation_size, self.features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
@@ -97,7 +96,7 @@ class Simulator:
         measure: bool = True,
         noise: Noise | None = None,
     ) -> SimulatedStep:
-        """Sample one step of [B, O].
+        """Sample one step of [B, O]. With a history, `obs` and the result's `next_obs` have their past.
 
         Args:
             member: Each row's member [B]; None to draw them; "mean" for the ensemble's mean, without noise.
@@ -107,37 +106,52 @@ class Simulator:
         normals = noise.advance(len(obs)) if noise else None
         change, *spreads = self._draw(obs, action, normals, generator, member, measure)
         sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
-        next_obs = self._advance(obs, change.nan_to_num(0.0).mul_(sound[:, None]))
-        reward = self.reward(obs, action, next_obs, goal).to(next_obs.dtype) * sound
-        ended = (
-            self.terminated(obs, action, next_obs, goal) & sound
-            if self.terminated
-            else torch.zeros_like(sound)
-        )
-        return SimulatedStep(next_obs, reward, ended, ~sound, *spreads)
+        after = self._advance(obs, action, change.nan_to_num(0.0).mul_(sound[:, None]))
+        transition = (self.features.past.present(obs), action, self.features.past.present(after), goal)
+        reward = self.reward(*transition).to(after.dtype) * sound
+        ended = self.terminated(*transition) & sound if self.terminated else torch.zeros_like(sound)
+        return SimulatedStep(after, reward, ended, ~sound, *spreads)
 
     @torch.no_grad()
-    def rollout(self, obs: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
-        """Each member's own trajectory: [B, O] and [H, B, A] -> [H + 1, E, B, O].
+    def rollout(self, start: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
+        """Each member's own trajectory: a start with its past [B, W] and [H, B, A] -> [H + 1, E, B, O].
 
         Without a generator, a member follows its mean.
         """
-        states, noise = [obs.expand(self.members, -1, -1)], generator and Noise(self.correlation, generator)
+        noise = Noise(self.persistence, generator) if generator else None
+        state = start.expand(self.members, -1, -1)
+        observations = state.new_empty(len(actions) + 1, *state.shape[:2], self.features.observation_size)
+        observations[0] = self.features.past.present(state)
         for step, action in enumerate(actions[:, None].expand(-1, self.members, -1, -1)):
-            if generator and noise:
+            if noise:
                 turn = step * self._in_turns
-                members = self.predictor(states[-1].roll(turn, 0), action)
-                normals = noise.advance(self.members, len(obs))
-                change = sample_with(members, None if normals is None else normals.roll(turn, 0), generator)
+                members = self.predictor(state.roll(turn, 0), action)
+                normals = noise.advance(self.members, len(start))
+                change = sample_with(
+                    members, None if normals is None else normals.roll(turn, 0), noise.generator
+                )
                 change = change.roll(-turn, 0)
             else:
-                change = self.predictor.means(states[-1], action)
-            states.append(self._advance(states[-1], change))
-        return torch.stack(states)
+                change = self._alone.means(state, action)
+            state = self._advance(state, action, change)
+            observations[step + 1] = self.features.past.present(state)
+        return observations
 
-    def _advance(self, obs: Tensor, change: Tensor) -> Tensor:
-        after = self.features.apply(obs, change)
-        return after.clamp(*self._bounds) if self._bounds else after
+    def variances_along(self, start: Tensor, actions: Tensor, observations: Tensor) -> Tensor:
+        """[H, E, B, D]: the noise that each member expects at each step of what `rollout` gave."""
+        state, variances = start.expand(self.members, -1, -1), []
+        for action, after in zip(
+            actions[:, None].expand(-1, self.members, -1, -1), observations[1:], strict=True
+        ):
+            variances.append(self.predictor(state, action).variance)
+            state = self.features.past.shifted(state, action, after)
+        return torch.stack(variances)
+
+    def _advance(self, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        after = self.features.apply(self.features.past.present(state), change)
+        return self.features.past.shifted(
+            state, action, after.clamp(*self._bounds) if self._bounds else after
+        )
 
     def _draw(
         self,

@@ -92,6 +92,10 @@ class RecalibratedModel(Model):
     def target_std(self) -> Tensor:
         return self.original.target_std
 
+    @property
+    def variance_floor(self) -> Tensor:
+        return self.original.variance_floor
+
     def to(self, device: torch.device | str) -> Self:
         self.original.to(device)
         return super().to(device)

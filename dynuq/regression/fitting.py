@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dynuq._support.arrays import as_weights
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike
 from dynuq._support.torch_defaults import for_training
@@ -24,7 +25,6 @@ from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
 from dynuq.training.recalibration_fitting import fit_recalibration
 from dynuq.training.settings import MEANS, SETTINGS, Config
-from dynuq.transitions import as_weights
 
 Validation = float | tuple[ArrayLike | Tensor, ArrayLike | Tensor] | None
 
@@ -153,7 +153,7 @@ def _checkpoint(
     for array in [*arrays, *(rows for run in runs for rows in (run.rows, run.validation_rows))]:
         digest.update(b"" if array is None else array.numpy().tobytes())
     recipe = {
-        f"values of {name}": [run.config.stored()[name] for run in runs]
+        f"values of {name}": [run.config.stored().get(name) for run in runs]
         for name in SETTINGS
         if name not in MEANS
     }

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dynuq._support.arrays import as_matrix
 from dynuq._support.files import PathLike
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
@@ -17,9 +18,9 @@ from dynuq.models.ensemble import Ensemble
 from dynuq.models.interface import as_floats
 from dynuq.models.model_file import read_regression, regression_bytes
 from dynuq.models.module_network import NetworkFactory
+from dynuq.models.own_code import OwnCode
 from dynuq.models.trained import TrainedModel, model_path
 from dynuq.training.history import History
-from dynuq.transitions import as_matrix
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class RegressionModel(TrainedModel):
         network: str | NetworkFactory | None = None,
     ) -> Self:
         """`network` is the factory that it was trained with, if any."""
-        return cls(*read_regression(model_path(path), [network] if network is not None else [])).to(device)
+        return cls(*read_regression(model_path(path), OwnCode.of(network, None))).to(device)
 
     def _inputs(self, x: ArrayLike | Tensor) -> Tensor:
         x, columns = as_floats(x, self.ensemble.parameters.device), self.ensemble.network.sizes[0]

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._support.arrays import as_array
 from dynuq.errors import InputError
 from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan
 from dynuq.training.options import resolve
 from dynuq.training.presets import UNCALIBRATED
 from dynuq.training.schedule import with_lengths
-from dynuq.training.settings import OWN_SETTINGS
-from dynuq.transitions import as_array
+from dynuq.training.settings import OF_SEQUENCES, OWN_SETTINGS
 
 _ROWS = ("rows", "validation_rows")
 
@@ -27,7 +27,9 @@ def parse_run(own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examp
             f"They can in {', '.join(OWN_SETTINGS)}, epochs, rows and validation_rows."
         )
     options, count = {**shared, **own}, len(examples)
-    for name in sorted(options.keys() & {"target", "split"}):
+    if options.get("preset") == "logs":
+        raise InputError("the preset logs is for transitions. Leave it out.")
+    for name in sorted(options.keys() & {"target", "split", *OF_SEQUENCES}):
         raise InputError(f"{name} is a setting for transitions. Leave it out.")
     rows, validation_rows = (_row_numbers(name, options.pop(name, None), count) for name in _ROWS)
     if validation_rows is not None and rows is None:

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+import numpy as np
+
 from dynuq.evaluation import Evaluation, bootstrap
+from dynuq.evaluation.baselines import NAMES
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
 from dynuq.report.style import Results, labels
@@ -32,8 +35,37 @@ def decomposition_table(results: Results) -> Table:
     return _table("The LL's terms", results, ["LL", *map(str.title, _TERMS)], rows, notes)
 
 
+def baseline_table(results: Results) -> Table:
+    """A log's columns have units of their own, so each gets a line."""
+
+    def rows(summary: Summary) -> Iterator[list[str]]:
+        first = summary.evaluations()
+        baselines = (mean_of(first, lambda one: one.baselines.get(name)) for name in NAMES)  # noqa: B023
+        held = mean_coverage(first, 0.9)
+        yield ["1", "all", *map(_small, (summary.rmse[0] or 0.0, *baselines)), _percent(held)]
+        runs = [run.rollouts for run in summary.runs if run.rollouts]
+        if not runs or (steps := min(len(run.n) for run in runs)) < 2:
+            return
+        curves = [[run.rmse, *map(run.baseline_rmse, NAMES), run.coverage[0.9]] for run in runs]
+        lines = [("all", np.mean([[curve[steps - 1] for curve in own] for own in curves], axis=0))]
+        names = runs[0].target_names
+        if summary.runs[0].is_log and len(names) > 1 and all(run.target_names == names for run in runs):
+            curves = [[run.dimension_rmse, *run.baselines.values(), run.dimension_coverage] for run in runs]
+            lines += zip(
+                names, np.mean([[curve[steps - 1] for curve in own] for own in curves], axis=0).T, strict=True
+            )
+        for name, (*errors, held) in lines:
+            yield [f"{steps:,}", name, *map(_small, errors), _percent(held) if summary.has_density else DASH]
+
+    note = "The linear models are fitted to the scored rows, and each fifth is predicted from the other four."
+    return _table(
+        "RMSE beside the baselines", results, ["Steps", "Of", "RMSE", *NAMES.values(), "In 90%"], rows, [note]
+    )
+
+
 def detail_tables(results: Results) -> list[Table]:
     tables = [
+        baseline_table(results),
         decomposition_table(results),
         _table(
             "Error bars",

@@ -44,7 +44,7 @@ def _accuracy(names: Names) -> Iterator[str]:
         elif winner(order, "rmse"):
             yield f"{names[best]} is the most accurate, with an RMSE of {size}."
         else:
-            level = _listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
+            level = listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
             yield f"{names[best]} has the lowest RMSE, {size}, but is within the error bars of {level}."
 
 
@@ -73,7 +73,7 @@ def _intervals(names: Names) -> Iterator[str]:
             for each in summaries
         ]
         where = " on moving transitions" if stratum else ""
-        yield f"One step ahead, intervals{where} are {verdict}: those of 50/90/95% hold {_listed(held)}."
+        yield f"One step ahead, intervals{where} are {verdict}: those of 50/90/95% hold {listed(held)}."
 
 
 def judged_stratum(summaries: Sequence[Summary]) -> str | None:
@@ -118,7 +118,7 @@ def _rollouts(names: Names) -> Iterator[str]:
         shares = "/".join(f"{100 * share:.0f}" for share in held.values())
         verdicts[steps, where, _judged(held, bars)].append(f"{shares}% for {name}")
     for (steps, where, verdict), held_by in verdicts.items():
-        yield f"{steps} steps ahead, bands{where} are {verdict}: those of 50/90/95% hold {_listed(held_by)}."
+        yield f"{steps} steps ahead, bands{where} are {verdict}: those of 50/90/95% hold {listed(held_by)}."
 
 
 def binomial_interval(share: float, count: float) -> tuple[float, float]:
@@ -155,7 +155,7 @@ def _learned(names: Names) -> Iterator[str]:
             found = f"finds {ends['found']:,} of {ends['terminals']:,} terminals"
             owners["termination", f"{found}, with {ends['false_alarms']:,} false alarms"].append(name)
     for (what, verdict), own in owners.items():
-        yield f"The learned {what}{f' of {_listed(own)}' * (len(own) < len(names))} {verdict}."
+        yield f"The learned {what}{f' of {listed(own)}' * (len(own) < len(names))} {verdict}."
 
 
 def _shift(names: Names) -> Iterator[str]:
@@ -166,8 +166,8 @@ def _shift(names: Names) -> Iterator[str]:
                 f"{auroc:.2f} for {name}"
             )
     for verdict, scores in verdicts.items():
-        yield f"The members' disagreement {verdict} the other policy's data: AUROC {_listed(scores)}."
+        yield f"The members' disagreement {verdict} the other policy's data: AUROC {listed(scores)}."
 
 
-def _listed(items: Sequence[str]) -> str:
+def listed(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

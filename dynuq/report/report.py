@@ -11,7 +11,7 @@ from dynuq._support.files import PathLike
 from dynuq._support.ownership import REPORT
 from dynuq.errors import unknown
 from dynuq.models.interface import Model
-from dynuq.report.details import decomposition_table
+from dynuq.report.details import baseline_table, decomposition_table
 from dynuq.report.findings import findings
 from dynuq.report.markup import to_text
 from dynuq.report.style import Results
@@ -50,7 +50,8 @@ class Report:
                 for each in self.verdicts[dataset] + sentences
             )
             lines += ["", dataset, *bullets]
-        return "\n".join([*lines, to_text(decomposition_table(self._results)), "", to_text(self._table)])
+        tables = (baseline_table(self._results), decomposition_table(self._results), self._table)
+        return "\n".join([*lines, "\n\n".join(map(to_text, tables))])
 
     @cached_property
     def verdicts(self) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.evaluation.summary import Summary, comparable, mean_of, ranked
-from dynuq.report.findings import binomial_interval, interval_verdict, judged_stratum
+from dynuq.report.findings import binomial_interval, interval_verdict, judged_stratum, listed
 from dynuq.report.style import Results, labels
 from dynuq.report.table import number
 
@@ -17,6 +17,12 @@ _TRUSTED_ERROR = 0.5  # of the RMSE of assuming no change
 _TRUSTED_COVERAGE, _CLEARLY_UNDER = 0.75, 0.85  # of the 90% band, and of the upper end of its error bar
 _LEAST_ROLLOUTS = 20
 _OVERFITS = 1.5  # the validation RMSE over the training RMSE
+_PERSISTENT, _ALTERNATING = 0.3, -0.2  # autocorrelations of the residuals
+_BASELINES = {
+    "no_change": "assuming no change",
+    "linear": "a linear model",
+    "linear_history": "a linear model with history",
+}
 
 
 class Reach(NamedTuple):
@@ -54,10 +60,10 @@ def _share_of(summary: Summary, baseline: str) -> float:
 def _accuracy(summary: Summary, name: str) -> str:
     shares = [
         f"{f'{share:.0%} of' if share < 2 else f'{number(share, 2)} times'} that of {words}"
-        for baseline, words in (("no_change", "assuming no change"), ("linear", "a linear model"))
+        for baseline, words in _BASELINES.items()
         if math.isfinite(share := _share_of(summary, baseline))
     ]
-    against = f", which is {' and '.join(shares)}" if shares else ""
+    against = f", which is {listed(shares)}" if shares else ""
     return f"{name} has an RMSE of {number(summary.rmse[0], 3)} one step ahead{against}."
 
 
@@ -115,7 +121,11 @@ def _advice(summary: Summary) -> Iterator[str]:
     elif (verdict := interval_verdict(summary, judged_stratum([summary]))) in ("too wide", "too narrow"):
         remedy = "on validation data that is like these rows" if summary.recalibrated else "to repair them"
         yield f"Its intervals are {verdict}, so run `dynuq calibrate` {remedy}."
-    if _share_of(summary, "no_change") > _NO_BETTER:
+    if summary.runs[0].config.get("search"):
+        yield "For more accuracy, record more data or raise --effort."
+    elif suggestion := _of_time(summary):
+        yield suggestion
+    elif _share_of(summary, "no_change") > _NO_BETTER:
         yield "It has learned next to nothing. Train for longer, and check that each action is in its row."
     elif _overfits(summary):
         yield "Collect more data, since it is much more accurate on its training rows than on others."
@@ -128,6 +138,31 @@ def _advice(summary: Summary) -> Iterator[str]:
         yield "For more accuracy, train with --preset best, which takes several times as long."
     else:
         yield "For more accuracy, collect more data or raise --effort."
+
+
+def _of_time(summary: Summary) -> str | None:
+    """What the residuals of consecutive steps suggest.
+
+    Errors on a simulator's data persist too, but only because they are a smooth function of its state.
+    """
+    run = summary.runs[0]
+    known = {name: own for name, own in run.evaluation.varying.autocorrelation.items() if math.isfinite(own)}
+    beyond = 3 / math.sqrt(run.evaluation.n)  # what chance gives
+    past_helps = _share_of(summary, "linear_history") > max(1, _share_of(summary, "linear") / _NO_BETTER)
+    longer = f"{'a longer ' * bool(run.config.get('history'))}--history"
+    if run.is_log and known:
+        lowest, highest = min(known, key=known.__getitem__), max(known, key=known.__getitem__)
+        if known[lowest] < min(_ALTERNATING, -beyond) and not run.config.get("unroll"):
+            return (
+                f"The errors of {lowest} alternate (autocorrelation {known[lowest]:.2f}), as sensor noise "
+                "does. Try a longer step (convert --every N), and --preset logs."
+            )
+        if known[highest] > max(_PERSISTENT, beyond):
+            return (
+                f"The errors of {highest} persist (autocorrelation {known[highest]:.2f}), as hidden state "
+                f"or a delay would make them. Try {longer}, or --preset logs."
+            )
+    return f"A linear model with history does better. Try {longer}, or --preset logs." if past_helps else None
 
 
 def _overfits(summary: Summary) -> bool:

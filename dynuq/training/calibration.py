@@ -31,7 +31,7 @@ def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
     can be saved unless the model is from `from_function`, or overrides `predict`.
     """
     model.features.check(data)
-    if not model.predict(data.observations[:1], data.actions[:1]).members.has_density:
+    if not model.predict(model.observations(data[:1]), data.actions[:1]).members.has_density:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     if glitches := find_glitches(data.replace(task=model.task)):
         found = describe_glitches(glitches, "the recalibration data", model.task)
@@ -46,29 +46,34 @@ def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
 
 def recalibrated(model: Model, data: Transitions) -> Any:
     """`calibrate`, on rows that have been checked."""
-    model, examples = (
-        model.original if isinstance(model, RecalibratedModel) else model,
-        as_examples(model.features, data),
-    )
-    focus = _focus(model.features.task, data)
+    result = recalibrated_one_step(model, data)
+    result.persistence = fit_persistence(result, model.features.past.attached(data))
+    return result
+
+
+def recalibrated_one_step(model: Model, data: Transitions) -> Any:
+    model = model.original if isinstance(model, RecalibratedModel) else model
+    rows = model.features.past.attached(data)
+    focus = _focus(model.features.task, rows)
     result: Model
     if isinstance(model, DynamicsModel) and model.predicts_by_ensemble:
         raw, result = replace(model.ensemble, recalibration=None), copy(model)
+        examples = as_examples(model.features, rows, trend=model.trend)
         result.ensemble = replace(raw, recalibration=fit_recalibration(raw, examples, raw.floor, focus))
     else:
-        size = model.features.observation_size
-        rows = Computed(lambda *both: torch.cat(both, dim=1), data.observations, data.actions)
+        size = model.features.past.width
+        joined = Computed(lambda *both: torch.cat(both, dim=1), rows.observations, rows.actions)
         fitted = fit_recalibration(
             lambda x: model.predict(x[:, :size], x[:, size:]).members,
-            replace(examples, inputs=rows),
+            replace(as_examples(model.features, rows), inputs=joined),
             model.variance_floor,
             focus,
         )
         result = RecalibratedModel(model, fitted)
     result.config, result.history = model.config | {"calibrate": True}, model.history
+    result.cautions = model.cautions
     result.seen = model.seen | {"recalibration": RowSample.of(data)}
     result.calibration_fingerprint = data.fingerprint()
-    result.persistence = fit_persistence(result, data)
     return result
 
 

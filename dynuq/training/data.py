@@ -13,6 +13,7 @@ from dynuq.errors import InputError
 from dynuq.models.features import Features
 from dynuq.models.mirroring import with_images
 from dynuq.models.scaling import Scaling
+from dynuq.models.trend import Trend
 from dynuq.transitions import Transitions
 
 _CHUNK = 2**15
@@ -60,14 +61,26 @@ class Examples:
         )
 
 
-def as_examples(features: Features, data: Transitions, mirrored: bool = False) -> Examples:
-    """`mirrored` adds the rows' images in the features' mirrors."""
+def as_examples(
+    features: Features, data: Transitions, mirrored: bool = False, trend: Trend | None = None
+) -> Examples:
+    """Of transitions with their past. The targets are what a `trend` leaves of them.
+
+    `mirrored` adds the rows' images in the features' mirrors.
+    """
     real = (data.observations, data.actions, data.next_observations)
     obs, actions, after = with_images(features, data) if mirrored else real
     images, weights = len(obs) // max(len(data), 1), data.sample_weights
+    on_cpu = trend and trend.to("cpu")
+
+    @torch.no_grad()
+    def targets(obs: Tensor, action: Tensor, after: Tensor) -> Tensor:
+        whole = features.targets(obs, after)
+        return whole - on_cpu(features, obs, action, features.inputs(obs, action)) if on_cpu else whole
+
     return Examples(
         Computed(features.inputs, obs, actions),
-        Computed(features.targets, obs, after),
+        Computed(targets, obs, actions, after),
         None if weights is None else torch.from_numpy(np.tile(weights.astype(np.float64), images)),
         images,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeGuard
 
 from numpy.typing import ArrayLike
@@ -11,25 +12,24 @@ from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError, InputError
 from dynuq.losses import LossFunction
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.features import Features
 from dynuq.models.module_network import NetworkFactory
-from dynuq.models.row_sample import RowSample
-from dynuq.physics import Physics
+from dynuq.models.trend import PriorFunction
 from dynuq.task import Task
 from dynuq.training.calibration import recalibrated
 from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.data import as_examples
-from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
+from dynuq.training.dynamics_fitting import fit_dynamics
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve, size_of
 from dynuq.training.reward_fitting import fit_reward_model
 from dynuq.training.schedule import with_lengths
+from dynuq.training.searching import searched
 from dynuq.training.settings import Config
 from dynuq.training.survivors import Warn, warn_user
 from dynuq.training.training_data import TrainingData, hold_out
 from dynuq.transitions import Transitions
 
 _FIXED_BY_INIT = ("target", "members", "head", "layers", "width", "activation")
+_KEPT_BY_INIT = ("network", "prior", "history", "linear", "cubic")
 
 
 def fit(
@@ -38,6 +38,7 @@ def fit(
     *,
     loss: str | LossFunction | None = None,
     network: str | NetworkFactory | None = None,
+    prior: str | PriorFunction | None = None,
     preset: str | None = None,
     config: PathLike | None = None,
     task: str | Task | None = None,
@@ -58,7 +59,9 @@ def fit(
             which sees whitened units.
         network: A function `(inputs, outputs) -> torch.nn.Module`, which is called once for each member.
             The module sees whitened inputs.
-        preset: "default", "best", "paper" or "paper-fetch".
+        prior: Known physics: a function `(obs [B, O], action [B, A]) -> the change [B, O]`, on tensors.
+            The network learns what it leaves.
+        preset: "default", "best", "logs", "paper" or "paper-fetch".
         config: A TOML file of settings, such as a run's `config.toml`.
         task: Replaces the Task that came with the data.
         init: A model to train further. It is left as it is. The result has its shape, and starts from
@@ -68,16 +71,20 @@ def fit(
             `history` so far, and neither a learned reward nor a recalibration yet. An exception that it
             raises ends the training.
         settings: Any option of `dynuq train`, such as `beta`, `members`, `target`, `epochs`,
-            `learning_rate`, `device` or `seed`. docs/training.md lists them.
+            `history`, `unroll`, `device` or `seed`. docs/training.md lists them.
 
     Raises:
         DivergenceError: If no member ever had usable weights. A lesser failure is a `DivergenceWarning`.
     """
     if not isinstance(train, Transitions) or not isinstance(val, Transitions | None):
         raise InputError("fit takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
-    options = settings | {"loss": loss, "network": network, "preset": preset}
+    options = settings | {"loss": loss, "network": network, "prior": prior, "preset": preset}
     chosen = _resolve_for(init, options, config) if init else resolve(options, config)
     choose_device(chosen.device)
+    if watch and chosen.search:
+        raise InputError(
+            "a search trains many models, so there is none to watch. Give the settings it chose."
+        )
     train, val, sources = hold_out(
         train if weights is None else train.replace(sample_weights=weights), val, chosen
     )
@@ -106,34 +113,27 @@ def fit_many(
     configs = [with_lengths(config, len(data.train), len(data.val)) for config in configs]
     if checkpoint and not checkpoint.allows_robust():
         configs = [replace(config, robust=False, physics=False) for config in configs]
-    features, fingerprint = _features(data, configs[0], init), data.train.fingerprint()
-    if init and features.physics.of_inputs != init.features.physics.of_inputs:
-        init = None  # its inputs rest on physics that the new data contradicts
-    train, val = data.for_dynamics(configs[0].robust)
-    earlier = init.seen if init else {}
-    seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
-
-    def as_model(trained: TrainedEnsemble) -> DynamicsModel:
-        model = DynamicsModel(features, trained.ensemble, trained.config, fingerprint, seen=seen)
-        model.history = trained.history.records()
-        return model
-
-    results = train_ensembles(
-        [EnsemblePlan(config) for config in configs],
-        as_examples(features, train, mirrored=True),
-        as_examples(features, val),
-        init=init.ensemble if init else None,
-        progress=progress,
-        checkpoint=checkpoint,
-        watch=watch and (lambda epoch, trained: watch(epoch, as_model(trained[0]))),
-        warn=warn,
+    if configs[0].search:
+        return [
+            searched(data, config, progress, partial(_completed, data, config, progress))
+            for config in configs
+        ]
+    models = fit_dynamics(
+        data, configs, init=init, progress=progress, checkpoint=checkpoint, watch=watch, warn=warn
     )
-    models = [each if isinstance(each, DivergenceError) else as_model(each) for each in results]
+    return _completed(data, configs[0], progress, models)
+
+
+def _completed(
+    data: TrainingData, config: Config, progress: bool, models: Sequence[DynamicsModel | DivergenceError]
+) -> list[DynamicsModel | DivergenceError]:
+    """With the reward that they share, and each one's recalibration."""
     if sound := [model for model in models if isinstance(model, DynamicsModel)]:
-        parts = data.usable(configs[0].robust)
-        reward_model = fit_reward_model(sound[0], data.complete_task, *parts, configs[0], progress)
+        parts = data.usable(config.robust)
+        reward_model = fit_reward_model(sound[0], data.complete_task, *parts, config, progress)
         for model in sound:
             model.reward_model = reward_model
+    val = data.usable(config.robust)[1].with_known_next()
     return [recalibrated(each, val) if _is_to_be_recalibrated(each) else each for each in models]
 
 
@@ -148,19 +148,13 @@ def _resolve_for(init: DynamicsModel, options: dict[str, Any], file: PathLike | 
     inherited = {name: init.config[name] for name in (*_FIXED_BY_INIT, "loss", "beta", "calibrate")}
     inherited["physics"] = init.config.get("physics", True)
     inherited["members"] = init.members  # fewer than configured, if some diverged
-    chosen = resolve(options, file, inherited | {"network": init.config.get("network")})
+    inherited |= {name: init.config.get(name) for name in (*_KEPT_BY_INIT, "unroll")}
+    chosen = resolve(options, file, inherited)
     for name in _FIXED_BY_INIT:
         if getattr(chosen, name) != inherited[name]:
             raise InputError(f"init has {name}={inherited[name]!r}, which training further cannot change.")
-    if chosen.network != init.config.get("network"):
-        raise InputError("training further keeps init's network. Leave network out.")
+    for name in _KEPT_BY_INIT:
+        if (getattr(chosen, name) or None) != (inherited[name] or None):
+            raise InputError(f"training further keeps init's {name}. Leave {name} out.")
+    chosen = replace(chosen, search=None)
     return chosen
-
-
-def _features(data: TrainingData, config: Config, init: DynamicsModel | None) -> Features:
-    physics = data.physics if config.physics else init.features.physics.of_inputs if init else Physics()
-    if init is None:
-        return replace(Features.choose(data.train, data.task, config.target), physics=physics)
-    own = init.features.task  # whose angles and derived columns have shaped the network
-    task = replace(data.task, angles=own.angles, derived=own.derived)
-    return replace(init.features, task=task, physics=physics)

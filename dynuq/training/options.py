@@ -47,8 +47,7 @@ def resolve(
         raise unknown("preset", preset, PRESETS)
     if isinstance(target := chosen.get("target"), int | list | tuple):
         chosen["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
-    if "network" in chosen:
-        chosen["network"] = Reference.of(chosen["network"])
+    chosen |= {name: Reference.of(chosen[name]) for name in chosen.keys() & {"network", "prior"}}
     config = Config(**{**(base or {}), **PRESETS[preset](beta, size), **chosen, "loss": loss, "beta": beta})
     for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
         if getattr(config, name) not in known:

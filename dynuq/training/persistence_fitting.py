@@ -1,50 +1,61 @@
 """Fit a `Persistence` to validation episodes, so that bands hold their share many steps ahead too."""
 
-from copy import copy
+import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from dynuq._support.torch_defaults import cpu_by_default
-from dynuq.evaluation.evaluating import predictions, scored_columns
+from dynuq.evaluation.evaluating import predictions, scored_dimensions
 from dynuq.evaluation.replay import HORIZON, Windows, replay
 from dynuq.models.interface import Model
-from dynuq.models.noise import Persistence
+from dynuq.models.noise import Persistence, Persistences
 from dynuq.models.simulator import Simulator
 from dynuq.transitions import Transitions
 
 _MOST_ROWS = 10_000
 _PRIOR_PAIRS = 50  # of steps whose noise is independent
 _MOST_CORRELATION = 0.99
-_STARTS, _LEAST_STARTS, _ROWS_A_START = 400, 64, 15
-_PARTICLES = 8
-_FIRST_JUDGED = 5  # before this step the correlation hardly shows
-_TRIED_SHIFTS = (-0.9, -0.2, 0.5)
-_SHIFT_COSTS = 0.01  # a shift of 1 must mend the mean level by this much
+_STARTS, _ROWS_A_START = 500, 10
+_LEAST_ROWS = 1000  # with fewer, chance would decide the widths; a model of `unroll=` needs them even so
+_MOST_HORIZON = 128
+_PARTICLES = 19  # with fewer, the 90% band would lie beyond the outermost one
+_FIRST_JUDGED = 5  # before this step, what is fitted here hardly shows
+_JUDGED_LEVELS = (0.5, 0.9)
+_WIDENINGS, _MOST_SHIFT = (0.5, 1.2, 2.4), 0.8
 
 
 @torch.no_grad()
 @cpu_by_default()
-def fit_persistence(model: Model, data: Transitions) -> Persistence | None:
-    """None if the model cannot simulate, or the data has no consecutive steps.
+def fit_persistence(model: Model, data: Transitions) -> Persistences | None:
+    """For transitions with their past. None if the model cannot simulate, or they are not consecutive.
 
     Each target starts from the correlation of its consecutive errors. That alone misses how the members'
-    errors and the dynamics add up, so all their inverse tanh are then shifted until rollouts are honest.
+    errors and the dynamics add up, so all are then widened or narrowed together until rollouts are honest.
     """
     if not (model.features.covers_state and data[:_MOST_ROWS].continues().any()):
         return None
-    measured, starts = _autocorrelation(model, data[:_MOST_ROWS]), min(len(data) // _ROWS_A_START, _STARTS)
-    if starts < _LEAST_STARTS:
-        return Persistence(measured, measured)
-    windows = Windows.draw(data, HORIZON, starts, np.random.default_rng(0), moving=model.features.task)
-    if windows.lengths.max() < _FIRST_JUDGED:
-        return Persistence(measured, measured)
-    exact = _shifted(model, data, windows, measured, quick=False)
-    has_quick_way = model.member_predictor().quick is not None
-    return Persistence(
-        exact, _shifted(model, data, windows, measured, quick=True) if has_quick_way else exact
-    )
+    measured, unroll = _autocorrelation(model, data[:_MOST_ROWS]), model.config.get("unroll") or 0
+    horizon = min(max(HORIZON, unroll), _MOST_HORIZON)
+    starts = min(max(len(data) // _ROWS_A_START, 32), _STARTS * HORIZON // horizon)
+    windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
+    if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
+        return Persistences(Persistence(measured), Persistence(measured))
+    tolerance = 0.3 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
+
+    def fitted(quick: bool) -> Persistence:
+        simulator = Simulator(model, model.features.task, quick)
+
+        def excess(widening: float) -> float:
+            simulator.persistence = _widened(measured, widening)
+            return _excess_coverage(simulator, data, windows, scored_dimensions(model, None))
+
+        return _widened(measured, _root(excess, tolerance))
+
+    exact = fitted(quick=False)
+    return Persistences(exact, fitted(quick=True) if model.member_predictor().quick else exact)
 
 
 def _autocorrelation(model: Model, data: Transitions) -> Tensor:
@@ -61,25 +72,36 @@ def _autocorrelation(model: Model, data: Transitions) -> Tensor:
     )
 
 
-def _shifted(model: Model, data: Transitions, windows: Windows, measured: Tensor, quick: bool) -> Tensor:
-    def by(shift: float) -> Tensor:
-        return (measured.atanh() + shift).tanh()
-
-    levels = [_mean_level(model, by(shift), data, windows, quick) for shift in _TRIED_SHIFTS]
-    shifts = np.linspace(_TRIED_SHIFTS[0], _TRIED_SHIFTS[-1], 29)
-    misses = np.abs(np.interp(shifts, _TRIED_SHIFTS, levels) - 0.5) + _SHIFT_COSTS * np.abs(shifts)
-    return by(float(shifts[misses.argmin()]))
+def _widened(measured: Tensor, widening: float) -> Persistence:
+    """Of the ways to the same width, a lower gain and a higher correlation give the better CRPS."""
+    shift = min(max(widening, 0.0), _MOST_SHIFT)
+    return Persistence((measured.atanh() + shift).tanh(), math.exp(widening - shift))
 
 
-def _mean_level(model: Model, correlation: Tensor, data: Transitions, windows: Windows, quick: bool) -> float:
-    """Of the central band that just holds what happened. It is ½ for honest bands, and less for wide ones."""
-    trial = copy(model)
-    trial.persistence = Persistence(correlation, correlation)
-    dimensions = [*map(model.features.columns.index, scored_columns(model, None)[1])]
-    simulator, generator = Simulator(trial, model.features.task, quick), torch.Generator(model.device)
-    levels = []
-    for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator.manual_seed(0)):
-        judged = (part.moved if model.features.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
-        levels.append(part.levels[_FIRST_JUDGED - 1 :][judged])
-    pooled = np.concatenate(levels)
-    return float(pooled.mean()) if pooled.size else 0.5
+def _root(excess: Callable[[float], float], tolerance: float) -> float:
+    """Steps away from 0 until the sign changes, and interpolates. It stops where a step no longer helps."""
+    last, miss = 0.0, excess(0.0)
+    for size in _WIDENINGS:
+        if abs(miss) <= tolerance:
+            break
+        now = math.copysign(size, -miss)
+        if (new_miss := excess(now)) * miss <= 0:
+            return last + (now - last) * miss / (miss - new_miss)
+        if abs(new_miss) > abs(miss) - tolerance and size > _MOST_SHIFT:
+            break
+        last, miss = now, new_miss
+    return last
+
+
+def _excess_coverage(
+    simulator: Simulator, data: Transitions, windows: Windows, dimensions: list[int]
+) -> float:
+    """How much more the bands hold than they should, in standard deviations of one outcome."""
+    generator, excesses = torch.Generator(simulator.device).manual_seed(0), []
+    for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator):
+        judged = (part.moved if simulator.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
+        for level in _JUDGED_LEVELS:
+            excess = (part.inside(level) - level)[_FIRST_JUDGED - 1 :][judged]
+            excesses.append(excess / math.sqrt(level * (1 - level)))
+    pooled = np.concatenate(excesses)
+    return float(pooled.mean()) if pooled.size else 0.0

@@ -6,6 +6,7 @@ from typing import Any
 Settings = dict[str, Any]
 
 _PLENTY = 10_000_000
+_DECAY_BY_SIZE = 2000
 
 
 def _best(beta: float | None, size: int) -> Settings:
@@ -13,6 +14,14 @@ def _best(beta: float | None, size: int) -> Settings:
     small = {"head": "student-t", "effort": 3.0, "calibrate": True}
     large = {"layers": 4, "width": 256, "activation": "silu", "batch_size": 1024, "weight_decay": 0.03}
     return small if size < _PLENTY else small | large | {"effort": 0.8}
+
+
+def _logs(beta: float | None, size: int) -> Settings:
+    """A small, smooth network. A short recording needs much decay to keep it from learning the noise."""
+    decay = min(_DECAY_BY_SIZE / max(size, 1), 1.0)
+    return {"search": True, "layers": 2, "width": 48, "activation": "silu", "precision": "fp32"} | {
+        "weight_decay": round(decay, 3)
+    }
 
 
 def _paper(beta: float | None, size: int) -> Settings:
@@ -47,6 +56,7 @@ def _paper_fetch(beta: float | None, size: int) -> Settings:
 PRESETS: dict[str, Callable[[float | None, int], Settings]] = {
     "default": lambda beta, size: {},
     "best": _best,
+    "logs": _logs,
     "paper": _paper,
     "paper-fetch": _paper_fetch,
 }

@@ -32,9 +32,9 @@ def fit_reward_model(
         transition = (data.observations, data.actions, _next_observations(model, data), *goals)
         columns: dict[str, Any] = {"reward": data.rewards, "terminated": data.terminals}
         return Examples(
-            Computed(partial(RewardModel.inputs, model.features), *transition),
+            Computed(partial(RewardModel.inputs, model.features.without_past), *transition),
             Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names)),
-            as_examples(model.features, data).weights,
+            as_examples(model.features.without_past, data).weights,
         )
 
     needed = train.arrays().keys() & {"rewards", "desired_goals"}
@@ -64,7 +64,7 @@ def _next_observations(model: Model, data: Transitions) -> np.ndarray:
     if (rows := data.next_unknown) is None or not rows.any():
         return data.next_observations
     after, generator = data.next_observations.astype(np.float64), torch.Generator().manual_seed(0)
-    after[rows] = model.step(data.observations[rows], data.actions[rows], generator=generator).numpy(
-        force=True
-    )
+    states = model.features.past.states(data, np.flatnonzero(rows))
+    drawn = model.step(states, data.actions[rows], generator=generator)
+    after[rows] = model.features.past.present(drawn).numpy(force=True)
     return after

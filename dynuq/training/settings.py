@@ -27,6 +27,16 @@ class Config:
     network: str | None = _setting(
         None, "module:factory for a network of your own, in place of the built-in one."
     )
+    prior: str | None = _setting(None, "module:function of known physics. The network learns what it leaves.")
+    history: int | None = _setting(None, "Earlier steps that the model sees.", least=0, most=1000)
+    unroll: int | None = _setting(
+        None, "Afterwards, train on so many steps of the model's own predictions.", least=0, most=10_000
+    )
+    linear: bool | None = _setting(None, "Fit a linear path first. The network learns what it leaves.")
+    cubic: bool | None = _setting(None, "A linear path that also has the observation's squares and cubes.")
+    search: bool | None = _setting(
+        None, "Choose those of history, unroll, linear and cubic that are left out, by free runs."
+    )
     layers: int = _setting(3, "Hidden layers.", least=1)
     width: int = _setting(128, "Units in each hidden layer.", least=1)
     activation: str = _setting("relu", "relu, silu or tanh.")
@@ -84,8 +94,14 @@ class Config:
         return f"{self.loss}:{self.beta:g}" if self.loss == "beta-nll" else self.loss
 
     def stored(self) -> dict[str, Any]:
-        """As JSON values. A loss that was given as a function is "custom", and its name is beside it."""
+        """As JSON values. A loss that was given as a function is "custom", and its name is beside it.
+
+        Settings of sequences are left out unless given, since stored sweeps are recognised by these values.
+        """
         plain = {name: str(value) if isinstance(value, str) else value for name, value in vars(self).items()}
+        plain = {
+            name: value for name, value in plain.items() if value is not None or name not in OF_SEQUENCES
+        }
         if isinstance(self.loss, Reference) and not self.loss.by_name:
             plain |= {"loss": CUSTOM, "loss_function": plain["loss"]}
         return plain | {"split": list(self.split)}
@@ -96,6 +112,9 @@ SETTINGS = [setting.name for setting in fields(Config)]
 
 OWN_SETTINGS = ("loss", "beta", "learning_rate", "seed")
 """Those in which ensembles may differ, and still train as one batch."""
+SEARCHED = ("history", "unroll", "linear", "cubic")
+OF_SEQUENCES = (*SEARCHED, "search", "prior")
+"""Those that a regression does not have."""
 MEANS = ("device", "fast", "cuda_graph")
 """Those that say how the same training is computed. A resumed run may change them."""
 

@@ -5,6 +5,7 @@ This step trains any network. `fast/step.py` does the same for the built-in one,
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -13,7 +14,7 @@ from dynuq.distributions import HEADS
 from dynuq.training.member import runs_of
 from dynuq.training.settings import Config
 from dynuq.training.shield import Shield
-from dynuq.training.state import TrainingState
+from dynuq.training.state import Moments, TrainingState
 
 BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
 
@@ -40,11 +41,13 @@ class PlainStep:
         losses = data.weighted(self._losses(outputs, targets), rows)
         # A member's loss depends on its own row of parameters alone, so the sum keeps their gradients apart.
         loss = losses.mean((1, 2)).sum()
+        clip = partial(clipped, norm=self._config.clip)
         if self._shield:
-            gradient = torch.add(*map(self._clipped, self._shield.gradients(loss, outputs, parameters)))
+            gradient = torch.add(*map(clip, self._shield.gradients(loss, outputs, parameters)))
         else:
-            gradient = self._clipped(*torch.autograd.grad(loss, parameters))
-        self._adamw(gradient, self._learning_rates * rate_factor, number)
+            gradient = clip(*torch.autograd.grad(loss, parameters))
+        rates, decay = self._learning_rates * rate_factor, self._config.weight_decay
+        adamw(ensemble.parameters, self._state.moments, gradient, rates, decay, number)
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """[E, B, D]. Neighbours with the same loss share a call."""
@@ -56,18 +59,20 @@ class PlainStep:
             ]
         )
 
-    def _clipped(self, gradient: Tensor) -> Tensor:
-        """Each member's row, shortened to the norm `clip` if it is longer."""
-        if not self._config.clip:
-            return gradient
-        return gradient.div_((gradient.norm(dim=1, keepdim=True) / self._config.clip).clamp(min=1))
 
-    def _adamw(self, gradient: Tensor, rates: Tensor, number: int) -> None:
-        """Loshchilov & Hutter (2019), written out because torch's takes no learning rate for each row."""
-        parameters, (mean, square) = self._state.ensemble.parameters, self._state.moments
-        mean.lerp_(gradient, 1 - BETA_1)
-        square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
-        spread = torch.sqrt(square, out=gradient).div_(math.sqrt(1 - BETA_2**number)).add_(EPSILON)
-        if self._config.weight_decay:
-            parameters.mul_(1 - rates * self._config.weight_decay)
-        parameters.addcdiv_(mean, spread.div_(rates), value=-1 / (1 - BETA_1**number))
+def clipped(gradient: Tensor, norm: float) -> Tensor:
+    """Each member's row, shortened to that norm if it is longer. A norm of 0 leaves them all."""
+    return gradient.div_((gradient.norm(dim=1, keepdim=True) / norm).clamp(min=1)) if norm else gradient
+
+
+def adamw(
+    parameters: Tensor, moments: Moments, gradient: Tensor, rates: Tensor | float, decay: float, number: int
+) -> None:
+    """Loshchilov & Hutter (2019), written out because torch's takes no learning rate for each row."""
+    mean, square = moments
+    mean.lerp_(gradient, 1 - BETA_1)
+    square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
+    spread = torch.sqrt(square, out=gradient).div_(math.sqrt(1 - BETA_2**number)).add_(EPSILON)
+    if decay:
+        parameters.mul_(1 - rates * decay)
+    parameters.addcdiv_(mean, spread.div_(rates), value=-1 / (1 - BETA_1**number))

@@ -12,6 +12,7 @@ from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
 from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
+from dynuq.glitches.excitation import poor_actions
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
@@ -45,6 +46,7 @@ class TrainingData:
         given: The caller's Task, if any, whose functions say what need not be learned.
         glitches: Those of `train`, and those of `val`.
         stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
+        cautions: As `Model.cautions`.
     """
 
     train: Transitions
@@ -54,6 +56,7 @@ class TrainingData:
     glitches: Sequence[list[Glitch]]
     seen: dict[str, RowSample]
     stated_physics: Physics
+    cautions: Sequence[str] = ()
 
     @classmethod
     def check(
@@ -83,12 +86,14 @@ class TrainingData:
                 f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
                 "the model.\nRemove repeated episodes, or give validation data of its own."
             )
+        if caution := poor_actions(stored, without_glitches(train, glitches[0])):
+            warn_of_data(caution)
         physics = complete_task(stored, given).physics
         if shaped:
             physics = replace(shaped.physics, mirrors=physics.mirrors)
         elif len(train) >= _PLENTY:
             physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
-        return cls(train, val, stored, given, glitches, seen, physics)
+        return cls(train, val, stored, given, glitches, seen, physics, [caution] if caution else [])
 
     @cached_property
     def physics(self) -> Physics:

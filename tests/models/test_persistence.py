@@ -12,7 +12,7 @@ from dynuq.agents import ModelVectorEnv, Planner
 from dynuq.distributions import Gaussian, Mixture, StudentT
 from dynuq.evaluation import evaluate_rollouts
 from dynuq.evaluation.replay import Windows
-from dynuq.models.noise import Noise
+from dynuq.models.noise import Noise, Persistence
 
 STEPS = 30
 TASK = dynuq.Task(
@@ -46,7 +46,7 @@ def true_spread(correlation):
 
 def test_the_correlation_is_found(fitted):
     correlation, _, model, _ = fitted
-    assert model.persistence.exact.item() == pytest.approx(correlation, abs=0.12)
+    assert model.persistence.exact.correlation.item() == pytest.approx(correlation, abs=0.12)
 
 
 def test_bands_become_honest_thirty_steps_ahead_and_score_better(fitted):
@@ -110,12 +110,20 @@ def test_shuffled_rows_show_no_persistence(fitted):
 
 
 def test_a_restarted_trajectory_owes_nothing_to_the_last_one():
-    noise = Noise(torch.tensor([0.9]), torch.Generator().manual_seed(0))
+    noise = Noise(Persistence(torch.tensor([0.9])), torch.Generator().manual_seed(0))
     before = noise.advance(4000)[:, 0]
     noise.restart(torch.arange(2000))
     after = noise.advance(4000)[:, 0]
     assert stats.pearsonr(before[:2000], after[:2000]).statistic == pytest.approx(0, abs=0.07)
     assert stats.pearsonr(before[2000:], after[2000:]).statistic == pytest.approx(0.9, abs=0.02)
+
+
+def test_the_gain_spares_each_trajectory_s_first_step():
+    noise = Noise(Persistence(torch.zeros(1), gain=0.5), torch.Generator().manual_seed(0))
+    assert noise.advance(3)[:, -1].tolist() == [1, 1, 1]
+    noise.restart(torch.tensor([1]))
+    assert noise.advance(3)[:, -1].tolist() == [0.5, 1, 0.5]
+    assert noise.advance(3)[:, -1].tolist() == [0.5, 0.5, 0.5]
 
 
 @given(st.floats(2.1, 200), st.sampled_from(["gaussian", "student-t", "mixture"]))

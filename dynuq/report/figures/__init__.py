@@ -75,7 +75,7 @@ CHARTS = (
         "qq",
         "Q-Q plot",
         residuals.quantiles,
-        "RewardModel' places in their predicted distributions, on a normal scale. Flatter than the diagonal "
+        "The outcomes' places in their predicted distributions, on a normal scale. Flatter than the diagonal "
         "means too wide; ends that bend away steeply mean tails that the model does not expect.",
     ),
     Chart(
@@ -90,6 +90,13 @@ CHARTS = (
         planning.rollouts,
         "Recorded actions replayed through the model. Plan no further than the error stays well below that "
         "of assuming no change, and the 90% interval holds about 90%.",
+    ),
+    Chart(
+        "free_runs",
+        "Free runs over the recording",
+        planning.free_runs,
+        "The black line is the longest episode. Each coloured run starts from it, and then sees only the "
+        "actions. Its band should hold the black line nine times in ten.",
     ),
     Chart(
         "fans",

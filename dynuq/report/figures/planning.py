@@ -6,8 +6,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dynuq.evaluation import RolloutScores
+from dynuq.evaluation.baselines import NAMES
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
 from dynuq.report.style import Series
+
+_MOST_COLUMNS = 48
 
 
 def rollouts(new: NewPanel, series: list[Series]) -> None:
@@ -23,9 +26,31 @@ def rollouts(new: NewPanel, series: list[Series]) -> None:
     # While the object still rests, no change is all but exact, and would stretch the axis over many decades.
     low = errors.get_ylim()[0]
     errors.plot(steps[unchanged > 0], unchanged[unchanged > 0], label="no change", **GUIDE)
-    errors.set_ylim(bottom=max(errors.get_ylim()[0], low / 3))
+    bottom, top = max(errors.get_ylim()[0], low / 3), errors.get_ylim()[1]  # a linear model may blow up
+    for name, dashes in (("linear", "--"), ("linear_history", ":")):
+        steps, own = _by_step([run.baseline_rmse(name) for run in known[0][1]])
+        if (shown := (own > 0) & (own < 1e30)).any():
+            errors.plot(steps[shown], own[shown], dashes, label=NAMES[name].lower(), **GUIDE)
+    errors.set_ylim(bottom, top)
     legend(errors, "lower right")
     legend(held, "lower left")
+
+
+def free_runs(new: NewPanel, series: list[Series]) -> None:
+    """Of the most accurate model's first seed."""
+    simulating = [each for each in series if each.summary.runs[0].traces]
+    for each in sorted(simulating, key=lambda own: own.summary.rmse[0] or 0.0)[:1]:
+        traces = each.summary.runs[0].traces
+        assert traces
+        steps = 1 + np.arange(traces.actual[..., 0].size).reshape(traces.actual.shape[:2])
+        for column, name in enumerate(traces.names[:_MOST_COLUMNS]):
+            axes = new(each.label, xlabel="steps", ylabel=name)
+            actual, mean, low, high = (values[..., column] for values in traces[1:])
+            for own in zip(steps, low, high, strict=True):
+                axes.fill_between(*own, color=each.colour, alpha=0.3, linewidth=0)
+            axes.plot(steps.ravel(), actual.ravel(), color="black", linewidth=0.7)
+            axes.plot(steps.T, mean.T, color=each.colour, linewidth=1)
+            axes.ticklabel_format(axis="y", scilimits=(-2, 4), useOffset=False)
 
 
 def fans(new: NewPanel, series: list[Series]) -> None:

@@ -1,0 +1,41 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from dynuq.cli.options import Json, Networks, Overwrite, Priors
+from dynuq.errors import InputError
+from dynuq.report.records import to_json
+
+
+def export(
+    run: Annotated[Path, Argument(metavar="RUN", help="A training folder or a model file.")],
+    out: Annotated[Path, Option(help="The file to write (.onnx).")],
+    networks: Networks = None,
+    priors: Priors = None,
+    overwrite: Overwrite = False,
+    json: Json = False,
+) -> None:
+    """Write a model as an ONNX file, which runs without Python."""
+    from dynuq.experiments.runs import read_run
+    from dynuq.models.own_code import OwnCode
+
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"'{out}' does not end in .onnx. Write --out model.onnx.")
+    model, _ = read_run(run, OwnCode(networks or (), priors or ()))
+    model.export(out, overwrite=overwrite)
+    features = model.features
+    sizes = {
+        "observation": features.past.width,
+        "action": features.action_size,
+        "mean": len(features.columns),
+    }
+    if json:
+        print(to_json({"out": str(out), "columns": sizes, "history": features.history}), end="")
+        return
+    print(
+        f"Wrote {out}: observation [B, {sizes['observation']}] and action [B, {sizes['action']}] give the "
+        f"mean and the variance of the change of {', '.join(model.target_names)}."
+    )
+    if features.history:
+        print(f"The observation is followed by {features.history} earlier ones, each with its action.")

@@ -1,0 +1,92 @@
+"""Where a text log's columns are named, and where its numbers begin."""
+
+import csv
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dynuq.errors import InputError
+from dynuq.formats.layout import Layout, matching, patterns, plain
+
+HEADER_WITHIN = 100  # lines
+
+_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class NoHeaderError(InputError):
+    pass
+
+
+class Start(NamedTuple):
+    """The number of the header's line or, without one, of the first line of numbers."""
+
+    line: int
+    sep: str
+    has_header: bool
+
+
+def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
+    """The line and the separator under which most of the chosen columns are found.
+
+    `stem` is the name that all columns of a file without a header go by.
+    """
+    wanted = patterns(layout.obs) + patterns(layout.actions)
+
+    def merit(choice: tuple[int, str]) -> tuple[int, int]:
+        names = _cells(lines[choice[0]].removeprefix("# "), choice[1])
+        if _are_numbers(names) and not (choice[0] == 0 and _are_labels(names, wanted)):
+            return 0, 0
+        found = sum(bool(matching(pattern, names)) for pattern in wanted)
+        return found * (len(names) > 1 or choice[0] == 0), len(names) * (choice[0] == 0 or found > 0)
+
+    choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
+    best = max(choices, key=merit, default=(0, ","))
+    found, width = merit(best) if choices else (0, 0)
+    numbers = _first_numbers(lines, layout.sep)
+    if not found and numbers and (plain(stem) in wanted or all(map(str.isdigit, wanted))):
+        return numbers
+    if not found and numbers and not "".join(lines[: numbers.line]).strip():
+        raise NoHeaderError(
+            "it has no header.\nChoose its columns by number, from 0, such as --obs 1,2 --actions 3."
+        )
+    if width < 2 and found != 1:
+        raise NoHeaderError(
+            f"no header in its first {HEADER_WITHIN} lines names the columns of --obs and --actions.\n"
+            "Check those, --sep and --encoding."
+        )
+    return Start(*best, has_header=True)
+
+
+def rows_of_units(rows: Sequence[Sequence[str]]) -> int:
+    """How many of the rows under a header hold no number, but for the 1 of a column without a unit."""
+    for count, row in enumerate(rows):
+        texts = [cell.strip() for cell in row if cell.strip() not in ("", "1")]
+        if not texts or any(_NUMBER.fullmatch(text) for text in texts):
+            return count
+    return 0
+
+
+def _cells(line: str, sep: str) -> list[str]:
+    return next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])
+
+
+def _are_numbers(cells: Sequence[str]) -> bool:
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    return bool(filled) and all(map(_NUMBER.fullmatch, filled))
+
+
+def _are_labels(numbers: Sequence[str], wanted: Sequence[str]) -> bool:
+    """Whether a first line of numbers is a header: 0, 1, 2 and so on, or names that no column's number is."""
+    names = [name.strip() for name in numbers if name.strip()]
+    counting = any(names == [str(first + k) for k in range(len(names))] for first in (0, 1))
+    beyond = any(name in names and not (name.isdigit() and int(name) < len(names)) for name in wanted)
+    return (counting and len(names) > 1) or beyond
+
+
+def _first_numbers(lines: list[str], given: str) -> Start | None:
+    """A comma comes last but for the space, since beside another separator it is a decimal mark."""
+    for number, line in enumerate(lines):
+        seps = given or next((sep for sep in ";\t, " if sep in line.strip()), ",")
+        if _are_numbers(_cells(line, seps)):
+            return Start(number, seps, has_header=False)
+    return None

@@ -1,0 +1,113 @@
+"""An observation with its past, which is what a model with a history takes for the state.
+
+Its W columns are the present observation, and then each earlier step's observation and action, newest first.
+Without a history, it is the observation itself.
+"""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.errors import InputError
+from dynuq.transitions import Transitions
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+@dataclass(frozen=True)
+class Past:
+    """Before an episode's start, the system is taken to have rested at its first observation.
+
+    Attributes:
+        steps: K, how many earlier steps there are.
+        idle_action: [A], the action of that rest.
+        from_starts: Whether the model is trained and scored on the steps whose past is made up in that way.
+    """
+
+    steps: int
+    observation_size: int
+    idle_action: tuple[float, ...]
+    from_starts: bool = False
+
+    @property
+    def width(self) -> int:
+        return self.observation_size + self.steps * self._step_width
+
+    @property
+    def _step_width(self) -> int:
+        return self.observation_size + len(self.idle_action)
+
+    def present(self, state: Array) -> Array:
+        """[..., W] -> [..., O]."""
+        return state[..., : self.observation_size] if self.steps else state
+
+    def earlier(self, state: Tensor) -> tuple[Tensor, Tensor]:
+        """[..., W] -> the earlier observations [..., K, O] and actions [..., K, A]."""
+        steps = state[..., self.observation_size :].unflatten(-1, (self.steps, self._step_width))
+        return steps[..., : self.observation_size], steps[..., self.observation_size :]
+
+    def shifted(self, state: Tensor, action: Tensor, next_observation: Tensor) -> Tensor:
+        """The state [..., W] one step later."""
+        if not self.steps:
+            return next_observation
+        kept = state[..., self.observation_size : self.width - self._step_width]
+        return torch.cat([next_observation, self.present(state), action.to(state.dtype), kept], dim=-1)
+
+    def at_rest(self, observation: Tensor) -> Tensor:
+        """[..., O] -> [..., W], at an episode's start."""
+        idle = observation.new_tensor(self.idle_action).expand(*observation.shape[:-1], -1)
+        return torch.cat([observation, *[observation, idle] * self.steps], dim=-1)
+
+    def states(self, data: Transitions, rows: np.ndarray) -> np.ndarray:
+        """[rows, W]."""
+        if not self.steps:
+            return data.observations[rows]
+        known, pieces = steps_behind(data)[rows], [data.observations[rows]]
+        for back in range(1, self.steps + 1):
+            earlier = rows - np.minimum(back, known)
+            actions = np.where((back <= known)[:, None], data.actions[earlier], self.idle_action)
+            pieces += [data.observations[earlier], actions]
+        return np.concatenate(pieces, axis=1, dtype=np.promote_types(data.observations.dtype, np.float32))
+
+    def usable(self, data: Transitions) -> np.ndarray:
+        """The numbers of the rows whose past is known."""
+        if not self.steps:
+            return np.arange(len(data))
+        known = steps_behind(data)
+        starts = np.isin(np.arange(len(data)) - known, [0, *data.episode_ends()])
+        if (
+            not len(rows := np.flatnonzero((known >= self.steps) | (starts & self.from_starts)))
+            or not known.any()
+        ):
+            raise InputError(
+                f"history={self.steps} needs {self.steps + 1} transitions in a row, each starting exactly "
+                f"where the last one ended, and this data has at most {known.max() + 1}.\n"
+                "Keep the rows in their order, or lower the history."
+            )
+        return rows
+
+    def attached(self, data: Transitions) -> Transitions:
+        """The transitions that a model is trained and scored on, with states in place of observations."""
+        data = data.with_known_next()
+        if not self.steps:
+            return data
+        part, states = data[rows := self.usable(data)], torch.from_numpy(self.states(data, rows))
+        after = self.shifted(
+            states, torch.from_numpy(part.actions), torch.from_numpy(part.next_observations).to(states)
+        )
+        return part.replace(observations=states, next_observations=after, task=None)
+
+
+def steps_behind(data: Transitions) -> np.ndarray:
+    """[B]: how many transitions lead up to each row without a break."""
+    lengths = np.diff(ends := data.stretch_ends(), prepend=0)
+    return np.arange(len(data)) - np.repeat(ends - lengths, lengths)
+
+
+def steps_ahead(data: Transitions) -> np.ndarray:
+    """[B]: how many transitions follow from each row without a break, its own included."""
+    ends = data.stretch_ends()
+    return np.repeat(ends, np.diff(ends, prepend=0)) - np.arange(len(data))

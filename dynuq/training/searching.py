@@ -1,0 +1,160 @@
+"""Choose a model's history, linear path and unroll by its free runs on the validation data."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dynuq._support.progress import announce
+from dynuq.errors import DivergenceError, InputError, warn_of_data
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.past import steps_ahead, steps_behind
+from dynuq.models.row_sample import RowSample
+from dynuq.training.dynamics_fitting import features_for, fit_dynamics
+from dynuq.training.free_runs import FreeRuns, dynamics_of
+from dynuq.training.schedule import steps_an_epoch
+from dynuq.training.settings import SEARCHED, Config
+from dynuq.training.training_data import TrainingData
+from dynuq.training.unrolling import unrolled
+from dynuq.transitions import Transitions
+
+Fitted = DynamicsModel | DivergenceError
+Settings = dict[str, Any]
+
+_HISTORIES, _UNROLLS = (0, 1, 2, 4, 6, 10, 16), (16, 64)
+_PATHS = (
+    {"linear": True, "cubic": False},
+    {"linear": False, "cubic": False},
+    {"linear": True, "cubic": True},
+)
+_HORIZON, _RUNS = 200, 128
+_WORTH = 0.03  # a later and larger candidate must lower the error by this share
+_TRIAL_STEPS, _TRIAL_EFFORT = 2000, 0.2
+# Over a whole episode of a chaotic system, even the true model has √2 times the error of a constant.
+_LONGEST, _WHOLE_RUN_ALLOWANCE = 5000, math.log(1.5)
+_SHORT = 5000  # rows
+
+
+def searched(
+    data: TrainingData, config: Config, progress: bool, complete: Callable[[Sequence[Fitted]], list[Fitted]]
+) -> Fitted:
+    """`complete` adds the reward and the recalibration."""
+    features_for(data, config).check_simulates()
+    say = announce if progress else lambda text: None
+    judge = _Judge(data, config)
+    chosen = _best_settings(data, config, judge, say)
+    (model,) = fit_dynamics(data, [chosen], progress=progress)
+    baseline = min((_linear_model(data, config, history) for history in judge.histories), key=judge.score)
+    lead = judge.score(baseline) - judge.score(model)
+    if lead < 0 or judge.whole_score(model) > judge.whole_score(baseline) + _WHOLE_RUN_ALLOWANCE:
+        warn_of_data(
+            "no network simulates the validation data better than a linear model, so the result is linear.\n"
+            "If the system is not, try a longer step (convert --every N), more data, or a --prior."
+        )
+        say(f"Chose a linear model with history {baseline.features.history}.")
+        return complete([_linear_model(data, config, baseline.features.history, with_variance=True)])[0]
+    say(f"Chose {_in_words(chosen)}. Its free runs have {math.exp(-lead):.0%} of a linear model's error.")
+    (model,) = complete([model])
+    assert isinstance(model, DynamicsModel)
+    if len(data.train) >= _SHORT or not chosen.unroll:
+        return model
+    say("The recording is short, so the model now learns from the validation rows too.")
+    return min(model, _on_all_rows(model, data, chosen, progress), key=judge.score)
+
+
+class _Judge:
+    """Scores every candidate from the same starts, which have a past for the longest history."""
+
+    def __init__(self, data: TrainingData, config: Config) -> None:
+        train, self._val = data.for_dynamics(config.robust)
+        behind = steps_behind(self._val)
+        self.usual_length = int(min(np.median(steps_behind(x) + steps_ahead(x)) for x in (train, self._val)))
+        if self.usual_length < 2:
+            raise InputError(
+                "a search needs transitions in a row, each starting exactly where the last one ended.\n"
+                "Keep the rows in their order, or use the default preset."
+            )
+        room = self.usual_length // 4
+        self.histories = [k for k in _HISTORIES if k <= room] if config.history is None else [config.history]
+        self._starts = np.flatnonzero(behind >= min(max(self.histories), behind.max()))
+        self._firsts = self._starts[behind[self._starts] == behind[self._starts].min()]
+
+    def score(self, model: Fitted) -> float:
+        return self._score(model, self._starts, _HORIZON)
+
+    def whole_score(self, model: Fitted) -> float:
+        return self._score(model, self._firsts, _LONGEST)
+
+    @torch.no_grad()
+    def _score(self, model: Fitted, rows: np.ndarray, horizon: int) -> float:
+        if isinstance(model, DivergenceError):
+            return math.inf
+        past = model.features.past
+        runs = FreeRuns(model.features, past.attached(self._val), model.device)
+        places = np.searchsorted(past.usable(self._val), rows[:: math.ceil(len(rows) / _RUNS)])
+        starts = torch.from_numpy(places).to(model.device).expand(model.members, -1)
+        return float(
+            runs.score(runs(dynamics_of(model, model.ensemble.parameters), starts, horizon).averaged())
+        )
+
+
+def _best_settings(data: TrainingData, config: Config, judge: _Judge, say: Callable[[str], None]) -> Config:
+    """One setting at a time, by short trainings of two members."""
+    assert config.epochs
+    given = {name: value for name in SEARCHED if (value := getattr(config, name)) is not None}
+    given |= {"cubic": False} if given.get("linear") is False and "cubic" not in given else {}
+    epochs = min(
+        config.epochs, math.ceil(config.effort * _TRIAL_STEPS / steps_an_epoch(config, len(data.train)))
+    )
+    brief = {"members": 2, "epochs": epochs, "validate_every": math.ceil(epochs / 10)}
+    scores: dict[Config, float] = {}
+
+    def score(candidate: Config) -> float:
+        if candidate not in scores:
+            trial = replace(candidate, effort=config.effort * _TRIAL_EFFORT, **brief)  # type: ignore[arg-type]
+            scores[candidate] = judge.score(fit_dynamics(data, [trial], warn=lambda config, text: None)[0])
+            say(f"Tried {_in_words(candidate)}: free-run error {math.exp(scores[candidate]):.3g}")
+        return scores[candidate]
+
+    unrolls = dict.fromkeys(min(unroll, judge.usual_length) for unroll in _UNROLLS)
+    axes: list[Sequence[Settings]] = [
+        [{"history": history} for history in judge.histories],
+        _PATHS,
+        [{"unroll": unroll} for unroll in unrolls],
+    ]
+    best = replace(config, **({name: value for axis in axes for name, value in axis[0].items()} | given))
+    for axis in axes:
+        best, *others = dict.fromkeys(replace(best, **(change | given)) for change in axis)
+        for candidate in others:
+            best = candidate if score(best) - _WORTH > score(candidate) else best
+    return best
+
+
+def _linear_model(
+    data: TrainingData, config: Config, history: int, with_variance: bool = False
+) -> DynamicsModel:
+    """Least squares alone: the network's mean is held at zero. Only its variance is worth training."""
+    linear = replace(config, history=history, unroll=0, linear=True, cubic=False)
+    untrained = replace(linear, members=1, epochs=1, validate_every=1)
+    (model,) = fit_dynamics(data, [linear if with_variance else untrained])
+    if isinstance(model, DivergenceError):
+        raise model
+    model.ensemble = model.ensemble.holding_still(torch.ones_like(model.target_std, dtype=torch.bool))
+    return model
+
+
+def _on_all_rows(model: DynamicsModel, data: TrainingData, config: Config, progress: bool) -> DynamicsModel:
+    """It keeps its recalibration, which was fitted while the validation rows were new to it."""
+    rows = Transitions.join([*map(model.features.past.attached, data.for_dynamics(config.robust))])
+    model = copy(unrolled(model, rows, None, config, progress))
+    model.seen = model.seen | {"training": RowSample.union([*data.seen.values()])}
+    return model
+
+
+def _in_words(config: Config) -> str:
+    path = "a cubic path" if config.cubic else "a linear path" if config.linear else "no linear path"
+    return f"history {config.history}, unroll {config.unroll} and {path}"
