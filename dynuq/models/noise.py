@@ -9,14 +9,16 @@ from torch.nn.functional import pad
 from dynuq.distributions import Distribution
 from dynuq.distributions.base import draw
 
+_LINGERING = 0.9  # how much of its distance from the gain the factor keeps at each step
+
 
 class Persistence(NamedTuple):
     """How the noise of a trajectory differs from independent draws.
 
     Attributes:
         correlation: [D], between the noise of one step and that of the next.
-        gain: A factor on the noise from the second step on. By then the members' trajectories differ, and so
-            hold a part of the error that each step's prediction counts again.
+        gain: The factor on the noise, which starts at 1, tends to this. The members' trajectories come to
+            differ, and so hold a part of the error that each step's prediction counts again.
     """
 
     correlation: Tensor
@@ -45,7 +47,7 @@ class Noise:
         self._beginning: list[Tensor] = []
 
     def advance(self, *batch: int) -> Tensor | None:
-        """The next step's [*batch, D + 1]: those numbers, then the gain. None if steps are independent."""
+        """The next step's [*batch, D + 1]: those numbers, then a factor. None if steps are independent."""
         if self._persistence is None:
             return None
         rho, gain = self._persistence
@@ -53,10 +55,11 @@ class Noise:
         if self._last is None:
             result = pad(fresh, (0, 1), value=1.0)
         else:
-            result = pad((rho * self._last).addcmul((1 - rho**2).sqrt(), fresh), (0, 1), value=gain)
+            normals = (rho * self._last[..., :-1]).addcmul((1 - rho**2).sqrt(), fresh)
+            result = torch.cat([normals, gain + _LINGERING * (self._last[..., -1:] - gain)], dim=-1)
             for rows in self._beginning:
                 result[rows] = pad(fresh[rows], (0, 1), value=1.0)
-        self._last, self._beginning = result[..., :-1], []
+        self._last, self._beginning = result, []
         return result
 
     def restart(self, rows: Tensor) -> None:

@@ -15,6 +15,7 @@ from dynuq.report.table import number
 _NO_BETTER = 0.9  # of a baseline's RMSE
 _TRUSTED_ERROR = 0.5  # of the RMSE of assuming no change
 _TRUSTED_COVERAGE, _CLEARLY_UNDER = 0.75, 0.85  # of the 90% band, and of the upper end of its error bar
+_LASTING = 5  # steps over which coverage is averaged, so that one dip among many does not count
 _LEAST_ROLLOUTS = 20
 _OVERFITS = 1.5  # the validation RMSE over the training RMSE
 _PERSISTENT, _ALTERNATING = 0.3, -0.2  # autocorrelations of the residuals
@@ -59,12 +60,16 @@ def _share_of(summary: Summary, baseline: str) -> float:
 
 def _accuracy(summary: Summary, name: str) -> str:
     shares = [
-        f"{f'{share:.0%} of' if share < 2 else f'{number(share, 2)} times'} that of {words}"
+        f"{_as_share(share)} that of {words}"
         for baseline, words in _BASELINES.items()
         if math.isfinite(share := _share_of(summary, baseline))
     ]
     against = f", which is {listed(shares)}" if shares else ""
     return f"{name} has an RMSE of {number(summary.rmse[0], 3)} one step ahead{against}."
+
+
+def _as_share(share: float) -> str:
+    return f"{number(share, 2)} times" if share >= 2 else f"{share:.{0 if share >= 0.02 else 2}%} of"
 
 
 def reach(summary: Summary) -> Reach | None:
@@ -79,7 +84,8 @@ def reach(summary: Summary) -> Reach | None:
         return None
     errors, unchanged = mean([run.rmse for run in runs]), mean([run.unchanged_rmse for run in runs])
     wrong = enough & ~(errors <= _TRUSTED_ERROR * unchanged)
-    held = mean([run.coverage[0.9] for run in runs])
+    each = mean([run.coverage[0.9] for run in runs])
+    held = np.array([each[step : step + _LASTING].mean() for step in range(steps)])
     most = np.array(
         [binomial_interval(share, max(count, 1))[1] for share, count in zip(held, counts, strict=True)]
     )

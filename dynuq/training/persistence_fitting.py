@@ -23,7 +23,7 @@ _LEAST_ROWS = 1000  # with fewer, chance would decide the widths; a model of `un
 _MOST_HORIZON = 128
 _PARTICLES = 19  # with fewer, the 90% band would lie beyond the outermost one
 _FIRST_JUDGED = 5  # before this step, what is fitted here hardly shows
-_JUDGED_LEVELS = (0.5, 0.9)
+_JUDGED_LEVELS = {0.5: 0.25, 0.9: 0.75}  # their weights: chance moves the wide band's coverage less
 _WIDENINGS, _MOST_SHIFT = (0.5, 1.2, 2.4), 0.8
 
 
@@ -43,7 +43,7 @@ def fit_persistence(model: Model, data: Transitions) -> Persistences | None:
     windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
     if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
         return Persistences(Persistence(measured), Persistence(measured))
-    tolerance = 0.3 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
+    tolerance = 0.1 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
 
     def fitted(quick: bool) -> Persistence:
         simulator = Simulator(model, model.features.task, quick)
@@ -96,12 +96,11 @@ def _root(excess: Callable[[float], float], tolerance: float) -> float:
 def _excess_coverage(
     simulator: Simulator, data: Transitions, windows: Windows, dimensions: list[int]
 ) -> float:
-    """How much more the bands hold than they should, in standard deviations of one outcome."""
+    """How much more the bands hold than they should, as a mean over the steps and the levels."""
     generator, excesses = torch.Generator(simulator.device).manual_seed(0), []
     for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator):
         judged = (part.moved if simulator.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
-        for level in _JUDGED_LEVELS:
-            excess = (part.inside(level) - level)[_FIRST_JUDGED - 1 :][judged]
-            excesses.append(excess / math.sqrt(level * (1 - level)))
+        excess = sum(weight * (part.inside(level) - level) for level, weight in _JUDGED_LEVELS.items())
+        excesses.append(np.asarray(excess)[_FIRST_JUDGED - 1 :][judged])
     pooled = np.concatenate(excesses)
     return float(pooled.mean()) if pooled.size else 0.0

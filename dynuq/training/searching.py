@@ -6,36 +6,33 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from dynuq._support.progress import announce
-from dynuq.errors import DivergenceError, InputError, warn_of_data
+from dynuq.errors import DivergenceError, warn_of_data
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.past import steps_ahead, steps_behind
 from dynuq.models.row_sample import RowSample
 from dynuq.training.dynamics_fitting import features_for, fit_dynamics
-from dynuq.training.free_runs import FreeRuns, dynamics_of
+from dynuq.training.judging import Fitted, Judge, further_judges
 from dynuq.training.schedule import steps_an_epoch
 from dynuq.training.settings import SEARCHED, Config
 from dynuq.training.training_data import TrainingData
 from dynuq.training.unrolling import unrolled
 from dynuq.transitions import Transitions
 
-Fitted = DynamicsModel | DivergenceError
 Settings = dict[str, Any]
 
-_HISTORIES, _UNROLLS = (0, 1, 2, 4, 6, 10, 16), (16, 64)
+_UNROLLS = (16, 64)
 _PATHS = (
     {"linear": True, "cubic": False},
     {"linear": False, "cubic": False},
     {"linear": True, "cubic": True},
 )
-_HORIZON, _RUNS = 200, 128
-_WORTH = 0.03  # a later and larger candidate must lower the error by this share
+_FIRST_HISTORY = 6
+_WORTH, _WORTH_IF_SHORT = 0.03, 0.1  # a change must lower the error by this share
 _TRIAL_STEPS, _TRIAL_EFFORT = 2000, 0.2
 # Over a whole episode of a chaotic system, even the true model has √2 times the error of a constant.
-_LONGEST, _WHOLE_RUN_ALLOWANCE = 5000, math.log(1.5)
+_WHOLE_RUN_ALLOWANCE = math.log(1.5)
 _SHORT = 5000  # rows
 
 
@@ -45,7 +42,7 @@ def searched(
     """`complete` adds the reward and the recalibration."""
     features_for(data, config).check_simulates()
     say = announce if progress else lambda text: None
-    judge = _Judge(data, config)
+    judge = Judge(data, config)
     chosen = _best_settings(data, config, judge, say)
     (model,) = fit_dynamics(data, [chosen], progress=progress)
     baseline = min((_linear_model(data, config, history) for history in judge.histories), key=judge.score)
@@ -66,43 +63,7 @@ def searched(
     return min(model, _on_all_rows(model, data, chosen, progress), key=judge.score)
 
 
-class _Judge:
-    """Scores every candidate from the same starts, which have a past for the longest history."""
-
-    def __init__(self, data: TrainingData, config: Config) -> None:
-        train, self._val = data.for_dynamics(config.robust)
-        behind = steps_behind(self._val)
-        self.usual_length = int(min(np.median(steps_behind(x) + steps_ahead(x)) for x in (train, self._val)))
-        if self.usual_length < 2:
-            raise InputError(
-                "a search needs transitions in a row, each starting exactly where the last one ended.\n"
-                "Keep the rows in their order, or use the default preset."
-            )
-        room = self.usual_length // 4
-        self.histories = [k for k in _HISTORIES if k <= room] if config.history is None else [config.history]
-        self._starts = np.flatnonzero(behind >= min(max(self.histories), behind.max()))
-        self._firsts = self._starts[behind[self._starts] == behind[self._starts].min()]
-
-    def score(self, model: Fitted) -> float:
-        return self._score(model, self._starts, _HORIZON)
-
-    def whole_score(self, model: Fitted) -> float:
-        return self._score(model, self._firsts, _LONGEST)
-
-    @torch.no_grad()
-    def _score(self, model: Fitted, rows: np.ndarray, horizon: int) -> float:
-        if isinstance(model, DivergenceError):
-            return math.inf
-        past = model.features.past
-        runs = FreeRuns(model.features, past.attached(self._val), model.device)
-        places = np.searchsorted(past.usable(self._val), rows[:: math.ceil(len(rows) / _RUNS)])
-        starts = torch.from_numpy(places).to(model.device).expand(model.members, -1)
-        return float(
-            runs.score(runs(dynamics_of(model, model.ensemble.parameters), starts, horizon).averaged())
-        )
-
-
-def _best_settings(data: TrainingData, config: Config, judge: _Judge, say: Callable[[str], None]) -> Config:
+def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callable[[str], None]) -> Config:
     """One setting at a time, by short trainings of two members."""
     assert config.epochs
     given = {name: value for name in SEARCHED if (value := getattr(config, name)) is not None}
@@ -111,27 +72,33 @@ def _best_settings(data: TrainingData, config: Config, judge: _Judge, say: Calla
         config.epochs, math.ceil(config.effort * _TRIAL_STEPS / steps_an_epoch(config, len(data.train)))
     )
     brief = {"members": 2, "epochs": epochs, "validate_every": math.ceil(epochs / 10)}
+    judges = [judge, *(further_judges(judge, config) if len(data.train) < _SHORT else ())]
     scores: dict[Config, float] = {}
 
     def score(candidate: Config) -> float:
         if candidate not in scores:
             trial = replace(candidate, effort=config.effort * _TRIAL_EFFORT, **brief)  # type: ignore[arg-type]
-            scores[candidate] = judge.score(fit_dynamics(data, [trial], warn=lambda config, text: None)[0])
+            each = [own.score(fit_dynamics(own.data, [trial], warn=lambda *both: None)[0]) for own in judges]
+            scores[candidate] = sum(each) / len(each)
             say(f"Tried {_in_words(candidate)}: free-run error {math.exp(scores[candidate]):.3g}")
         return scores[candidate]
 
     unrolls = dict.fromkeys(min(unroll, judge.usual_length) for unroll in _UNROLLS)
+    histories = sorted(judge.histories, key=lambda history: abs(history - _FIRST_HISTORY))
     axes: list[Sequence[Settings]] = [
-        [{"history": history} for history in judge.histories],
         _PATHS,
         [{"unroll": unroll} for unroll in unrolls],
+        [{"history": history} for history in histories],
     ]
     best = replace(config, **({name: value for axis in axes for name, value in axis[0].items()} | given))
+    worth = _WORTH_IF_SHORT if len(judges) > 1 else _WORTH
     for axis in axes:
-        best, *others = dict.fromkeys(replace(best, **(change | given)) for change in axis)
-        for candidate in others:
-            best = candidate if score(best) - _WORTH > score(candidate) else best
-    return best
+        others = [own for change in axis if (own := replace(best, **(change | given))) != best]
+        if others and score(rival := min(others, key=score)) < score(best) - worth:
+            best = rival
+    # A model without a history is the easiest to use, so it need only be about as good.
+    plain = replace(best, history=0)
+    return plain if scores.get(plain, math.inf) < scores.get(best, -math.inf) + worth else best
 
 
 def _linear_model(

@@ -14,7 +14,7 @@ import dynuq
 from dynuq.evaluation import evaluate_rollouts
 
 STEPS = [9, 19, 29]
-STARTS = 3000
+STARTS = 4000
 
 
 def scores(model: dynuq.Model, test: dynuq.Transitions) -> dict[str, list[float]]:

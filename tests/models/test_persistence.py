@@ -118,12 +118,13 @@ def test_a_restarted_trajectory_owes_nothing_to_the_last_one():
     assert stats.pearsonr(before[2000:], after[2000:]).statistic == pytest.approx(0.9, abs=0.02)
 
 
-def test_the_gain_spares_each_trajectory_s_first_step():
+def test_each_trajectory_s_factor_starts_at_one_and_tends_to_the_gain():
     noise = Noise(Persistence(torch.zeros(1), gain=0.5), torch.Generator().manual_seed(0))
     assert noise.advance(3)[:, -1].tolist() == [1, 1, 1]
+    for _ in range(100):
+        noise.advance(3)
     noise.restart(torch.tensor([1]))
-    assert noise.advance(3)[:, -1].tolist() == [0.5, 1, 0.5]
-    assert noise.advance(3)[:, -1].tolist() == [0.5, 0.5, 0.5]
+    assert noise.advance(3)[:, -1].tolist() == pytest.approx([0.5, 1, 0.5], abs=1e-3)
 
 
 @given(st.floats(2.1, 200), st.sampled_from(["gaussian", "student-t", "mixture"]))

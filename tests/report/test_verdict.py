@@ -27,7 +27,7 @@ def curved():
 
 def test_a_true_model_is_trusted_as_far_as_was_checked(curved):
     text = verdict(curved, lambda obs, action: action**2 - 0.3, 0.02**2)
-    assert "7% of that of assuming no change and 7% of that of a linear model" in text
+    assert "7% of that of assuming no change, 7% of that of a linear model" in text
     assert "trusted for 30 steps" in text
 
 

@@ -15,7 +15,7 @@ import dynuq
 from dynuq import DataWarning, InputError, Mirror, Physics, Scale, Task, Transitions
 from dynuq.envs import check_task, get_task
 from dynuq.envs.making import make_env
-from dynuq.training import fitting
+from dynuq.training import dynamics_fitting
 
 SYMMETRIC = Physics(mirrors=[Mirror([0, 1], [0])])
 
@@ -118,9 +118,9 @@ def test_a_mirror_teaches_the_side_that_the_data_lacks(quick_fit):
 
 
 def test_only_training_rows_are_mirrored(quick_fit, monkeypatch):
-    given, real = [], fitting.train_ensembles
+    given, real = [], dynamics_fitting.train_ensembles
     monkeypatch.setattr(
-        fitting, "train_ensembles", lambda *args, **rest: given.extend(args) or real(*args, **rest)
+        dynamics_fitting, "train_ensembles", lambda *args, **rest: given.extend(args) or real(*args, **rest)
     )
     train, val = cart(200), cart(50, seed=1)
     quick_fit(train, val, task=task_with(SYMMETRIC))
