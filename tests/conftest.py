@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import settings
 from minari.data_collector import EpisodeBuffer
+from scipy import signal
 
 import dynuq
 from dynuq import losses
@@ -194,3 +195,17 @@ def write_minari(env, name):
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def late_plant(episodes=12, length=50, noise=0.0, seed=0):
+    """A damped oscillator, y[t + 1] = 1.6 y[t] - 0.7 y[t - 1] + 0.1 u[t - 2], that starts at rest."""
+    rng = np.random.default_rng(seed)
+    actions = rng.uniform(-1, 1, (episodes, length + 1))
+    outputs = signal.lfilter([0, 0, 0, 0.1], [1, -1.6, 0.7], actions) + rng.normal(0, noise, actions.shape)
+    rows = (part.ravel() for part in (outputs[:, :-1], actions[:, :-1], outputs[:, 1:]))
+    return dynuq.Transitions(*rows, timeouts=np.arange(episodes * length) % length == length - 1)
+
+
+@pytest.fixture(scope="session")
+def late_model(quick_fit):
+    return quick_fit(late_plant(), history=2, linear=True)

@@ -54,3 +54,18 @@ def test_a_users_own_model_gets_a_report_and_swings_up(name, sizes, tmp_path, mo
     main = runpy.run_path(ROOT / f"examples/{name}.py")["main"]
     assert main(transitions=3000, episodes=1, out=tmp_path, **sizes) > -400  # random actions get about -1,200
     assert "Pendulum" in (tmp_path / "report.html").read_text()
+
+
+def test_a_late_pendulum_tracks_a_sine_within_its_limit(example):
+    error, beyond = example("track_with_delay")(transitions=2000, steps=60)
+    assert error < 0.1  # the sine itself has an RMS of 0.4
+    assert beyond < 0.05
+
+
+def test_lqr_balances_the_real_pole(example):
+    assert example("lqr_from_linearize")(transitions=3000, episodes=1) == 1000
+
+
+def test_a_prior_helps_beyond_the_training_range(example):
+    without, with_prior = example("known_physics")(episodes=50)
+    assert with_prior < without / 2

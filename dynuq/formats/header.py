@@ -31,10 +31,11 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
     `stem` is the name that all columns of a file without a header go by.
     """
     wanted = patterns(layout.obs) + patterns(layout.actions)
+    numeric = [_separator_of_numbers(line, layout.sep) for line in lines]
 
     def merit(choice: tuple[int, str]) -> tuple[int, int]:
         names = _cells(lines[choice[0]].removeprefix("# "), choice[1])
-        if _are_numbers(names) and not (choice[0] == 0 and _are_labels(names, wanted)):
+        if numeric[choice[0]] and not (choice[0] == 0 and _are_numbers(names) and _are_labels(names, wanted)):
             return 0, 0
         found = sum(bool(matching(pattern, names)) for pattern in wanted)
         return found * (len(names) > 1 or choice[0] == 0), len(names) * (choice[0] == 0 or found > 0)
@@ -42,7 +43,7 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
     choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
     best = max(choices, key=merit, default=(0, ","))
     found, width = merit(best) if choices else (0, 0)
-    numbers = _first_numbers(lines, layout.sep)
+    numbers = next((Start(line, sep, has_header=False) for line, sep in enumerate(numeric) if sep), None)
     if not found and numbers and (plain(stem) in wanted or all(map(str.isdigit, wanted))):
         return numbers
     if not found and numbers and not "".join(lines[: numbers.line]).strip():
@@ -83,10 +84,7 @@ def _are_labels(numbers: Sequence[str], wanted: Sequence[str]) -> bool:
     return (counting and len(names) > 1) or beyond
 
 
-def _first_numbers(lines: list[str], given: str) -> Start | None:
-    """A comma comes last but for the space, since beside another separator it is a decimal mark."""
-    for number, line in enumerate(lines):
-        seps = given or next((sep for sep in ";\t, " if sep in line.strip()), ",")
-        if _are_numbers(_cells(line, seps)):
-            return Start(number, seps, has_header=False)
-    return None
+def _separator_of_numbers(line: str, given: str) -> str | None:
+    """None unless the line holds only numbers. Beside a semicolon or a tab, a comma is a decimal mark."""
+    sep = given or next((sep for sep in ";\t, " if sep in line.strip()), ",")
+    return sep if _are_numbers(_cells(line, sep)) else None

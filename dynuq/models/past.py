@@ -78,13 +78,11 @@ class Past:
             return np.arange(len(data))
         known = steps_behind(data)
         starts = np.isin(np.arange(len(data)) - known, [0, *data.episode_ends()])
-        if (
-            not len(rows := np.flatnonzero((known >= self.steps) | (starts & self.from_starts)))
-            or not known.any()
-        ):
+        rows = np.flatnonzero((known >= self.steps) | (starts & self.from_starts))
+        if not (len(rows) and is_in_order(data)):
             raise InputError(
                 f"history={self.steps} needs {self.steps + 1} transitions in a row, each starting exactly "
-                f"where the last one ended, and this data has at most {known.max() + 1}.\n"
+                f"where the last one ended, and {(known >= self.steps).mean():.0%} of these rows have that.\n"
                 "Keep the rows in their order, or lower the history."
             )
         return rows
@@ -99,6 +97,11 @@ class Past:
             states, torch.from_numpy(part.actions), torch.from_numpy(part.next_observations).to(states)
         )
         return part.replace(observations=states, next_observations=after, task=None)
+
+
+def is_in_order(data: Transitions) -> bool:
+    """Even shuffled rows continue each other now and then, where the system rests."""
+    return bool(data.continues().mean() > 0.2)
 
 
 def steps_behind(data: Transitions) -> np.ndarray:

@@ -11,6 +11,7 @@ from dynuq._support.memory import check_fits
 from dynuq._support.progress import progress_bar
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.past import is_in_order
 from dynuq.training.free_runs import FreeRuns, dynamics_of
 from dynuq.training.member import member_seed
 from dynuq.training.schedule import rate_factors, steps_an_epoch
@@ -28,9 +29,9 @@ _VARIANCE_WEIGHT = 0.02
 def check_unrolls(train: Transitions, val: Transitions, config: Config) -> None:
     assert config.unroll
     for name, rows in (("training", train), ("validation", val)):
-        if len(rows.stretch_ends()) == len(rows) and config.unroll > 1:
+        if config.unroll > 1 and not is_in_order(rows):
             raise InputError(
-                f"unroll needs transitions in a row, and no {name} row starts exactly where the last one "
+                f"unroll needs transitions in a row, and few {name} rows start exactly where the last one "
                 "ended.\nKeep the rows in their order, or leave unroll out."
             )
     values = (

@@ -1,0 +1,77 @@
+"""References, limits and plans, through a model with a history."""
+
+from collections import deque
+
+import numpy as np
+import pytest
+
+import dynuq
+from dynuq.agents import MBPO, PETS, Planner, Tracking
+
+TASK = dynuq.Task("", action_space=dynuq.Space((-1.0,), (1.0,)))
+
+
+def controlled(planner, steps=40):
+    """The outputs of `late_plant`, from step 0."""
+    outputs, waiting = [0.0, 0.0], deque([0.0, 0.0])
+    for step in range(steps):
+        waiting.append(planner.predict(np.array(outputs[-1:]), episode_start=step == 0)[0].item())
+        outputs.append(1.6 * outputs[-1] - 0.7 * outputs[-2] + 0.1 * waiting.popleft())
+    return np.array(outputs[1:])
+
+
+@pytest.mark.parametrize(
+    "form", [lambda own: own, lambda own: own(np.arange(100))], ids=["function", "array"]
+)
+def test_a_reference_is_followed_without_lag(late_model, form):
+    def reference(steps):
+        return 0.5 * np.sin(steps / 4)
+
+    outputs = controlled(Planner(late_model, task=TASK, objective=Tracking({0: form(reference)}), horizon=8))
+    assert np.abs(outputs - reference(np.arange(41)))[10:].max() < 0.06  # one step late, it would be 0.125
+
+
+def test_a_limit_outweighs_the_reference(late_model):
+    planner = Planner(late_model, task=TASK, objective=Tracking({"obs_0": 0.8}), limits={0: (None, 0.4)})
+    outputs = controlled(planner)
+    assert outputs.max() < 0.401
+    assert outputs[15:].mean() > 0.33
+
+
+def test_the_plan_is_returned_with_where_it_leads(late_model):
+    planner = Planner(late_model, task=TASK, objective=Tracking({0: 0.3}), horizon=6)
+    action, _ = planner.predict(np.zeros(1))
+    actions, simulation = planner.planned()
+    assert actions[0].item() == pytest.approx(action.item())
+    assert simulation.mean[:3, 0].tolist() == pytest.approx([0, 0, 0.1 * action.item()], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"limits": {"speed": (0, 1)}}, "unknown observation column"),
+        ({"limits": {0: 0.5}}, r"\(low, high\)"),
+        ({"objective": Tracking({0: np.zeros((5, 2))})}, "one finite number"),
+    ],
+)
+def test_mistakes_are_named(late_model, settings, message):
+    with pytest.raises(dynuq.InputError, match=message):
+        Planner(late_model, task=TASK, **{"objective": Tracking({0: 0})} | settings).predict(np.zeros(1))
+
+
+SMALL = {"history": 2, "members": 2, "width": 16}
+
+
+def test_pets_plans_from_the_actions_that_were_carried_out(short_refits, monkeypatch):
+    seen, predict = [], Planner.predict
+    monkeypatch.setattr(
+        Planner, "predict", lambda own, obs, *rest: seen.append(obs[0]) or predict(own, obs, *rest)
+    )
+    settings = {"planner_settings": {"horizon": 2}, "exploration": {"noise": 0.5}}
+    agent = PETS("Pendulum-v1", model_settings=SMALL, seed=0, **settings).learn(206)
+    np.testing.assert_allclose(seen, agent.dynamics.observations(agent.transitions)[200:], atol=1e-6)
+
+
+def test_mbpo_imagines_observations_without_their_past(short_refits):
+    agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=SMALL, rollouts=50, gradient_steps=1).learn(253)
+    assert agent._mixture.sample(32).next_observations.shape == (32, 3)
