@@ -15,6 +15,8 @@ nav:
       - evaluating.md
       - uncertainty.md
       - agents.md
+      - hardware.md
+      - deploying.md
       - learning.md
       - tasks.md
       - sweeps.md

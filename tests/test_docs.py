@@ -37,6 +37,7 @@ def _one_epoch(monkeypatch):
 
     monkeypatch.setattr(fitting, "with_lengths", one_epoch)
     monkeypatch.setattr("dynuq.experiments.job.with_lengths", one_epoch)
+    monkeypatch.setattr("dynuq.training.judging._HISTORIES", (1,))
 
 
 @pytest.mark.parametrize(
@@ -57,7 +58,8 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     write_minari(gym.make("CartPole-v1"), "D4RL/door/human-v2")
     header, rng = "time,pos_meas1,vel_meas1,tau_con1", np.random.default_rng(0)
-    np.savetxt("trajectory_00.csv", np.sort(rng.normal(size=(200, 4)), axis=0), delimiter=",", header=header)
+    log = np.c_[np.arange(900), rng.normal(size=(900, 3)).cumsum(0)]
+    np.savetxt("trajectory_00.csv", log, delimiter=",", header=header)
 
     (grid,) = examples(ROOT / "docs/sweeps.md", "toml")
     Path("grid.toml").write_text(grid)

@@ -62,8 +62,9 @@ def test_a_late_pendulum_tracks_a_sine_within_its_limit(example):
     assert beyond < 0.05
 
 
-def test_lqr_balances_the_real_pole(example):
-    assert example("lqr_from_linearize")(transitions=3000, episodes=1) == 1000
+def test_lqr_balances_the_real_pole(monkeypatch):
+    monkeypatch.setattr(dynuq, "fit", partial(dynuq.fit, members=2, width=32, calibrate=False), raising=False)
+    assert runpy.run_path(ROOT / "examples/lqr_from_linearize.py")["main"](episodes=1) == 1000
 
 
 def test_a_prior_helps_beyond_the_training_range(example):

@@ -170,6 +170,21 @@ def test_a_version_2_model_with_physics_or_the_users_network(name, network, expe
     assert [*found.mean.tolist(), *found.variance.tolist()] == pytest.approx(expected, abs=1e-4)
 
 
+def tiny_prior(obs, action):
+    return 0.1 * obs.flip(-1)
+
+
+def test_a_version_2_model_with_a_history_a_cubic_path_and_a_prior():
+    model = dynuq.DynamicsModel.load(V2 / "history.safetensors", prior=tiny_prior)
+    run = model.simulate([[1.0, 2.0], [1.5, 1.0]], [[0.5], [0.0], [1.0]])
+    assert run.mean[-1].tolist() == pytest.approx([1.0529, 0.8052], abs=1e-4)
+    assert model.persistence.exact.gain == pytest.approx(1.0000, abs=1e-4)
+
+
+def test_a_version_2_dataset_with_moments():
+    assert dynuq.Transitions.load(V2 / "phases.npz").moments.tolist() == [0, 2, 4, 1, 3]
+
+
 def test_a_version_2_model_keeps_its_noises_correlations():
     found = dynuq.DynamicsModel.load(V2 / "persistence.safetensors").persistence
     assert found.exact.correlation.tolist() == pytest.approx([0.1231, -0.0186], abs=1e-4)

@@ -29,6 +29,7 @@ _PATHS = (
     {"linear": True, "cubic": True},
 )
 _FIRST_HISTORY = 6
+_LEAST_ROWS_FOR_CUBES = 2000  # with fewer, they fit the validation rows by luck and fail elsewhere
 _WORTH, _WORTH_IF_SHORT = 0.03, 0.1  # a change must lower the error by this share
 _TRIAL_STEPS, _TRIAL_EFFORT = 2000, 0.2
 # Over a whole episode of a chaotic system, even the true model has √2 times the error of a constant.
@@ -83,22 +84,20 @@ def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callab
             say(f"Tried {_in_words(candidate)}: free-run error {math.exp(scores[candidate]):.3g}")
         return scores[candidate]
 
-    unrolls = dict.fromkeys(min(unroll, judge.usual_length) for unroll in _UNROLLS)
-    histories = sorted(judge.histories, key=lambda history: abs(history - _FIRST_HISTORY))
-    axes: list[Sequence[Settings]] = [
-        _PATHS,
-        [{"unroll": unroll} for unroll in unrolls],
-        [{"history": history} for history in histories],
-    ]
-    best = replace(config, **({name: value for axis in axes for name, value in axis[0].items()} | given))
+    short, long = (min(unroll, judge.usual_length) for unroll in _UNROLLS)
+    first, *histories = sorted(judge.histories, key=lambda history: abs(history - _FIRST_HISTORY))
+    paths = [path for path in _PATHS if not path["cubic"] or len(data.train) >= _LEAST_ROWS_FOR_CUBES]
     worth = _WORTH_IF_SHORT if len(judges) > 1 else _WORTH
-    for axis in axes:
-        others = [own for change in axis if (own := replace(best, **(change | given))) != best]
-        if others and score(rival := min(others, key=score)) < score(best) - worth:
-            best = rival
-    # A model without a history is the easiest to use, so it need only be about as good.
-    plain = replace(best, history=0)
-    return plain if scores.get(plain, math.inf) < scores.get(best, -math.inf) + worth else best
+
+    def improved(best: Config, changes: Sequence[Settings], handicap: float) -> Config:
+        others = [own for change in changes if (own := replace(best, **(change | given))) != best]
+        return rival if others and score(rival := min(others, key=score)) + handicap < score(best) else best
+
+    best = replace(config, **({"history": first, "unroll": short} | paths[0] | given))
+    best = improved(improved(best, paths, worth), [{"history": own} for own in histories], worth)
+    # These need only be about as good. A model without a history is the easiest to use, and a long unroll
+    # gains more from the full training than a trial can show.
+    return improved(improved(best, [{"history": 0}], -worth), [{"unroll": long}], -worth)
 
 
 def _linear_model(
