@@ -137,7 +137,7 @@ def _read(file: TextIO, layout: Layout, stem: str) -> CsvTable:
         names[0] = names[0].removeprefix("# ")  # as NumPy's savetxt starts a header
         cells = cells.iloc[1:]
     else:
-        names = [str(k) if cell.strip() else "" for k, cell in enumerate(cells.iloc[0].fillna(""))]
+        names = [str(k) if cells[k].fillna("").str.strip().any() else "" for k in cells]
     blank = cells.index
     for column in cells:
         blank = blank[cells.loc[blank, column].fillna("").str.strip() == ""]

@@ -10,7 +10,7 @@ from dynuq.formats.layout import Layout, matching, patterns, plain
 
 HEADER_WITHIN = 100  # lines
 
-_NUMBER = re.compile(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d., ]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class NoHeaderError(InputError):
@@ -31,11 +31,15 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
     `stem` is the name that all columns of a file without a header go by.
     """
     wanted = patterns(layout.obs) + patterns(layout.actions)
-    numeric = [_separator_of_numbers(line, layout.sep) for line in lines]
+    numeric = [_share_of_numbers(_cells(line, _separator(line, layout.sep))) for line in lines]
 
     def merit(choice: tuple[int, str]) -> tuple[int, int]:
         names = _cells(lines[choice[0]].removeprefix("# "), choice[1])
-        if numeric[choice[0]] and not (choice[0] == 0 and _are_numbers(names) and _are_labels(names, wanted)):
+        named = numeric[choice[0]] < 1 and any(matching(each, names) for each in wanted if not each.isdigit())
+        labelled = (
+            choice[0] == 0 and choice[1] == _separator(lines[0], layout.sep) and _are_labels(names, wanted)
+        )
+        if numeric[choice[0]] > 0.5 and not (named or labelled):
             return 0, 0
         found = sum(bool(matching(pattern, names)) for pattern in wanted)
         return found * (len(names) > 1 or choice[0] == 0), len(names) * (choice[0] == 0 or found > 0)
@@ -43,7 +47,11 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
     choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
     best = max(choices, key=merit, default=(0, ","))
     found, width = merit(best) if choices else (0, 0)
-    numbers = next((Start(line, sep, has_header=False) for line, sep in enumerate(numeric) if sep), None)
+    # A line with a few bad cells is no title, or they would go unreported.
+    starts = (
+        Start(k, _separator(line, layout.sep), False) for k, line in enumerate(lines) if numeric[k] > 0.5
+    )
+    numbers = next(starts, None)
     if not found and numbers and (plain(stem) in wanted or all(map(str.isdigit, wanted))):
         return numbers
     if not found and numbers and not "".join(lines[: numbers.line]).strip():
@@ -71,20 +79,20 @@ def _cells(line: str, sep: str) -> list[str]:
     return next(csv.reader([line], delimiter=sep, skipinitialspace=True), [])
 
 
-def _are_numbers(cells: Sequence[str]) -> bool:
+def _share_of_numbers(cells: Sequence[str]) -> float:
     filled = [cell.strip() for cell in cells if cell.strip()]
-    return bool(filled) and all(map(_NUMBER.fullmatch, filled))
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in filled) / max(len(filled), 1)
 
 
-def _are_labels(numbers: Sequence[str], wanted: Sequence[str]) -> bool:
+def _are_labels(cells: Sequence[str], wanted: Sequence[str]) -> bool:
     """Whether a first line of numbers is a header: 0, 1, 2 and so on, or names that no column's number is."""
-    names = [name.strip() for name in numbers if name.strip()]
-    counting = any(names == [str(first + k) for k in range(len(names))] for first in (0, 1))
+    names = [name.strip() for name in cells if name.strip()]
+    digits = [name for name in names if name.isdigit()]
+    counting = any(digits == [str(first + k) for k in range(len(digits))] for first in (0, 1))
     beyond = any(name in names and not (name.isdigit() and int(name) < len(names)) for name in wanted)
-    return (counting and len(names) > 1) or beyond
+    return (counting and len(digits) >= max(len(names) - 1, 2)) or beyond
 
 
-def _separator_of_numbers(line: str, given: str) -> str | None:
-    """None unless the line holds only numbers. Beside a semicolon or a tab, a comma is a decimal mark."""
-    sep = given or next((sep for sep in ";\t, " if sep in line.strip()), ",")
-    return sep if _are_numbers(_cells(line, sep)) else None
+def _separator(line: str, given: str) -> str:
+    """Of a line of numbers. Beside a semicolon or a tab, a comma is a decimal mark."""
+    return given or next((sep for sep in ";\t, " if sep in line.strip()), ",")

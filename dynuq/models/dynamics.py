@@ -1,5 +1,6 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -85,7 +86,12 @@ class DynamicsModel(TrainedModel, Model):
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the mean and the variance of `predict` as an ONNX file. docs/deploying.md describes it."""
-        export(self, Path(path), overwrite)
+        model = copy(self).to("cpu")
+        # Bound beforehand, since the exporter cannot follow a module's buffers out of their bytes.
+        bound = model.ensemble.network.bound(model.ensemble.parameters, model.ensemble.buffers)
+        network: Any = lambda parameters, buffers, inputs: bound(inputs)  # noqa: E731
+        model.ensemble = replace(model.ensemble, network=network)
+        export(model, Path(path), overwrite)
 
     def to_bytes(self) -> bytes:
         return model_bytes(self, self.ensemble, self.trend)

@@ -1,9 +1,9 @@
 """A user's own `torch.nn.Module`, one for each member, as a `Network`."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
@@ -63,30 +63,38 @@ class ModuleNetwork:
     def __call__(
         self, parameters: Tensor, buffers: Tensor, inputs: Tensor, generators: Sequence[torch.Generator] = ()
     ) -> Tensor:
-        outputs, weights = [], {name: each.unbind() for name, each in self._trained(parameters).items()}
-        for index, module in enumerate(self.modules):
-            if module.training != bool(generators):
-                module.train(bool(generators))
-            trained, stored = (
-                {name: each[index] for name, each in weights.items()},
-                self._stored(buffers[index]),
-            )
-            if not generators:
-                outputs.append(
-                    functional_call(module, trained | stored, inputs[index], tie_weights=self._tied)
-                )
-                continue
+        if not generators:
+            return self.bound(parameters, buffers)(inputs)
+        outputs = []
+        for index, (trained, stored) in enumerate(self._each_members(parameters, buffers)):
             # Copies, since updating one view of `buffers` would spoil all the others for autograd.
             tensors = trained | {name: view.clone() for name, view in stored.items()}
             with seeded(int(torch.randint(2**62, (), generator=generators[index])), inputs.device):
-                outputs.append(functional_call(module, tensors, inputs[index], tie_weights=self._tied))
+                outputs.append(self._forward(index, tensors, inputs[index], training=True))
             for name, view in stored.items():
                 view.copy_(tensors[name].detach())
-        stacked = torch.stack(outputs)
-        return stacked if self.silent is None else stacked.masked_fill(self.silent.to(stacked.device), 0.0)
+        return self._stacked(outputs)
 
     def bound(self, parameters: Tensor, buffers: Tensor) -> Callable[[Tensor], Tensor]:
-        return partial(self, parameters, buffers)
+        each = [trained | stored for trained, stored in self._each_members(parameters, buffers)]
+        return lambda inputs: self._stacked(
+            [self._forward(k, own, inputs[k], training=False) for k, own in enumerate(each)]
+        )
+
+    def _each_members(self, parameters: Tensor, buffers: Tensor) -> Iterator[tuple[dict[str, Tensor], ...]]:
+        """Its trained and its stored tensors."""
+        weights = {name: each.unbind() for name, each in self._trained(parameters).items()}
+        for index in range(len(self.modules)):
+            yield {name: each[index] for name, each in weights.items()}, self._stored(buffers[index])
+
+    def _forward(self, index: int, tensors: dict[str, Tensor], inputs: Tensor, training: bool) -> Tensor:
+        if (module := self.modules[index]).training != training:
+            module.train(training)
+        return functional_call(module, tensors, inputs, tie_weights=self._tied)
+
+    def _stacked(self, outputs: list[Tensor]) -> Tensor:
+        stacked = torch.stack(outputs)
+        return stacked if self.silent is None else stacked.masked_fill(self.silent.to(stacked.device), 0.0)
 
     def initial_weights(self, generators: Sequence[torch.Generator]) -> tuple[Tensor, Tensor]:
         each = [_tensors(module) for module in self.modules]

@@ -3,7 +3,6 @@
 import json
 import logging
 import warnings
-from copy import copy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -32,11 +31,11 @@ class _Moments(torch.nn.Module):
 @cpu_by_default()
 @torch.no_grad()
 def export(model: Model, path: Path, overwrite: bool) -> None:
-    """The file is written only if ONNX Runtime gives `predict`'s values, on other rows than were traced."""
+    """Of a model on the CPU. It is written only if ONNX Runtime agrees, on other rows than were traced."""
     check_output_file(path, overwrite)
     for package in (name for name in ("onnxscript", "onnxruntime") if not find_spec(name)):
         raise InputError(f"exporting needs {package}.\nInstall it: pip install 'dynuq[export]'.")
-    features, module = model.features, _Moments(copy(model).to("cpu")).eval()
+    features, module = model.features, _Moments(model).eval()
     obs = torch.randn(8, features.past.width, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
     action = obs.new_tensor(features.past.idle_action).repeat(len(obs), 1)
     action += 0 if features.discrete_actions else obs[:, :1].flip(0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from dynuq.errors import DivergenceError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
+from dynuq.models.past import steps_behind
 from dynuq.models.row_sample import RowSample
 from dynuq.physics import Physics
 from dynuq.training.checkpoint import Checkpoint
@@ -80,4 +81,5 @@ def features_for(data: TrainingData, config: Config, init: DynamicsModel | None 
         return features
     # Episodes that were cut from a recording begin in the middle of a motion.
     from_starts = data.train.moments is None and len(data.train.episode_ends()) >= _ENOUGH_STARTS
+    from_starts &= bool(steps_behind(data.train).max() >= config.history)  # or else it is refused later
     return replace(features, history=config.history, from_starts=from_starts)

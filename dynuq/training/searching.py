@@ -93,7 +93,8 @@ def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callab
         others = [own for change in changes if (own := replace(best, **(change | given))) != best]
         return rival if others and score(rival := min(others, key=score)) + handicap < score(best) else best
 
-    best = replace(config, **({"history": first, "unroll": short} | paths[0] | given))
+    start: Settings = {"history": first, "unroll": short, **paths[0], **given}
+    best = replace(config, **start)
     best = improved(improved(best, paths, worth), [{"history": own} for own in histories], worth)
     # These need only be about as good. A model without a history is the easiest to use, and a long unroll
     # gains more from the full training than a trial can show.

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import dynuq
 from dynuq import evaluation, regression
-from dynuq.agents import CEM, ICEM, MPPI, Planner
+from dynuq.agents import CEM, ICEM, MPPI, Planner, Tracking
 from dynuq.envs import get_task, slide_physics
 
 CHECKS: dict[Callable[[torch.device], None], tuple[str, ...]] = {}
@@ -101,6 +101,24 @@ def the_plain_step_and_a_users_network_train_like_the_cpu(device: torch.device) 
     assert model.simulate(slide().observations[:1], np.zeros((3, 1))).interval()[0].is_cuda
     own["network"] = partial(normalised_network, dropout=0.2)
     assert_alike(fit(device, **own), fit(device, **own).to("cpu"), tolerance=1e-5)
+
+
+@check()
+def a_history_a_prior_and_free_runs_train_like_the_cpu(device: torch.device) -> None:
+    data, settings = (
+        slide(),
+        {"history": 2, "unroll": 3, "cubic": True, "prior": lambda obs, action: -0.01 * obs},
+    )
+    there, here = (fit(place, calibrate=True, **settings) for place in (device, "cpu"))
+    runs = [model.simulate(data.observations[:3], data.actions[:6]).mean for model in (there, here)]
+    assert_close(runs[0].cpu(), runs[1], atol=2e-3, rtol=0)
+    assert there.linearize(there.observations(data)[0], data.actions[0])[0].is_cuda
+    task = dynuq.Task("", action_space=dynuq.Space((-1,), (1,)))
+    planner = Planner(there, task=task, objective=Tracking({0: 0.5}), limits={1: (-1, 1)}, horizon=3)
+    for obs in data.observations[:2]:
+        planner.predict({"observation": obs, "desired_goal": [0.5]})
+    assert planner.planned().simulation.mean.is_cuda
+    assert np.isfinite(dynuq.evaluation.evaluate_rollouts(there, data, horizon=3).rmse).all()
 
 
 @check()

@@ -6,6 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from conftest import late_plant
+from torch import nn
 
 import dynuq
 
@@ -19,8 +20,13 @@ def assert_same(model, path, obs, actions):
         np.testing.assert_allclose(variance, expected.variance, rtol=1e-3)
 
 
-def test_a_recalibrated_mixture_with_discrete_actions(quick_fit, tmp_path):
-    model = quick_fit(data := dynuq.collect("CartPole-v1", 400), head="mixture", calibrate=True)
+def with_buffers(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.Linear(8, outputs))
+
+
+def test_a_recalibrated_mixture_of_the_users_network_with_discrete_actions(tmp_path):
+    data = dynuq.collect("CartPole-v1", 400)
+    model = dynuq.fit(data, head="mixture", network=with_buffers, members=2, epochs=2, progress=False)
     model.export(tmp_path / "model.onnx")
     assert_same(model, tmp_path / "model.onnx", data.observations, data.actions)
 

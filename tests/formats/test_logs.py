@@ -1,5 +1,7 @@
 """One log, kept in the ways that people keep them, always gives the same transitions."""
 
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -174,6 +176,12 @@ def time_first(path):
         ("a.csv", TABLE[::-1].to_csv, NAMED, "runs backwards"),
         ("a.csv", lambda path: TABLE.to_csv(path, header=False), NAMED, "no header"),
         ("a.csv", TABLE.assign(x=np.arange(11) * 100 % 360).to_csv, NAMED | {"angles": "x"}, "radians"),
+        (
+            "a.csv",
+            lambda path: Path(path).write_text("0,n/a,2,3\n1,1,2,3\n2,1,2,3"),
+            NUMBERED,
+            "row 1, column",
+        ),
         ("a.json", TABLE.to_json, NAMED, "a .json file, a format that"),
         ("a.feather", TABLE.to_feather, NAMED, "a .feather file, a format that"),
         ("a.npy", lambda path: np.save(path, {"x": 1}), NAMED, "pickled"),

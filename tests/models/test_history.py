@@ -83,6 +83,7 @@ def test_a_single_recordings_first_rows_have_no_past_and_are_left_out(quick_fit)
         (lambda model: model.simulate(np.zeros((2, 1)), np.zeros((9, 1))), "history=2"),
         (lambda model: dynuq.evaluate(model, late_plant()[::2]), "in a row"),
         (lambda model: dynuq.fit(late_plant(), init=model, history=3), "keeps init's history"),
+        (lambda model: dynuq.fit(late_plant(), history=50), "lower the history"),
         (lambda model: dynuq.fit(late_plant()[::2], unroll=3), "in a row"),
     ],
 )
