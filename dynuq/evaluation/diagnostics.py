@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dynuq.errors import InputError
-from dynuq.models.interface import as_floats
+from dynuq.models.arguments import as_floats
 
 _POINTS_AT_ONCE = 2**13
 

@@ -52,8 +52,12 @@ class Origin:
         return Path(self.path)
 
     def take(self, data: Transitions, path: Path) -> Transitions:
+        # Earlier releases heeded no gap in a clock, and left out the rows that have no next observation.
+        if data.fingerprint() != self.fingerprint and "clock" in data.meta:
+            with suppress(InputError):
+                data = formats.read(path, time="none")
         if data.fingerprint() != self.fingerprint:
-            data = data.with_known_next()  # as earlier releases read a file without next observations
+            data = data.with_known_next()
         if data.fingerprint() != self.fingerprint:
             raise InputError(
                 f"'{path}' does not hold the transitions that it, or '{self.path}', held at training.\n"

@@ -11,10 +11,11 @@ from torch import Tensor
 from dynuq._support.files import PathLike
 from dynuq.distributions import Distribution, Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR
+from dynuq.models.arguments import Values
 from dynuq.models.ensemble import Ensemble
 from dynuq.models.features import Features
 from dynuq.models.frozen import FrozenEnsemble
-from dynuq.models.interface import Model, Values
+from dynuq.models.interface import Model
 from dynuq.models.member_predictor import MemberPredictor
 from dynuq.models.mlp import Mlp
 from dynuq.models.model_file import model_bytes, read_model

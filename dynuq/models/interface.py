@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dynuq.distributions import Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
+from dynuq.models.arguments import Values, as_batch, as_episodes, as_floats, with_past
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.linearization import linearize
 from dynuq.models.member_predictor import MemberPredictor
@@ -21,8 +21,6 @@ from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.models.simulation import Simulation, simulate
 from dynuq.task import Task
 from dynuq.transitions import Transitions
-
-Values = ArrayLike | Tensor
 
 
 class Model(ABC):
@@ -156,7 +154,7 @@ class Model(ABC):
             particles: About how many noisy trajectories to draw. Each keeps one member throughout.
             generator: By default a new one with the seed 0, so that a call can be repeated.
         """
-        observations, actions = self._as_episodes(observations, actions)
+        observations, actions = as_episodes(self.features, observations, actions, self.device)
         given, least = observations.shape[-2], self.features.history + 1
         if not least <= given <= actions.shape[-2]:
             raise InputError(
@@ -186,23 +184,7 @@ class Model(ABC):
         It has that observation's columns, and then each earlier step's observation and action, newest first.
         If K is too small, the system is taken to have rested before.
         """
-        observations, actions = self._as_episodes(observations, actions)
-        if actions.shape[-2] != observations.shape[-2] - 1:
-            raise InputError(
-                f"{observations.shape[-2]} observations have {observations.shape[-2] - 1} actions between "
-                f"them; got {actions.shape[-2]}."
-            )
-        features, past = self.features.without_past, self.features.past
-        recent = observations[..., -past.steps - 1 :, :]
-        # One more action, so that a single observation is checked too.
-        actions = torch.cat(
-            [actions, actions.new_tensor(past.idle_action).expand(*actions.shape[:-2], 1, -1)], -2
-        )
-        recent, actions = _as_batch(features, recent, actions[..., -recent.shape[-2] :, :], self.device)
-        state = past.at_rest(recent[..., 0, :])
-        for step in range(1, recent.shape[-2]):
-            state = past.shifted(state, actions[..., step - 1, :], recent[..., step, :])
-        return state
+        return with_past(self.features, *as_episodes(self.features, observations, actions, self.device))
 
     def observations(self, data: Transitions) -> Tensor:
         """What `predict` takes as `obs` for each of these transitions: its observation, with its past."""
@@ -241,24 +223,11 @@ class Model(ABC):
 
     def as_batch(self, obs: Values, action: Values) -> tuple[Tensor, Tensor]:
         """Both as checked tensors with the same leading dimensions, as a `predict` of yours may want."""
-        return _as_batch(self.features, obs, action, self.device)
+        return as_batch(self.features, obs, action, self.device)
 
     def member_predictor(self) -> MemberPredictor:
         """`predict`, as simulations call it. A model may offer a quicker way to the same numbers."""
         return MemberPredictor(self.predict)
-
-    def _as_episodes(self, observations: Values, actions: Values) -> tuple[Tensor, Tensor]:
-        observations, actions = as_floats(observations, self.device), as_floats(actions, self.device)
-        if self.features.discrete_actions and actions.ndim < observations.ndim:
-            actions = actions[..., None]
-        sizes = (self.features.observation_size, self.features.action_size)
-        if min(observations.ndim, actions.ndim) < 2 or (observations.shape[-1], actions.shape[-1]) != sizes:
-            raise InputError(
-                f"an episode's observations are [..., K, {sizes[0]}] and its actions [..., T, {sizes[1]}]; "
-                f"got {list(observations.shape)} and {list(actions.shape)}.\n"
-                "For one observation, pass obs[None]."
-            )
-        return observations, actions
 
     def _predict_learned(
         self, name: str, obs: Values, action: Values, next_obs: Values, goal: Values | None
@@ -271,35 +240,8 @@ class Model(ABC):
         if self.reward_model.uses_goal and goal is None:
             raise InputError(f"this model's {name!r} depends on the goal. Pass it as the fourth argument.")
         features = self.features.without_past
-        obs, action = _as_batch(features, obs, action, self.device)
-        transition = [obs, action, _as_batch(features, next_obs, action, self.device)[0].to(obs)]
+        obs, action = as_batch(features, obs, action, self.device)
+        transition = [obs, action, as_batch(features, next_obs, action, self.device)[0].to(obs)]
         if self.reward_model.uses_goal and goal is not None:
             transition.append(as_floats(goal, self.device).to(obs).expand(*obs.shape[:-1], -1))
         return self.reward_model.predict(name, features, *transition)
-
-
-def _as_batch(features: Features, obs: Values, action: Values, device: torch.device) -> tuple[Tensor, Tensor]:
-    obs, action = as_floats(obs, device), as_floats(action, device)
-    if features.discrete_actions and action.ndim < obs.ndim:
-        action = action[..., None]
-    try:
-        if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
-            batch = torch.broadcast_tensors(obs[..., 0], action[..., 0])[0].shape
-            if not torch.compiler.is_compiling():
-                features.check_actions(action, "the model was given")
-            return obs.expand(*batch, -1), action.expand(*batch, -1)
-    except (IndexError, RuntimeError):
-        pass
-    raise InputError(
-        f"the model takes observations [..., {features.past.width}] and actions "
-        f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
-        + f"\nIt has history={features.history}, so pass model.with_past(observations, actions), or "
-        "model.observations(data)." * bool(features.history)
-    )
-
-
-def as_floats(values: Values, device: torch.device | str | None = None) -> Tensor:
-    """In float64 if they are, and else in float32."""
-    if not isinstance(values, Tensor):
-        values = torch.from_numpy(np.array(values, order="C"))
-    return values.to(device, torch.promote_types(values.dtype, torch.float32))

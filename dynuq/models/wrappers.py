@@ -8,8 +8,9 @@ from torch import Tensor
 
 from dynuq.distributions import Distribution, Gaussian, Point, Prediction
 from dynuq.errors import InputError
+from dynuq.models.arguments import Values
 from dynuq.models.features import Features
-from dynuq.models.interface import Model, Values
+from dynuq.models.interface import Model
 from dynuq.models.recalibration import Recalibration
 
 DynamicsFunction = Callable[[Tensor, Tensor], tuple[Any, Any]]

@@ -14,8 +14,8 @@ from dynuq._support.files import PathLike
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
+from dynuq.models.arguments import as_floats
 from dynuq.models.ensemble import Ensemble
-from dynuq.models.interface import as_floats
 from dynuq.models.model_file import read_regression, regression_bytes
 from dynuq.models.module_network import NetworkFactory
 from dynuq.models.own_code import OwnCode

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -46,15 +45,19 @@ def searched(
     judge = Judge(data, config)
     chosen = _best_settings(data, config, judge, say)
     (model,) = fit_dynamics(data, [chosen], progress=progress)
-    baseline = min((_linear_model(data, config, history) for history in judge.histories), key=judge.score)
+    priors = dict.fromkeys([None, config.prior])
+    linear = [replace(config, history=k, prior=prior) for k in judge.histories for prior in priors]
+    baseline, simplest = min(
+        ((_linear_model(data, own), own) for own in linear), key=lambda pair: judge.score(pair[0])
+    )
     lead = judge.score(baseline) - judge.score(model)
     if lead < 0 or judge.whole_score(model) > judge.whole_score(baseline) + _WHOLE_RUN_ALLOWANCE:
         warn_of_data(
             "no network simulates the validation data better than a linear model, so the result is linear.\n"
             "If the system is not, try a longer step (convert --every N), more data, or a --prior."
         )
-        say(f"Chose a linear model with history {baseline.features.history}.")
-        return complete([_linear_model(data, config, baseline.features.history, with_variance=True)])[0]
+        say(f"Chose a linear model with history {simplest.history}.")
+        return complete([_linear_model(data, simplest, with_variance=True)])[0]
     say(f"Chose {_in_words(chosen)}. Its free runs have {math.exp(-lead):.0%} of a linear model's error.")
     (model,) = complete([model])
     assert isinstance(model, DynamicsModel)
@@ -101,11 +104,9 @@ def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callab
     return improved(improved(best, [{"history": 0}], -worth), [{"unroll": long}], -worth)
 
 
-def _linear_model(
-    data: TrainingData, config: Config, history: int, with_variance: bool = False
-) -> DynamicsModel:
+def _linear_model(data: TrainingData, config: Config, with_variance: bool = False) -> DynamicsModel:
     """Least squares alone: the network's mean is held at zero. Only its variance is worth training."""
-    linear = replace(config, history=history, unroll=0, linear=True, cubic=False)
+    linear = replace(config, unroll=0, linear=True, cubic=False)
     untrained = replace(linear, members=1, epochs=1, validate_every=1)
     (model,) = fit_dynamics(data, [linear if with_variance else untrained])
     if isinstance(model, DivergenceError):
@@ -117,7 +118,7 @@ def _linear_model(
 def _on_all_rows(model: DynamicsModel, data: TrainingData, config: Config, progress: bool) -> DynamicsModel:
     """It keeps its recalibration, which was fitted while the validation rows were new to it."""
     rows = Transitions.join([*map(model.features.past.attached, data.for_dynamics(config.robust))])
-    model = copy(unrolled(model, rows, None, config, progress))
+    model = unrolled(model, rows, None, config, progress)
     model.seen = model.seen | {"training": RowSample.union([*data.seen.values()])}
     return model
 

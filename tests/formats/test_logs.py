@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynuq
+from dynuq.experiments.parts import Origin
 from dynuq.formats import read
 from dynuq.formats.adjusting import with_longer_step
 
@@ -219,3 +220,11 @@ def test_a_longer_step_uses_every_phase_and_a_split_keeps_them_together(every, e
     owners = np.concatenate([np.full(len(part), k) for k, part in enumerate(parts)])
     in_time = owners[np.argsort(np.concatenate([part.observations[:, 0] for part in parts]))]
     assert (np.diff(in_time) != 0).sum() <= max(episodes - 1, 2)
+
+
+@pytest.mark.filterwarnings("ignore:by the clock")
+def test_a_run_from_before_gaps_were_heeded_still_finds_its_rows(tmp_path):
+    np.savez("a.npz", observations=SECONDS, actions=SECONDS, timestamp=SECONDS, episode=np.zeros(39))
+    then = read("a.npz", time="none")
+    origin = Origin("a.npz", then.fingerprint(), [[10, 30]])
+    assert origin.take(read("a.npz"), tmp_path / "a.npz").fingerprint() == then[10:30].fingerprint()
