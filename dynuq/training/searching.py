@@ -28,12 +28,12 @@ _PATHS = (
     {"linear": True, "cubic": True},
 )
 _FIRST_HISTORY = 6
-_LEAST_ROWS_FOR_CUBES = 2000  # with fewer, they fit the validation rows by luck and fail elsewhere
 _WORTH, _WORTH_IF_SHORT = 0.03, 0.1  # a change must lower the error by this share
 _TRIAL_STEPS, _TRIAL_EFFORT = 2000, 0.2
 # Over a whole episode of a chaotic system, even the true model has √2 times the error of a constant.
 _WHOLE_RUN_ALLOWANCE = math.log(1.5)
-_SHORT = 5000  # rows
+_SHORT = 5000  # training rows; with fewer, the validation rows cannot be spared
+_VERY_SHORT = 2000  # with fewer, one split is judged by luck, and cubes fail beyond it
 
 
 def searched(
@@ -50,21 +50,30 @@ def searched(
     baseline, simplest = min(
         ((_linear_model(data, own), own) for own in linear), key=lambda pair: judge.score(pair[0])
     )
-    lead = judge.score(baseline) - judge.score(model)
-    if lead < 0 or judge.whole_score(model) > judge.whole_score(baseline) + _WHOLE_RUN_ALLOWANCE:
+    if not _beats(model, baseline, judge):
         warn_of_data(
             "no network simulates the validation data better than a linear model, so the result is linear.\n"
             "If the system is not, try a longer step (convert --every N), more data, or a --prior."
         )
         say(f"Chose a linear model with history {simplest.history}.")
         return complete([_linear_model(data, simplest, with_variance=True)])[0]
-    say(f"Chose {_in_words(chosen)}. Its free runs have {math.exp(-lead):.0%} of a linear model's error.")
+    share = math.exp(judge.score(model) - judge.score(baseline))
+    say(f"Chose {_in_words(chosen)}. Its free runs have {share:.0%} of a linear model's error.")
     (model,) = complete([model])
     assert isinstance(model, DynamicsModel)
     if len(data.train) >= _SHORT or not chosen.unroll:
         return model
-    say("The recording is short, so the model now learns from the validation rows too.")
-    return min(model, _on_all_rows(model, data, chosen, progress), key=judge.score)
+    # The first model's weights were selected on the validation rows, so its score there is no bar to pass.
+    further = _on_all_rows(model, data, chosen, progress)
+    if not _beats(further, baseline, judge):
+        return model
+    say("The recording is short, so the model has learned from the validation rows too.")
+    return further
+
+
+def _beats(model: Fitted, baseline: DynamicsModel, judge: Judge) -> bool:
+    stays_near = judge.whole_score(model) <= judge.whole_score(baseline) + _WHOLE_RUN_ALLOWANCE
+    return stays_near and judge.score(model) <= judge.score(baseline)
 
 
 def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callable[[str], None]) -> Config:
@@ -76,7 +85,7 @@ def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callab
         config.epochs, math.ceil(config.effort * _TRIAL_STEPS / steps_an_epoch(config, len(data.train)))
     )
     brief = {"members": 2, "epochs": epochs, "validate_every": math.ceil(epochs / 10)}
-    judges = [judge, *(further_judges(judge, config) if len(data.train) < _SHORT else ())]
+    judges = [judge, *(further_judges(judge, config) if len(data.train) < _VERY_SHORT else ())]
     scores: dict[Config, float] = {}
 
     def score(candidate: Config) -> float:
@@ -89,7 +98,7 @@ def _best_settings(data: TrainingData, config: Config, judge: Judge, say: Callab
 
     short, long = (min(unroll, judge.usual_length) for unroll in _UNROLLS)
     first, *histories = sorted(judge.histories, key=lambda history: abs(history - _FIRST_HISTORY))
-    paths = [path for path in _PATHS if not path["cubic"] or len(data.train) >= _LEAST_ROWS_FOR_CUBES]
+    paths = [path for path in _PATHS if not path["cubic"] or len(data.train) >= _VERY_SHORT]
     worth = _WORTH_IF_SHORT if len(judges) > 1 else _WORTH
 
     def improved(best: Config, changes: Sequence[Settings], handicap: float) -> Config:
