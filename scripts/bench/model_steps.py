@@ -70,6 +70,7 @@ def run(device: torch.device) -> None:
     obs, change, moves = (
         rng.normal(size=(5000, size)).astype(np.float32) for size in (OBSERVATION, OBSERVATION, ACTION)
     )
+    moves = moves.clip(-1, 1)
     data = dynuq.Transitions(obs, moves, obs + 0.1 * change, task=TASK)
     model = dynuq.fit(data, **SHAPE, epochs=2, device=str(device), progress=False)
     theirs = peer.INSTALLED and peer_env(
@@ -92,9 +93,13 @@ def run(device: torch.device) -> None:
                 flush=True,
             )
 
-    planner = Planner(model, SEARCH, task=TASK, horizon=HORIZON, particles=1)
+    noisy, quiet = (Planner(model, SEARCH, task=TASK, horizon=HORIZON, particles=count) for count in (1, 0))
     contestants = {"mbrl-lib": peer_plan(theirs, obs[0])} if theirs else {}
-    seconds = median_seconds(contestants | {"dynuq": lambda: planner.predict(obs[0])}, 21, device)
+    contestants |= {
+        "dynuq": lambda: noisy.predict(obs[0]),
+        "dynuq, without noise": lambda: quiet.predict(obs[0]),
+    }
+    seconds = median_seconds(contestants, 21, device)
     print(f"CEM: horizon {HORIZON}, {SEARCH.iterations} × {SEARCH.candidates} plans, a particle a member")
     for name, taken in seconds.items():
         print(f"  {name:<25}{1000 * taken:12.1f} ms{against_peer(seconds, name)}")
