@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -24,14 +25,16 @@ _LEAST_ROWS_AN_INPUT = 3
 class LinearBaseline:
     """Least squares without training data: each fifth of the rows is predicted by a fit to the others.
 
-    It predicts NaN if the rows are too few. Where a row's past is unknown, it does without a history.
+    It predicts NaN if the rows are too few. Where a row's past is unknown, `without` predicts it.
     """
 
-    def __init__(self, features: Features, data: Transitions, history: int) -> None:
+    def __init__(
+        self, features: Features, data: Transitions, history: int, without: Self | None = None
+    ) -> None:
         self._features = replace(features, physics=Physics(), history=history)
         self._data, self._has_past = data, steps_behind(data) >= history
         self._folds = np.argsort(data.in_time()[0]) * _FOLDS // len(data)
-        self._without = LinearBaseline(features, data, 0) if history else None
+        self._without = without
         self._at_once, rows = (
             max(_MOST_VALUES // self._features.input_size, 1),
             np.flatnonzero(self._has_past),
@@ -79,8 +82,9 @@ def linear_errors(features: Features, data: Transitions, rows: np.ndarray) -> di
     """`LinearBaseline.errors` of both baselines. `rows` [H, B] count those that the model scores."""
     data = data.with_known_next()
     rows = features.past.usable(data)[rows]
-    histories = {"linear": 0, "linear_history": features.history or _USUAL_HISTORY}
-    return {name: LinearBaseline(features, data, steps).errors(rows) for name, steps in histories.items()}
+    plain = LinearBaseline(features, data, 0)
+    with_history = LinearBaseline(features, data, features.history or _USUAL_HISTORY, without=plain)
+    return {"linear": plain.errors(rows), "linear_history": with_history.errors(rows)}
 
 
 def _tensor(values: np.ndarray) -> Tensor:

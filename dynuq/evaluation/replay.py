@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from dynuq.models.past import steps_ahead, steps_behind
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -33,14 +34,13 @@ class Windows(NamedTuple):
         Args:
             moving: If this Task has an object, only stretches in which it moves are drawn, if there are any.
         """
-        ends = data.stretch_ends()
-        sizes, rows = np.diff(ends, prepend=0), np.arange(len(data))
-        lengths = np.minimum(np.repeat(ends, sizes) - rows, horizon)
+        rows, ahead = np.arange(len(data)), steps_ahead(data)
+        lengths, longest = np.minimum(ahead, horizon), np.minimum(steps_behind(data) + ahead, horizon)
         order = rng.permutation(rows)
         if moving and moving.object_position:
             moves = np.append(0, moving.moves(data.observations, data.next_observations).cumsum())
             order = order[(moves[rows + lengths] > moves[rows])[order]] if moves[-1] else order
-        whole = order[(lengths == np.minimum(np.repeat(sizes, sizes), horizon))[order]][: math.ceil(most / 2)]
+        whole = order[(lengths == longest)[order]][: math.ceil(most / 2)]
         first = np.sort(np.append(whole, order[~np.isin(order, whole)][: most - len(whole)]))
         return cls(first, lengths[first])
 

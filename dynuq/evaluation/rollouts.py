@@ -15,6 +15,7 @@ from dynuq.evaluation.evaluating import scored_dimensions, varying_dimensions
 from dynuq.evaluation.replay import HORIZON, Replay, Windows, replay
 from dynuq.evaluation.scoring_rules import crps
 from dynuq.models.interface import Model
+from dynuq.models.past import steps_ahead
 from dynuq.models.simulator import Simulator
 from dynuq.transitions import Transitions
 
@@ -100,7 +101,7 @@ def evaluate_rollouts(
     given, data, scored = data, features.past.attached(data), scored_dimensions(model, target)
     dimensions = [scored[index] for index in varying_dimensions(model, data, scored)]
     most = min(starts, max(len(data) // _ROWS_A_START, len(data.episode_ends())))
-    longest = min(horizon, int(np.diff(data.stretch_ends(), prepend=0).max()))
+    longest = min(horizon, int(steps_ahead(data).max()))
     most = min(most, max(_MOST_STEPS // longest, _LEAST_STARTS))
     windows, parts = Windows.draw(data, longest, most, np.random.default_rng(seed)), defaultdict(list)
     for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator.manual_seed(seed % 2**64)):

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from dynuq.models.interface import Model
+from dynuq.models.past import steps_ahead
 from dynuq.models.simulation import simulate
 from dynuq.transitions import Transitions
 
@@ -25,8 +26,8 @@ class Traces(NamedTuple):
 def trace(model: Model, data: Transitions, horizon: int, seed: int) -> Traces:
     features = model.features
     data = features.past.attached(data)
-    lengths = np.diff(ends := data.stretch_ends(), prepend=0)
-    first, length = (ends - lengths)[lengths.argmax()], lengths.max()
+    ahead = steps_ahead(data)
+    first, length = ahead.argmax(), ahead.max()
     horizon = min(horizon, length)
     rows = first + np.arange(min(length // horizon, _MOST_RUNS) * horizon).reshape(-1, horizon)
     starts, actions, actual = (

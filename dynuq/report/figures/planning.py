@@ -32,7 +32,7 @@ def rollouts(new: NewPanel, series: list[Series]) -> None:
         if (shown := (own > 0) & (own < 1e30)).any():
             errors.plot(steps[shown], own[shown], dashes, label=NAMES[name].lower(), **GUIDE)
     errors.set_ylim(bottom, top)
-    legend(errors, "lower right")
+    legend(errors, "best")
     legend(held, "lower left")
 
 
