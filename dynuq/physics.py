@@ -23,6 +23,7 @@ class Mirror:
         action: The action columns that change their sign. Discrete choices reverse their order.
         about: `{column: c}` mirrors one of the `observation` columns about c, so that x becomes 2c - x.
         swap: Pairs of observation columns that trade places, such as a left and a right finger.
+        swap_actions: Likewise, pairs of action columns.
     """
 
     observation: Sequence[int] = ()
@@ -30,17 +31,19 @@ class Mirror:
     _: KW_ONLY
     about: Mapping[int, float] = field(default_factory=dict, hash=False)
     swap: Sequence[tuple[int, int]] = ()
+    swap_actions: Sequence[tuple[int, int]] = ()
 
     def __post_init__(self) -> None:
         with _plain(
-            self, "observation and action list columns, about is {column: number}, swap lists pairs"
+            self, "observation and action list columns, about is {column: number}, the swaps list pairs"
         ) as own:
             own["observation"], own["action"] = _columns(self.observation), _columns(self.action)
             own["about"] = {int(column): _finite(centre) for column, centre in self.about.items()}
-            own["swap"] = tuple((operator.index(i), operator.index(j)) for i, j in self.swap)
+            for name in ("swap", "swap_actions"):
+                own[name] = tuple((operator.index(i), operator.index(j)) for i, j in getattr(self, name))
         if not self.about.keys() <= {*self.observation}:
             raise InputError("a Mirror's about names a column that is not among its observation columns.")
-        if len({*sum(self.swap, ())}) < 2 * len(self.swap):
+        if any(len({*sum(pairs, ())}) < 2 * len(pairs) for pairs in (self.swap, self.swap_actions)):
             raise InputError("a Mirror's swap names a column twice.")
 
     def of_observations(self, observations: np.ndarray) -> np.ndarray:
@@ -48,15 +51,13 @@ class Mirror:
         image = observations.astype(np.float64)
         for column in self.observation:
             image[..., column] = 2 * self.about.get(column, 0.0) - image[..., column]
-        for first, second in self.swap:
-            image[..., [first, second]] = image[..., [second, first]]
-        return image
+        return _swapped(image, self.swap)
 
     def of_actions(self, actions: np.ndarray, about: float = 0.0) -> np.ndarray:
         """[..., A] -> their mirror images, in float64."""
         image = actions.astype(np.float64)
         image[..., list(self.action)] = 2 * about - image[..., list(self.action)]
-        return image
+        return _swapped(image, self.swap_actions)
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,11 @@ class Physics:
         scaled += [each.relative_to for each in self.scales if each.relative_to is not None]
         return [*mirrored, *self.ignored, *scaled, *self.periods, *self.workspace]
 
+    @property
+    def action_columns(self) -> list[int]:
+        """All that it names."""
+        return [column for each in self.mirrors for column in (*each.action, *sum(each.swap_actions, ()))]
+
     def within_workspace(self, observations: np.ndarray) -> np.ndarray:
         """[B, O] -> a mask [B]."""
         inside = np.ones(len(observations), dtype=bool)
@@ -151,7 +157,11 @@ class Physics:
 
     def to_json(self) -> dict[str, Any]:
         """`Physics(**stored)` reads it back."""
-        return asdict(self)
+        stored = asdict(self)
+        for mirror in stored["mirrors"]:  # stored runs are recognised by this text
+            if not mirror["swap_actions"]:
+                del mirror["swap_actions"]
+        return stored
 
 
 @contextmanager
@@ -164,6 +174,12 @@ def _plain(owner: Any, kinds: str) -> Iterator[dict[str, Any]]:
         raise InputError(f"{type(owner).__name__}: {kinds}.") from None
     for name, value in values.items():
         object.__setattr__(owner, name, value)
+
+
+def _swapped(values: np.ndarray, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
+    for first, second in pairs:
+        values[..., [first, second]] = values[..., [second, first]]
+    return values
 
 
 def _columns(columns: Sequence[int]) -> tuple[int, ...]:

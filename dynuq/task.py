@@ -12,6 +12,13 @@ from dynuq.physics import Physics
 TransitionFunction = Callable[[Any, Any, Any, Any], Any]
 """(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
 
+_FORMER_NAMES = {f"{name}-v5": name for name in ("Walker2d", "Ant", "Humanoid")}
+
+
+def present_name(name: str) -> str:
+    """Files from before an environment had a built-in Task carry its Gymnasium id. They still match it."""
+    return _FORMER_NAMES.get(name, name)
+
 
 @dataclass(frozen=True)
 class Space:
@@ -74,6 +81,7 @@ class Task:
             gives a dataset its `contacts` where the environment's info has no `is_contact`.
         planning: Settings of `Planner` that suit the environment, such as `{"horizon": 30}`.
         learning: Settings of `PETS` that suit it, such as `{"exploration": {"bursts": 0.1}}`.
+        mbpo_paper: What the MBPO paper sets for this environment. `MBPO(preset="paper")` takes it.
         goal_kind: Takes a goal, and names its kind. Success is then also given for each kind.
     """
 
@@ -100,6 +108,7 @@ class Task:
     touching: Callable[[Any], bool] | None = field(default=None, compare=False, repr=False)
     planning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     learning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    mbpo_paper: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     goal_kind: Callable[[Any], str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -143,7 +152,7 @@ class Task:
         observed = (*self.object_position, *self.achieved_goal, *self.angles, *self.derived, *sources)
         for kind, size, columns in (
             ("observation", observation_size, (*observed, *self.physics.observation_columns)),
-            ("action", action_size, [column for each in self.physics.mirrors for column in each.action]),
+            ("action", action_size, self.physics.action_columns),
         ):
             for column in columns:
                 if not 0 <= column < size:

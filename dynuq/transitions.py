@@ -13,7 +13,7 @@ from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_w
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError, warn_of_data
-from dynuq.task import Task
+from dynuq.task import Task, present_name
 
 FORMAT_VERSION = 2
 
@@ -279,7 +279,10 @@ def _have_same_columns(first: Transitions, second: Transitions) -> bool:
         return False
     if not (first.task and second.task):
         return True
-    labels = ((task.name, task.observation_names, task.action_names) for task in (first.task, second.task))
+    labels = (
+        (present_name(task.name), task.observation_names, task.action_names)
+        for task in (first.task, second.task)
+    )
     return all(
         not one or not other or str(one).casefold() == str(other).casefold()
         for one, other in zip(*labels, strict=True)

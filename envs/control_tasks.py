@@ -1,4 +1,4 @@
-"""The Tasks of Gymnasium's classic-control and MuJoCo environments, at their default settings."""
+"""The Tasks of Gymnasium's pendulums and poles, at their default settings."""
 
 from __future__ import annotations
 
@@ -26,34 +26,12 @@ def _pole_fell(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Ten
     return ~(next_obs[..., 1].abs() <= 0.2)
 
 
-def _hopper_fell(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
-    upright = (next_obs[..., 0] > 0.7) & (next_obs[..., 1].abs() < 0.2)
-    return ~(upright & (next_obs[..., 1:].abs() < 100).all(-1))
-
-
-def _running(obs: Tensor, action: Tensor, next_obs: Tensor, velocity: int, effort: float) -> Tensor:
-    """The true reward needs the distance covered, which is not observed. The mean velocity is near it."""
-    return (obs[..., velocity] + next_obs[..., velocity]) / 2 - effort * action.square().sum(-1)
-
-
 def _cart_pole_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
     return next_obs.new_ones(next_obs.shape[:-1])
 
 
 def _pole_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
     return (~_pole_fell(obs, action, next_obs, goal)).to(next_obs.dtype)
-
-
-def _hopper_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
-    return _running(obs, action, next_obs, 5, 1e-3) + ~_hopper_fell(obs, action, next_obs, goal)
-
-
-def _cheetah_reward(obs: Tensor, action: Tensor, next_obs: Tensor, goal: None) -> Tensor:
-    return _running(obs, action, next_obs, 8, 0.1)
-
-
-def _with_velocities(hidden: str, *joints: str) -> list[str]:
-    return [*joints, *(f"{name}_velocity" for name in (hidden, *joints))]
 
 
 PENDULUM = Task(
@@ -89,35 +67,4 @@ INVERTED_PENDULUM = Task(
     terminated=_pole_fell,
     # The position matters, since the rail ends. At an angle of zero the pole leans by 1 mm in 60 cm.
     physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0], about={1: -0.001 / 0.6})]),
-)
-
-HOPPER = Task(
-    "Hopper",
-    observation_names=_with_velocities("x", "height", "torso", "thigh", "leg", "foot"),
-    action_space=Space((-1.0,) * 3, (1.0,) * 3),
-    time_limit=1000,
-    reward=_hopper_reward,
-    reward_tolerance=0.05,
-    terminated=_hopper_fell,
-    planning={"horizon": 30},
-)
-
-HALF_CHEETAH = Task(
-    "HalfCheetah",
-    observation_names=_with_velocities(
-        "x",
-        "height",
-        "torso",
-        "back_thigh",
-        "back_shin",
-        "back_foot",
-        "front_thigh",
-        "front_shin",
-        "front_foot",
-    ),
-    action_space=Space((-1.0,) * 6, (1.0,) * 6),
-    time_limit=1000,
-    reward=_cheetah_reward,
-    reward_tolerance=0.35,
-    planning={"horizon": 30},
 )

@@ -4,7 +4,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from dynuq._support.references import load_reference
-from dynuq.envs import control_tasks, fetch_tasks
+from dynuq.envs import control_tasks, fetch_tasks, locomotion_tasks
 from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 from dynuq.errors import InputError, unknown
 from dynuq.task import Task
@@ -19,8 +19,11 @@ TASKS = {
     "Pendulum-v1": control_tasks.PENDULUM,
     "CartPole-v1": control_tasks.CART_POLE,
     "InvertedPendulum-v5": control_tasks.INVERTED_PENDULUM,
-    "Hopper-v5": control_tasks.HOPPER,
-    "HalfCheetah-v5": control_tasks.HALF_CHEETAH,
+    "Hopper-v5": locomotion_tasks.HOPPER,
+    "HalfCheetah-v5": locomotion_tasks.HALF_CHEETAH,
+    "Walker2d-v5": locomotion_tasks.WALKER,
+    "Ant-v5": locomotion_tasks.ANT,
+    "Humanoid-v5": locomotion_tasks.HUMANOID,
 }
 """By Gymnasium id."""
 

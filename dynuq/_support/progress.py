@@ -22,15 +22,7 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
     # In a notebook, rich draws a bar through ipywidgets. Without those, plain lines do.
     console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
     if not (console.is_terminal or console.is_jupyter):
-        tenths_logged, started = 0, time.monotonic()
-
-        def log(done: int, note: str) -> None:
-            nonlocal tenths_logged
-            if 10 * done // total > tenths_logged and (done == total or time.monotonic() > started + 2):
-                tenths_logged = 10 * done // total
-                console.out(f"{label} {done}/{total}  {note}".rstrip(), highlight=False)
-
-        yield log
+        yield progress_lines(label, total)
         return
 
     columns = (
@@ -45,6 +37,19 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
         yield lambda done, note: bar.update(task, completed=done, note=note)
 
 
+def progress_lines(label: str, total: int) -> Report:
+    """A line at each tenth. Unlike bars, those of several processes can share a terminal."""
+    tenths_logged, started = 0, time.monotonic()
+
+    def log(done: int, note: str) -> None:
+        nonlocal tenths_logged
+        if 10 * done // total > tenths_logged and (done == total or time.monotonic() > started + 2):
+            tenths_logged = 10 * done // total
+            announce(f"{label} {done}/{total}  {note}".rstrip())
+
+    return log
+
+
 def announce(text: str) -> None:
-    """Says what the next bars are of."""
-    print(text, file=sys.stderr)
+    """A plain line, such as one that says what the next bars are of."""
+    print(text, file=sys.stderr, flush=True)

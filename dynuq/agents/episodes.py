@@ -2,25 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from dynuq.agents import observations
-from dynuq.envs.screening import screen
+from dynuq.agents.data_tasks import task_for
 from dynuq.envs.spaces import observation_space_of, to_gym
-from dynuq.envs.tasks import complete_task
-from dynuq.errors import InputError, unknown, warn_of_data
+from dynuq.errors import InputError, unknown
 from dynuq.models.interface import Model
 from dynuq.models.noise import Noise
 from dynuq.models.past import Past
 from dynuq.models.simulator import Simulator
-from dynuq.task import Space, Task
+from dynuq.task import Task
 from dynuq.transitions import Transitions
-
-_MOST_SCREENED = 50_000  # rows of `starts`; the model's Task has already met all of its training rows
 
 
 class StepArrays(NamedTuple):
@@ -67,7 +63,7 @@ class Episodes:
         if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError("num_envs and max_episode_steps must be at least 1.")
         model.features.check(starts, "starts")
-        self.task = _task_for(model, starts, task).with_spaces_of(_spaces_of(starts))
+        self.task = task_for(model, starts, task)
         self._measure = uncertainty or bool(penalty) or max_disagreement is not None
         self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
         self._reward = self.simulator.reward
@@ -104,9 +100,16 @@ class Episodes:
         self._generator.manual_seed(int(rng.integers(2**63)))
 
     def restart(
-        self, rows: np.ndarray, rng: np.random.Generator, options: Mapping[str, Any] | None = None
+        self,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        options: Mapping[str, Any] | None = None,
+        members: np.ndarray | None = None,
     ) -> None:
-        """Begin new episodes in these rows. `options` may place their "state" and "goal"."""
+        """Begin new episodes in these rows. `options` may place their "state" and "goal".
+
+        Their `members` are drawn unless they are given.
+        """
         options, drawn = dict(options or {}), rng.integers(len(self._start_states), size=len(rows))
         if np.shape(options.get("state", 0))[-1:] == (self._features.observation_size,):
             options["state"] = self._features.past.at_rest(
@@ -120,7 +123,9 @@ class Episodes:
                 values[rows] = (
                     np.broadcast_to(options[name], values.shape)[rows] if name in options else starts[drawn]
                 )
-        self._member[rows] = rng.integers(self.simulator.members, size=len(rows))
+        self._member[rows] = (
+            rng.integers(self.simulator.members, size=len(rows)) if members is None else members
+        )
         self._steps[rows] = 0
         self._noise.restart(torch.from_numpy(rows))
         self._started = True
@@ -205,38 +210,3 @@ def _first_rows(past: Past, starts: Transitions) -> np.ndarray:
     """Of each episode, the first whose past the model can be given."""
     rows = past.usable(starts)
     return rows[np.unique(np.searchsorted(starts.episode_ends(), rows, side="right"), return_index=True)[1]]
-
-
-def _task_for(model: Model, starts: Transitions, given: str | Task | None) -> Task:
-    """As far as `starts` bears it out. A model can do without a function only if it has learned its own."""
-    stored = model.features.task
-    _, screened, disagreements = screen(starts[:_MOST_SCREENED], stored, given)
-    needed = {"reward"} | ({"terminated"} if starts.terminals.any() else set())
-    if stuck := (needed & {*screened.overruled}) - {*stored.overruled, *model.learned}:
-        cause = " ".join(sentence.partition("\n")[0] for sentence in disagreements)
-        warn_of_data(f"{cause}\nThe Task's function stays. To follow the data, train a model on it.")
-        lifted = {*stuck, *(("success", "cost") if "reward" in stuck else ())}
-        screened = replace(stored, overruled=[name for name in screened.overruled if name not in lifted])
-    else:
-        for sentence in disagreements:
-            warn_of_data(sentence)
-    return complete_task(screened, given)
-
-
-def _spaces_of(data: Transitions) -> Task:
-    """The data's own Task's spaces, or else what the data shows: actions stay within those seen."""
-
-    def unbounded(array: np.ndarray) -> Space:
-        dtype = np.promote_types(array.dtype, np.float32)
-        return Space((-math.inf,) * array.shape[1], (math.inf,) * array.shape[1], str(dtype))
-
-    discrete = data.actions.dtype.kind != "f" and data.actions.shape[1] == 1
-    bounds = (tuple(extreme(data.actions, axis=0).tolist()) for extreme in (np.min, np.max))
-    seen = Task(
-        "",
-        observation_space=unbounded(data.observations),
-        action_space=Space(next(bounds), next(bounds), "int64" if discrete else "float32", discrete),
-        goal_space=None if data.desired_goals is None else unbounded(data.desired_goals),
-        time_limit=int(np.diff(data.episode_ends(), prepend=0).max()),
-    )
-    return data.task.with_spaces_of(seen) if data.task else seen

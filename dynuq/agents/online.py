@@ -1,48 +1,34 @@
-"""What PETS and MBPO share: the real transitions so far, a model that keeps up with them, and their file."""
+"""What PETS, MBPO and MOPO share as SB3 algorithms: a model and its data, in memory and in their file."""
 
 import io
 import os
 import tempfile
 import zipfile
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from dynuq._support.files import check_version, reading, replacing
-from dynuq.agents.observations import unpack
-from dynuq.agents.refitting import HELD_OUT, config_of, refit
-from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
-from dynuq.envs.spaces import describe
+from dynuq.agents.keeping import ModelKeeper, check_units, task_of_envs
+from dynuq.envs.making import make_env
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.features import Features
 from dynuq.task import Task
-from dynuq.training.hardware import choose_device
 from dynuq.transitions import Transitions
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 has SAC's normalised networks and the later settings of rollouts. PETS needs only version 1."""
 
 _MODEL, _DATA = "model.safetensors", "transitions.npz"
-_GROWTH = 0.1  # with much data, a refit waits for this share of new rows
-_ANEW = 1.5  # once the data has grown so many times, new weights do better than the old ones trained further
 
 
-class ModelBasedAgent(BaseAlgorithm):
-    """An SB3 algorithm that learns a dynamics model as it acts.
-
-    Attributes:
-        dynamics: The model, or None before its first fit.
-        task: The environment's Task.
-    """
+class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
+    """An SB3 algorithm that learns a dynamics model."""
 
     def _set_up_dynamics(
         self,
@@ -53,76 +39,15 @@ class ModelBasedAgent(BaseAlgorithm):
         loading: bool,
     ) -> None:
         self.format_version = FORMAT_VERSION
-        self.refit_every, self.model_settings = refit_every, dict(settings or {})
-        self.dynamics: DynamicsModel | None = None
-        self._data, self._fitted_rows, self._rows_at_new_weights = data, 0, 0
-        self._pending: dict[int, list[dict[str, Any]]] = defaultdict(list)
-        if self.env is None or loading:  # `load` fills in the rest
-            return
-        self._check_units()
-        choose_device(str(self.model_settings.get("device", self.device)))
-        self.task = complete_task(_task_of(self.env), task)
-        self._stored_task = self.task.to_json()
-        assert self.task.observation_space and self.task.action_space
-        sizes = (self.task.observation_space.size, self.task.action_space.size)
-        self.task.check_sizes(*sizes)
-        if config_of(self.model_settings).target != "state":
-            raise InputError("an agent's model must simulate the environment. Leave its target at state.")
-        if config_of(self.model_settings).search:
-            raise InputError(
-                "an agent refits too often to search. Give history and unroll, and no preset logs."
-            )
-        if data is not None:
-            Features(self.task, *sizes, (), _task_of(self.env).name).check(data, "the dataset")
-            if data.rewards is None or (self.task.goal_space and data.desired_goals is None):
-                raise InputError(
-                    "a dataset to start from needs rewards, and goals if the environment has them."
-                )
+        self._start_keeping(data, refit_every, settings)
+        if self.env is not None and not loading:  # `load` fills in the rest
+            check_units(self)
+            self._meet(self._real_task(), task, self)
+            self._stored_task = self.task.to_json()
 
-    @property
-    def transitions(self) -> Transitions | None:
-        """All real transitions: the dataset it started from, and what it has done since."""
-        parts = [] if self._data is None else [self._data.replace(task=self.task)]
-        for rows in filter(None, self._pending.values()):
-            arrays: dict[str, Any] = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-            parts.append(Transitions(**arrays, task=self.task))
-        return Transitions.join(parts) if parts else None
-
-    @property
-    def real_steps(self) -> int:
-        """The length of `transitions`."""
-        return len(self._data or ()) + sum(map(len, self._pending.values()))
-
-    def _check_units(self) -> None:
-        if self._vec_normalize_env:
-            raise InputError("the model learns in the environment's own units. Leave VecNormalize out.")
-
-    def _record(
-        self,
-        before: Any,
-        actions: np.ndarray,
-        after: Any,
-        rewards: np.ndarray,
-        dones: np.ndarray,
-        infos: list,
-    ) -> None:
-        """One step of a `VecEnv`, whose `after` is already the next episode's where one ended."""
-        (states, goals), (next_states, _) = unpack(before), unpack(after)
-        for index, info in enumerate(infos):
-            cut = bool(dones[index] and info.get("TimeLimit.truncated"))
-            row = {
-                "observations": states[index].copy(),
-                "actions": np.array(actions[index], ndmin=1),
-                "next_observations": np.array(
-                    unpack(info["terminal_observation"])[0] if dones[index] else next_states[index]
-                ),
-                "rewards": rewards[index],
-                "terminals": dones[index] and not cut,
-                "timeouts": cut,
-            }
-            self._pending[index].append(
-                row if goals is None else row | {"desired_goals": goals[index].copy()}
-            )
+    def _real_task(self) -> Task:
+        assert self.env is not None
+        return task_of_envs(self.env)
 
     def _setup_learn(
         self,
@@ -132,25 +57,10 @@ class ModelBasedAgent(BaseAlgorithm):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        self._check_units()
+        check_units(self)
         if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset
-            self._data, self._pending = self.transitions, defaultdict(list)
+            self._end_episodes()
         return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
-
-    def _refit_if_due(self) -> bool:
-        rows = self.real_steps
-        due = max(self.refit_every, _GROWTH * self._fitted_rows) if self.dynamics else HELD_OUT
-        if rows - self._fitted_rows < due or (data := self.transitions) is None:
-            return False
-        init = self.dynamics if rows < _ANEW * self._rows_at_new_weights else None
-        defaults = {"device": str(self.device), "seed": (self.seed or 0) * 2**32 + rows}
-        self.dynamics = refit(data, self.task, init, defaults, self.model_settings)
-        self._rows_at_new_weights = self._rows_at_new_weights if init else rows
-        self._fitted_rows = rows
-        last = self.dynamics.history[-self.dynamics.members :]
-        for name in ("val_ll", "val_rmse"):
-            self.logger.record(f"model/{name}", float(np.median([record[name] for record in last])))
-        return True
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "task", "dynamics", "_data", "_pending"]
@@ -210,17 +120,3 @@ def checked_env(env: Any, seed: int | None) -> Any:
             "Give it finite ones: gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))."
         )
     return env
-
-
-def _task_of(envs: VecEnv) -> Task:
-    inner, own = envs.unwrapped, (envs.observation_space, envs.action_space)
-    if own != (inner.observation_space, inner.action_space):  # as under VecFrameStack
-        return describe("", *own)
-    if isinstance(inner, DummyVecEnv):
-        return task_of(inner.envs[0])
-    found = describe("", *own)
-    if not isinstance(inner, SubprocVecEnv) or not (spec := inner.get_attr("spec", 0)[0]):
-        return found
-    altered = [wrapper for wrapper in ALTERING_WRAPPERS if inner.env_is_wrapped(wrapper, 0)[0]]
-    known = task_of_spec(vars(spec) | {"additional_wrappers": altered}, *own)
-    return known if known.reward else replace(found, time_limit=known.time_limit)

@@ -6,12 +6,12 @@ Shapes: V problems solved at once, N candidates, H horizon, A action.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 
+from dynuq.agents.coloured_noise import colouring
 from dynuq.distributions.base import draw
 from dynuq.errors import InputError, unknown
 
@@ -138,15 +138,5 @@ def _noise(mean: Tensor, count: int, colour: float, generator: torch.Generator) 
     """[V, count, H, A] of unit variance, correlated along H."""
     problems, _, horizon, size = mean.shape
     white = draw(torch.randn, (horizon, problems * count * size), generator, mean)
-    coloured = _filter(horizon, colour).to(mean) @ white
+    coloured = colouring(horizon, colour).to(mean) @ white
     return coloured.view(horizon, problems, count, size).permute(1, 2, 0, 3)
-
-
-@lru_cache
-def _filter(horizon: int, colour: float) -> Tensor:
-    """[H, H], which turns white noise into noise whose power falls as 1/f^colour."""
-    gain = torch.fft.rfftfreq(horizon, dtype=torch.float32, device="cpu").clamp(min=1 / horizon) ** (
-        -colour / 2
-    )
-    matrix = torch.fft.irfft(torch.fft.rfft(torch.eye(horizon).to(gain)) * gain, n=horizon)
-    return matrix / matrix.norm(dim=1, keepdim=True)

@@ -78,6 +78,7 @@ class PETS(ModelBasedAgent):
         )
         self._planners: dict[str, Planner] = {}
         self._set_up_dynamics(task, data, 0, model_settings, loading=not _init_setup_model)
+        self.format_version = 1
         suited = defaults_for(self.task) if _init_setup_model and self.env else _DEFAULTS
         self.learning_starts = suited["learning_starts"] if learning_starts is None else learning_starts
         self.refit_every = suited["refit_every"] if refit_every is None else refit_every
@@ -185,7 +186,7 @@ class PETS(ModelBasedAgent):
         assert self._last_episode_starts is not None
         overdue = self.real_steps > 2 * (self._fitted_rows + self.refit_every)
         pause = at_once or overdue or self._last_episode_starts.any()
-        if pause and self.real_steps >= self.learning_starts and self._refit_if_due():
+        if pause and self.real_steps >= self.learning_starts and self._refit_if_due(self):
             self._planners.clear()
 
     def _planner(self, use: str) -> Planner:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,9 +19,32 @@ from dynuq.transitions import Transitions
 
 HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
 
-_FURTHER_STEPS, _FURTHER_RATE = 1500, 3e-3
+_FURTHER_STEPS = 1500
 _NEW_STEPS = (1500, 6000)  # two for each row, within these limits
 _VALIDATIONS = 20
+_LEAST_FURTHER_STEPS = 300
+
+
+class Refits(NamedTuple):
+    """How an agent's model follows its data.
+
+    Attributes:
+        anew: Once the data has grown so many times, new weights do better than the old ones trained further.
+        settled: From so many rows on, the old weights hold more than a new training could give.
+        steps_a_row: A further training takes so many updates for each new row, and at most 1,500.
+        rate: Its learning rate.
+    """
+
+    anew: float = 1.5
+    settled: float = math.inf
+    steps_a_row: float = math.inf
+    rate: float = 3e-3
+
+    def starts_anew(self, rows: int, rows_at_new_weights: int) -> bool:
+        return self.anew * rows_at_new_weights <= rows < self.settled
+
+    def further_steps(self, new_rows: int) -> float:
+        return min(max(self.steps_a_row * new_rows, _LEAST_FURTHER_STEPS), _FURTHER_STEPS)
 
 
 def config_of(settings: Mapping[str, Any]) -> Config:
@@ -35,6 +58,8 @@ def refit(
     init: DynamicsModel | None,
     defaults: Mapping[str, Any],
     settings: Mapping[str, Any],
+    refits: Refits,
+    new_rows: int,
 ) -> DynamicsModel:
     """A new model, or `init` trained a little further. The user's `settings` outrank those chosen here."""
     config = config_of(settings)
@@ -47,7 +72,7 @@ def refit(
     if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
         useful[:] = True
     train, val = data[useful & ~held_out], data[useful & held_out]
-    steps = _FURTHER_STEPS if init else np.clip(2 * len(data), *_NEW_STEPS)
+    steps = refits.further_steps(new_rows) if init else np.clip(2 * len(data), *_NEW_STEPS)
     epochs = math.ceil(config.effort * steps / steps_an_epoch(config, len(train)))
     if not init:  # a large dataset gets at least the usual length
         epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)
@@ -57,9 +82,7 @@ def refit(
         "epochs": epochs,
         "validate_every": math.ceil(epochs / _VALIDATIONS),
     }
-    chosen |= (
-        {"learning_rate": _FURTHER_RATE, **settings, "network": None, "prior": None} if init else settings
-    )
+    chosen |= {"learning_rate": refits.rate, **settings, "network": None, "prior": None} if init else settings
     with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
         warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
         warnings.filterwarnings("ignore", "the training actions are too poor", DataWarning)

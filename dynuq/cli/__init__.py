@@ -20,6 +20,7 @@ from dynuq.cli.evaluate import evaluate
 from dynuq.cli.export import export
 from dynuq.cli.inspect import inspect
 from dynuq.cli.learn import learn
+from dynuq.cli.offline import offline
 from dynuq.cli.sweep import sweep
 from dynuq.cli.train import train
 from dynuq.errors import DivergenceError, InputError
@@ -36,6 +37,7 @@ for _command in (
     calibrate,
     control,
     learn,
+    offline,
     sweep,
     convert,
     inspect,

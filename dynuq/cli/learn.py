@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from dynuq.cli.control import in_words, print_measured
-from dynuq.cli.options import Device, Env, Json, Overwrite, Seed, TaskName, with_settings
+from dynuq.cli.options import Device, Env, Json, Overwrite, Scheduler, Seed, TaskName, with_settings
 from dynuq.report.records import to_json
 
 
@@ -29,6 +29,10 @@ def learn(
     ] = None,
     eval_episodes: Annotated[int, Option(help="Episodes in each of those evaluations.")] = 10,
     seeds: Annotated[int, Option(help="Agents for each loss, from --seed upward.")] = 1,
+    jobs: Annotated[
+        int | None, Option(help="Agents that learn at the same time. By default they fill the cores.")
+    ] = None,
+    scheduler: Scheduler = None,
     losses: Annotated[
         str | None, Option("--loss", "--losses", help="The model's loss, or several with commas between.")
     ] = None,
@@ -77,13 +81,13 @@ def learn(
         overwrite=overwrite,
     )
     by_loss = agent_settings(agent, config, settings | {"loss": losses})
-    if seeds == len(by_loss) == 1:
+    if seeds == len(by_loss) == 1 and scheduler is None:
         with redirect_stdout(sys.stderr):
             measured = learning.learn(replace(job, settings=next(iter(by_loss.values()))))
         print_measured(measured, json, out)
         return
     with redirect_stdout(sys.stderr):
-        summaries = learn_several(job, by_loss, seeds)
+        summaries = learn_several(job, by_loss, seeds, jobs, scheduler)
     print(to_json(summaries) if json else f"{_table(summaries)}Wrote {out}\n", end="")
 
 

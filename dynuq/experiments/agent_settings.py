@@ -1,4 +1,4 @@
-"""From `learn`'s TOML file and options to an agent's keywords."""
+"""From the TOML file and the options of `learn` or `offline` to an agent's keywords."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -7,14 +7,23 @@ from typing import Any, get_args
 
 from stable_baselines3 import SAC
 
-from dynuq.agents import MBPO, PETS, Planner
+from dynuq.agents import MBPO, PETS, Imagination, Planner, RolloutSettings
+from dynuq.agents.mbpo_presets import preset_for
 from dynuq.agents.optimizers import OPTIMIZERS, name_and_keywords
 from dynuq.agents.refitting import config_of
+from dynuq.agents.sac.agent import TunedSAC
 from dynuq.errors import InputError, unknown
+from dynuq.models.features import NO_TASK
 from dynuq.training.options import normalised, read_toml
 
 AGENTS: dict[str, Any] = {"pets": PETS, "mbpo": MBPO}
 
+_OF_SAC = (RolloutSettings, TunedSAC, SAC)
+_TAKERS: dict[str, tuple[Any, ...]] = {
+    "pets": (PETS,),
+    "mbpo": (MBPO, Imagination, *_OF_SAC),
+    "mopo": _OF_SAC,
+}
 _TABLES = ("agent", "planner", "model")
 # These have options or tables of their own, or are objects that TOML cannot spell.
 _NOT_FROM_A_FILE = {"env", "policy", "task", "data", "seed", "device", "split", "model", "objective"}
@@ -28,9 +37,20 @@ def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> 
     """
     if kind not in AGENTS:
         raise unknown("agent", kind, AGENTS)
+    return _by_loss(kind, file, options)
+
+
+def offline_settings(file: Path | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """MOPO's keywords. `options` are the model's."""
+    first, *others = _by_loss("mopo", file, options).values()
+    if others:
+        raise InputError("offline learns with one loss. Name only one.")
+    return first
+
+
+def _by_loss(kind: str, file: Path | None, options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     agent, planner, model = _read_tables(file) if file else ({}, {}, {})
-    takers = (MBPO, SAC) if kind == "mbpo" else (PETS,)
-    _check_keywords(agent, "agent", *takers)
+    _check_keywords(agent, "agent", *_TAKERS[kind])
     if planner:
         if kind != "pets":
             raise InputError(f"'{file}' has a [planner] table, and only PETS plans.\nRemove it.")
@@ -38,8 +58,11 @@ def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> 
     for name in model.keys() & _NOT_FROM_A_FILE:
         raise InputError(f"'{file}' sets the model's {name}, which the agent decides.\nRemove it.")
     given = {name: value for name, value in options.items() if value is not None}
+    if kind == "mbpo" and given.get("preset") == "paper" and "target" not in model:
+        agent["preset"] = given.pop("preset")  # the β-NLL paper's model cannot simulate
     models = _for_each_loss(model, given)
-    spellings = [config_of(each).loss_spelling for each in models]
+    usual = preset_for(agent.get("preset", "default"), NO_TASK).get("model_settings", {})
+    spellings = [config_of(usual | each).loss_spelling for each in models]
     if len({*spellings}) < len(models) or not models:
         raise InputError(f"name each loss once; got {','.join(spellings) or 'none'}.")
     return {
@@ -84,7 +107,9 @@ def _check_keywords(given: Mapping[str, Any], table: str, *takers: Callable[...,
         name: {*(get_args(each.annotation) or [each.annotation])} - {type(None)}
         for taker in takers
         for name, each in inspect.signature(taker).parameters.items()
-        if each.kind is not each.VAR_KEYWORD and name not in _NOT_FROM_A_FILE and not name.startswith("_")
+        if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        and name not in _NOT_FROM_A_FILE
+        and not name.startswith("_")
     }
     for name, value in given.items():
         if name not in kinds:

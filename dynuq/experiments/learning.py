@@ -18,7 +18,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from dynuq import formats
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import check_writable, reading
-from dynuq._support.progress import progress_bar
+from dynuq._support.progress import progress_bar, progress_lines
 from dynuq.agents.online import checked_env
 from dynuq.agents.pets import defaults_for
 from dynuq.envs.making import make_env, task_of
@@ -28,7 +28,7 @@ from dynuq.errors import InputError
 from dynuq.experiments.agent_settings import AGENTS
 from dynuq.experiments.learning_log import CHECKPOINT, WRITES, LearningLog
 from dynuq.experiments.measuring import PROGRESS_EPISODES, check_measurable, measure_policy
-from dynuq.task import Task
+from dynuq.task import Task, present_name
 from dynuq.training.hardware import choose_device
 
 _SIDE_BY_SIDE = 10  # environments; planning for more at once saves little
@@ -45,6 +45,7 @@ class LearningJob:
         steps: To take in all, not counting `data`.
         settings: The agent's keywords, as plain data.
         episodes: Those on which the final agent is measured.
+        label: Of a run among others at the same time, whose progress is shown in plain lines.
     """
 
     env: str
@@ -65,6 +66,7 @@ class LearningJob:
     device: str = "auto"
     resume: bool = False
     overwrite: bool = False
+    label: str = ""
 
     def __post_init__(self) -> None:
         if (self.eval_every or 0) < 0 or self.eval_episodes < 1:
@@ -94,7 +96,7 @@ def learn(job: LearningJob) -> dict[str, Any]:
         if job.video:
             recorder = Recorder(opened(render=True))
             recorder.check()
-        stored = _stored_agent(job.out) if resuming else None
+        stored = stored_agent(job.out) if resuming else None
         steps_left = max(job.steps - (stored or {}).get("num_timesteps", 0), 0)
         envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real, steps_left))
         agent = _agent(job, envs, real, stored)
@@ -106,13 +108,14 @@ def learn(job: LearningJob) -> dict[str, Any]:
         measure = partial(measure_policy, test_envs, agent, seed=job.seed, task=agent.task)
         usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * (real.time_limit or 0)
         every = usual if job.eval_every is None else job.eval_every
-        with progress_bar("step", job.steps, True) as report:
+        with progress_bar("step", job.steps, not job.label) as bar:
+            report = progress_lines(f"{job.label}: step", job.steps) if job.label else bar
             log = LearningLog(
                 job.out, report, partial(measure, job.eval_episodes, first=PROGRESS_EPISODES), every
             )
             agent.learn(steps_left, log, reset_num_timesteps=False)
         log.save()
-        measured = measure(job.episodes, progress=True) | {"real_steps": agent.real_steps}
+        measured = measure(job.episodes, progress=not job.label) | {"real_steps": agent.real_steps}
         log.finish(measured, real.name)
         if job.video:
             measure_policy([recorder], agent, min(job.episodes, _VIDEO_EPISODES), job.seed)
@@ -132,11 +135,11 @@ def _environments(job: LearningJob, real: Task, steps: int) -> int:
 
 def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, Any] | None) -> Any:
     start, device = formats.read(job.data) if job.data else None, choose_device(job.device)
-    recipe = {"env": real.name, "agent": job.kind, "seed": job.seed, "task": job.task}
+    recipe = {"env": present_name(real.name), "agent": job.kind, "seed": job.seed, "task": job.task}
     recipe |= {"dataset_rows": len(start or ()), "data": start and start.fingerprint()}
     recipe["configuration"] = json.dumps(job.settings, sort_keys=True)
     if stored is not None:
-        _check_same(job.out, stored, recipe)
+        check_recipe(job.out, stored, recipe)
         agent = AGENTS[job.kind].load(job.out / CHECKPOINT, envs, device=device, task=job.task)
         # Loading reseeds, which would replay the first episodes.
         agent.set_random_seed((job.seed * 1_000_003 + agent.num_timesteps) % 2**31)
@@ -156,15 +159,15 @@ def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, An
     return agent
 
 
-def _stored_agent(out: Path) -> dict[str, Any]:
+def stored_agent(out: Path) -> dict[str, Any]:
     """Its attributes."""
     with reading(out / CHECKPOINT, "dynuq agent", (ValueError,)):
         return load_from_zip_file(out / CHECKPOINT, device="cpu")[0] or {}
 
 
-def _check_same(out: Path, stored: dict[str, Any], recipe: dict[str, Any]) -> None:
+def check_recipe(out: Path, stored: dict[str, Any], recipe: dict[str, Any]) -> None:
     for name, value in ({"configuration": "{}"} | stored.get("recipe", {"agent": None})).items():
-        if recipe[name] != value:
+        if recipe.get(name) != (present_name(value) if name == "env" else value):
             raise InputError(
                 f"'{out}' was started with another {name.replace('_rows', '')} ({value}).\n"
                 "Resume with the same options, or choose another --out."

@@ -4,45 +4,62 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import write_text
-from dynuq._support.progress import announce
 from dynuq.errors import InputError
-from dynuq.experiments.learning import LearningJob, learn
+from dynuq.experiments.learning import LearningJob
 from dynuq.experiments.learning_log import FIGURE, read_curves, save_figure
+from dynuq.experiments.learning_workers import learn_all
 from dynuq.report.records import to_json
-from dynuq.report.returns import LearningCurves
 from dynuq.report.style import loss_label
 
 _SUMMARY = "summary.json"
 
 
 def learn_several(
-    job: LearningJob, settings: Mapping[str, Mapping[str, Any]], seeds: int
+    job: LearningJob,
+    settings: Mapping[str, Mapping[str, Any]],
+    seeds: int,
+    jobs: int | None = None,
+    scheduler: str | None = None,
 ) -> list[dict[str, Any]]:
     """A summary for each loss of `settings`, over the seeds from `job.seed`. The first run is filmed."""
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1; got {seeds}.")
-    summaries, curves, video = [], dict[str, list[LearningCurves]](), job.video
+    runs = {
+        loss: [_run(job, loss, own, job.seed + k) for k in range(seeds)] for loss, own in settings.items()
+    }
+    first, *others = chain(*runs.values())
     with claim_folder(job.out, job.overwrite or job.resume, writes=(_SUMMARY, FIGURE)):
-        for loss, own in settings.items():
-            results, label = [], f"{job.kind.upper()}, {loss_label(loss)}"
-            for seed in range(job.seed, job.seed + seeds):
-                name = re.sub(r"[^\w.]+", "-", f"{loss}-seed{seed}")
-                announce(f"{label}, seed {seed}")
-                logs = job.tensorboard and job.tensorboard / name
-                run = replace(job, out=job.out / name, settings=own, seed=seed, tensorboard=logs, video=video)
-                results.append(learn(run) | {"seed": seed, "folder": name})
-                curves.setdefault(label, []).append(read_curves(run.out))
-                video = None
-            summaries.append({"loss": loss, **_summary(results)})
+        results = iter(learn_all([replace(first, video=job.video), *others], jobs, scheduler))
+        summaries = [
+            {
+                "loss": loss,
+                **_summary([next(results) | {"seed": run.seed, "folder": run.out.name} for run in own]),
+            }
+            for loss, own in runs.items()
+        ]
         write_text(job.out / _SUMMARY, to_json(summaries))
+        curves = {_label(job, loss): [read_curves(run.out) for run in own] for loss, own in runs.items()}
         save_figure(job.out, job.env, curves)
     return summaries
+
+
+def _run(job: LearningJob, loss: str, settings: Mapping[str, Any], seed: int) -> LearningJob:
+    name, label = re.sub(r"[^\w.]+", "-", f"{loss}-seed{seed}"), f"{_label(job, loss)}, seed {seed}"
+    logs = job.tensorboard and job.tensorboard / name
+    return replace(
+        job, out=job.out / name, settings=settings, seed=seed, tensorboard=logs, video=None, label=label
+    )
+
+
+def _label(job: LearningJob, loss: str) -> str:
+    return f"{job.kind.upper()}, {loss_label(loss)}"
 
 
 def _summary(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:

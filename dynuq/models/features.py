@@ -13,7 +13,7 @@ from torch.nn.functional import pad
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.past import Past
 from dynuq.physics import Physics
-from dynuq.task import Space, Task
+from dynuq.task import Space, Task, present_name
 from dynuq.transitions import Transitions
 
 NO_TASK = Task("")
@@ -229,7 +229,8 @@ class Features:
     def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
         ours = (self.task.name, self.observation_size, self.action_size)
         theirs = (name, observation_size, action_size)
-        if ours[1:] != theirs[1:] or (self.source and theirs[0] not in ("", self.source, self.task.name)):
+        known = map(present_name, ("", self.source, self.task.name))
+        if ours[1:] != theirs[1:] or (self.source and present_name(name) not in known):
             raise InputError(
                 f"{role} ({_describe(*theirs)}) does not match the model ({_describe(*ours)}).\n"
                 "Use the environment that the model is trained on, or train a model on this one."

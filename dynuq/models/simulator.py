@@ -30,6 +30,7 @@ class SimulatedStep(NamedTuple):
         disagreement: The standard deviation of the members' means, in standard deviations of the
             training targets, as a root mean square over dimensions. None if not asked for.
         uncertainty: Likewise, of the whole predictive distribution.
+        variance: [B, D], that distribution's, in the targets' units. None if not asked for.
     """
 
     next_obs: Tensor
@@ -38,6 +39,7 @@ class SimulatedStep(NamedTuple):
     blown_up: Tensor
     disagreement: Tensor | None = None
     uncertainty: Tensor | None = None
+    variance: Tensor | None = None
 
 
 class Simulator:
@@ -162,7 +164,7 @@ class Simulator:
         member: MemberChoice,
         measure: bool,
     ) -> Sequence[Tensor]:
-        """The change [B, D] and, if measured, the disagreement and the uncertainty."""
+        """The change [B, D] and, if measured, the disagreement, the uncertainty and the variance."""
         dealt = member is None and not measure
         chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
         if obs.is_cpu and len(obs) > chunk:
@@ -188,8 +190,9 @@ class Simulator:
         if not measure:
             return [change]
         epistemic = prediction.epistemic
-        variances = torch.stack([epistemic, epistemic + prediction.aleatoric]) / self.target_std.square()
-        return [change, *variances.mean(-1).sqrt().nan_to_num(_BLOWN_UP, _BLOWN_UP)]
+        variances = torch.stack([epistemic, epistemic + prediction.aleatoric])
+        spreads = (variances / self.target_std.square()).mean(-1).sqrt()
+        return [change, *spreads.nan_to_num(_BLOWN_UP, _BLOWN_UP), variances[1]]
 
     def _sample_one_member_a_row(
         self, obs: Tensor, action: Tensor, normals: Tensor | None, generator: torch.Generator

@@ -1,0 +1,78 @@
+"""Imagined data for an off-policy agent that dynuq does not know, as a callback."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from dynuq.agents.keeping import check_units, task_of_envs
+from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.supply import REFIT_EVERY, REFIT_GROWTH, PoolSupplier
+from dynuq.envs.spaces import observation_space_of
+from dynuq.errors import InputError
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+
+class Imagination(PoolSupplier, BaseCallback):
+    """Makes SAC, or sb3-contrib's TQC or CrossQ, learn mostly from a model's rollouts, as `MBPO` does.
+
+    Pass it to the agent's `learn` as a callback, and again to each later call. The agent's replay buffer
+    keeps the real steps, and its file holds no model: the callback has `dynamics` and `transitions`.
+
+    Args:
+        task, data, refit_every, refit_growth, model_settings: As for `MBPO`.
+        rollouts: The fields of `RolloutSettings`.
+    """
+
+    def __init__(
+        self,
+        *,
+        task: str | Task | None = None,
+        data: Transitions | None = None,
+        refit_every: int = REFIT_EVERY,
+        refit_growth: float = REFIT_GROWTH,
+        model_settings: Mapping[str, Any] | None = None,
+        **rollouts: Any,
+    ) -> None:
+        BaseCallback.__init__(self)
+        self._start_keeping(data, refit_every, model_settings)
+        self._start_supplying(RolloutSettings(**rollouts), refit_growth)
+        self._given_task, self._real_buffer = task, None
+
+    def _init_callback(self) -> None:
+        self._agent: Any = self.model
+        actor = getattr(self.model, "actor", None)
+        if not (isinstance(self.model, OffPolicyAlgorithm) and hasattr(actor, "action_log_prob")):
+            raise InputError(
+                f"Imagination needs an off-policy agent with a stochastic actor, and "
+                f"{type(self.model).__name__} is none.\n"
+                "Use SAC, TQC or CrossQ, or train it in an SB3ModelEnv."
+            )
+        if isinstance(self.model.replay_buffer, HerReplayBuffer) or self.model.n_steps != 1:
+            raise InputError("Imagination draws the batches, so leave out HER and n_steps.")
+        check_units(self.model)
+        self._meet(task_of_envs(self.training_env), self._given_task, self.model)
+        observation_space_of(self.task)  # refuses goals that it could not imagine
+        self._end_episodes()
+        self._on_rollout_start()  # an exception may have ended the last call in the middle of an update
+
+    def _on_step(self) -> bool:
+        before = self._agent._last_obs  # noqa: SLF001 (SB3 shows it nowhere else)
+        self._record(
+            before, *(self.locals[name] for name in ("actions", "new_obs", "rewards", "dones", "infos"))
+        )
+        return True
+
+    def _on_rollout_end(self) -> None:
+        """The agent trains from here until the next rollout starts."""
+        if self.num_timesteps > self._agent.learning_starts and (pool := self._pool_for(self._agent)):
+            self._real_buffer, self._agent.replay_buffer = self._agent.replay_buffer, pool
+
+    def _on_rollout_start(self) -> None:
+        if self._real_buffer is not None:
+            self._agent.replay_buffer, self._real_buffer = self._real_buffer, None
+
+    _on_training_end = _on_rollout_start

@@ -1,0 +1,171 @@
+"""Rollouts of an agent's policy through a model, from real states."""
+
+import math
+from collections import deque
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.agents import observations
+from dynuq.agents.pool import Pool, Rows
+from dynuq.agents.refitting import HELD_OUT
+from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.sac.policies import whiten_by
+from dynuq.envs.tasks import complete_task
+from dynuq.glitches import find_glitches, without_glitches
+from dynuq.models.interface import Model
+from dynuq.models.simulator import Simulator
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+_REUSE = 3  # times that an imagined row is sampled, on average
+_LEAST_ROWS, _RANKING_ROWS = 1000, 5000
+
+
+class _Steps(NamedTuple):
+    """Imagined rows, each with the number of its rollout and the entropy bonus of its action."""
+
+    rows: Rows
+    rollout: Tensor
+    bonus: Tensor
+
+
+class Imaginer:
+    """Fills pools for an SB3 agent whose actor is like SAC's. Call `look_at` before `draw`.
+
+    Attributes:
+        blown_up: The latest draw's steps that were dropped, since the model's prediction was absurd.
+        mean_length: Of that draw's rollouts.
+    """
+
+    def __init__(self) -> None:
+        self.pool: Pool | None = None
+        self.blown_up, self.mean_length = 0, 0.0
+        self._draws: deque[Rows] = deque()
+
+    def look_at(self, data: Transitions, model: Model, task: Task, agent: Any) -> None:
+        """Take these as the real transitions and the model, and whiten the agent's observations by them."""
+        if model.config.get("robust"):
+            data = without_glitches(data, find_glitches(data))
+        if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
+            data = data[data.terminals | ~data.next_unknown]
+        self._model, self._task = model.to(agent.device), task
+        goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
+        actions, discounts = agent.policy.scale_action(data.actions), np.ones(len(data))
+        columns = (data.observations, actions, data.next_observations, goals, data.rewards, data.terminals)
+        self._real = Rows(*(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts)))
+        usable = model.features.past.usable(data)
+        states, goals = model.features.past.states(data, usable), goals[usable]
+        self._ranked = _ranked_members(model, data, usable)
+        for mirror in model.features.physics.mirrors:
+            images = mirror.of_observations(states).astype(states.dtype)
+            states, goals = np.concatenate([states, images]), np.concatenate([goals, goals])
+        self._states, self._goals = (torch.as_tensor(each, device=agent.device) for each in (states, goals))
+        seen = model.features.past.present(self._states)
+        self._spread = (spread := seen.std(0, correction=0)).where(spread > 0, math.inf)
+        whiten_by(agent.policy, self._packed(seen, self._goals))
+
+    @torch.no_grad()
+    def draw(self, agent: Any, settings: RolloutSettings, real_steps: int, seed: int) -> Pool:
+        """New rollouts with the agent's present policy, in a pool with the retained and the real rows."""
+        generator = torch.Generator(agent.device).manual_seed(seed)
+        longest, parts, rows, rollouts = settings.length_at(real_steps), [], 0, 0
+        self.blown_up = 0
+        wanted = max(self.pool.sampled / _REUSE if self.pool else 0, _LEAST_ROWS)
+        for _ in range(1 if settings.rollouts else 2):  # a second time if they came out shorter than before
+            if rows < 0.8 * wanted:
+                count = settings.rollouts or math.ceil((wanted - rows) / max(self.mean_length or longest, 1))
+                steps = self._roll_out(agent, settings, count, longest, generator)
+                parts.append(_with_returns(steps, settings.return_steps))
+                rows, rollouts = rows + len(steps.rollout), rollouts + count
+                self.mean_length = rows / rollouts
+        self._draws = deque([*self._draws, Rows.join(parts)], settings.retain)
+        real = self._real._replace(discount=agent.gamma * self._real.discount)
+        self.pool = Pool(self._task, real, self._draws, settings.real_ratio, generator)
+        agent.logger.record("model/rollout_length", self.mean_length)
+        return self.pool
+
+    def _roll_out(
+        self, agent: Any, settings: RolloutSettings, count: int, longest: int, generator: torch.Generator
+    ) -> _Steps:
+        features, device, space = self._model.features, agent.device, self._task.action_space
+        assert space
+        measure = bool(settings.penalty) or settings.largest_error < math.inf
+        simulator = Simulator(
+            self._model, complete_task(self._model.task or self._task, self._task), not measure
+        )
+        elites = self._ranked[: settings.elites] if settings.elites else None
+        low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=device)
+        temperature = agent.ent_coef_tensor if agent.log_ent_coef is None else agent.log_ent_coef.exp()
+
+        def some(count: int, out_of: int) -> Tensor:
+            return torch.randint(out_of, (count,), generator=generator, device=device)
+
+        steps: list[tuple[Rows, Tensor, Tensor, Tensor]] = []
+        starts, rollout = some(count, len(self._states)), torch.arange(count, device=device)
+        state, goal, squared_error = self._states[starts], self._goals[starts], low.new_zeros(count)
+        while len(state) and len(steps) < longest:
+            obs = features.past.present(state)
+            action, log_prob = agent.actor.action_log_prob(self._packed(obs, goal))
+            step = simulator.step(
+                state,
+                low.lerp(high, (action + 1) / 2),
+                goal if self._task.goal_space else None,
+                generator,
+                None if elites is None else elites[some(len(state), len(elites))],
+                measure,
+            )
+            reward = step.reward
+            if step.uncertainty is not None and step.variance is not None:
+                reward = reward - settings.penalty * step.uncertainty
+                error = features.by_column(step.variance.sqrt()) / self._spread
+                squared_error = squared_error + error.square().mean(-1)
+            after, discount = features.past.present(step.next_obs), torch.full_like(reward, agent.gamma)
+            rows = Rows(obs, action, after, goal, reward, step.terminated, discount)
+            steps.append((rows, rollout, -temperature * log_prob, ~step.blown_up))
+            going = ~(step.blown_up | step.terminated) & (squared_error < settings.largest_error**2)
+            state, goal, rollout, squared_error = (
+                each[going] for each in (step.next_obs, goal, rollout, squared_error)
+            )
+        each_step, *columns = zip(*steps, strict=True)
+        rollout, bonus, sound = map(torch.cat, columns)
+        self.blown_up += int((~sound).sum())
+        order = (order := rollout.argsort(stable=True))[sound[order]]
+        return _Steps(Rows.join(each_step).take(order), rollout[order], bonus[order])
+
+    def _packed(self, obs: Tensor, goal: Tensor) -> Any:
+        return observations.pack(self._task, obs, goal if self._task.goal_space else None)
+
+
+@torch.no_grad()
+def _ranked_members(model: Model, data: Transitions, usable: np.ndarray) -> Tensor:
+    """[E]: from the least squared error to the largest, on the latest rows that an agent holds out."""
+    rows = usable[usable % HELD_OUT == HELD_OUT - 1][-_RANKING_ROWS:]
+    rows = rows if len(rows) else usable[-1:]
+    means = model.predict(model.features.past.states(data, rows), data.actions[rows]).members.mean
+    return ((means - model.targets(data[rows])) / model.target_std).square().mean((1, 2)).argsort()
+
+
+def _with_returns(steps: _Steps, count: int) -> Rows:
+    """Each row reaches up to `count` steps ahead in its rollout, whose rows lie side by side.
+
+    Its reward becomes r₀ + Σ γᵗ (rₜ + bonusₜ). The rollouts follow the present policy, so that is unbiased.
+    """
+    rows, rollout, bonus = steps
+    reward, discount, last = (
+        rows.reward.clone(),
+        rows.discount.clone(),
+        torch.arange(len(rollout)).to(rollout),
+    )
+    for ahead in range(1, count):
+        (reaching,) = (rollout[ahead:] == rollout[:-ahead]).nonzero(as_tuple=True)
+        if not len(reaching):
+            break
+        last[reaching] = later = reaching + ahead
+        reward[reaching] += discount[reaching] * (rows.reward[later] + bonus[later])
+        discount[reaching] *= rows.discount[later]
+    return rows._replace(
+        next_obs=rows.next_obs[last], terminated=rows.terminated[last], reward=reward, discount=discount
+    )

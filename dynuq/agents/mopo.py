@@ -1,0 +1,144 @@
+"""MOPO (Yu et al., 2020): a policy from a dataset alone, by SAC on rollouts that pay for uncertainty."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import gymnasium as gym
+from stable_baselines3.common.type_aliases import MaybeCallback
+
+from dynuq.agents.data_tasks import spaces_of, task_for
+from dynuq.agents.imagining import Imaginer
+from dynuq.agents.mbpo_presets import for_sac
+from dynuq.agents.online import ModelBasedAgent, checked_env
+from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.sac.agent import TunedSAC
+from dynuq.envs.spaces import observation_space_of, to_gym
+from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import NO_TASK
+from dynuq.task import Task
+from dynuq.training.fitting import fit
+from dynuq.training.presets import UNCALIBRATED
+from dynuq.transitions import Transitions
+
+_ROLLOUT_EVERY = 250  # updates
+_UPDATES_AT_ONCE = 25
+_PENALTY = 1.0  # times the standard deviation of the rewards
+
+
+class MOPO(ModelBasedAgent, TunedSAC):
+    """An SB3 algorithm that never acts while it learns. Its time steps are gradient updates.
+
+    Args:
+        data: The transitions, with their rewards.
+        model: A model of them. Without one, `learn` first fits one, with the keywords `model_settings`.
+        settings: SAC's arguments, the fields of `RolloutSettings` and `policy_delay`. `rollout_every` counts
+            updates, and is 250. `penalty` is the standard deviation of the data's rewards.
+    """
+
+    def __init__(
+        self,
+        data: Transitions | None = None,
+        *,
+        model: DynamicsModel | None = None,
+        task: str | Task | None = None,
+        model_settings: Mapping[str, Any] | None = None,
+        policy: Any = "MlpPolicy",
+        **settings: Any,
+    ) -> None:
+        loading, self._real = not settings.get("_init_setup_model", True), NO_TASK
+        if not loading:
+            self._real = _task_of(data, model, task)
+            assert data and data.rewards is not None
+            settings = {"penalty": _PENALTY * float(data.rewards.std()), **settings}
+        chosen = {**for_sac(self._real), "rollout_every": _ROLLOUT_EVERY, "buffer_size": 1, **settings}
+        chosen["env"] = None if loading else checked_env(_NoEnvironment(self._real), chosen.get("seed"))
+        vars(self).update(vars(RolloutSettings.taken_from(chosen)))
+        TunedSAC.__init__(self, policy, **chosen)
+        self._set_up_dynamics(task, data, 0, model_settings, loading)
+        self.dynamics, self._imaginer, self._imagined_at = model, Imaginer(), 0
+
+    def _real_task(self) -> Task:
+        return self._real
+
+    def fit_model(self, progress: bool = False) -> DynamicsModel:
+        """The model, which is fitted now if there is none yet."""
+        if self.dynamics is None:
+            assert self._data
+            usual: dict[str, Any] = {**UNCALIBRATED, "device": str(self.device), "seed": self.seed or 0}
+            self.dynamics = fit(self._data, task=self.task, progress=progress, **usual | self.model_settings)
+        return self.dynamics
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 1000,
+        tb_log_name: str = "MOPO",
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Take `total_timesteps` updates. `log_interval` counts updates too."""
+        if self.env is None:  # SB3's callbacks ask for one
+            self.set_env(_NoEnvironment(self.task))
+        total, watcher = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        assert self._data
+        self._imaginer.look_at(self._data, self.fit_model(progress_bar), self.task, self)
+        watcher.on_training_start(locals(), globals())
+        going_on = True
+        while going_on and (start := self.num_timesteps) < total:
+            watcher.on_rollout_start()
+            while going_on and self.num_timesteps < min(start + _UPDATES_AT_ONCE, total):
+                self.num_timesteps += 1
+                going_on = watcher.on_step()
+            watcher.on_rollout_end()
+            self._update_current_progress_remaining(self.num_timesteps, total)
+            self.train(self.num_timesteps - start, self.batch_size)
+            if log_interval and self.num_timesteps // log_interval > start // log_interval:
+                self.dump_logs()
+        watcher.on_training_end()
+        return self
+
+    def train(self, gradient_steps: int, batch_size: int = 64) -> None:
+        settings, pool, updates = RolloutSettings.of(self), self._imaginer.pool, self._n_updates
+        if pool is None or updates >= self._imagined_at + settings.rollout_every:
+            pool = self._imaginer.draw(self, settings, updates, seed=(self.seed or 0) * 1_000_003 + updates)
+            self._imagined_at = updates
+        self._train_on(pool, gradient_steps, batch_size)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_imaginer", "_real"]
+
+
+class _NoEnvironment(gym.Env):
+    """Gives SB3 the spaces."""
+
+    def __init__(self, task: Task) -> None:
+        self.observation_space, self.action_space = observation_space_of(task), to_gym(task.action_space)
+
+    def reset(self, **keywords: Any) -> tuple[Any, dict[str, Any]]:
+        return self.observation_space.sample(), {}
+
+    def step(self, action: Any) -> Any:
+        raise InputError("MOPO has no environment. To evaluate it, give SB3 a real one.")
+
+
+def _task_of(data: Transitions | None, model: DynamicsModel | None, given: str | Task | None) -> Task:
+    if not isinstance(data, Transitions):
+        raise InputError("MOPO takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
+    if data.rewards is None:
+        raise InputError("offline learning needs the rewards, and the data has none.\nConvert it with them.")
+    if model is None:
+        task = complete_task(data.task or NO_TASK, given).with_spaces_of(spaces_of(data))
+    elif not isinstance(model, DynamicsModel):
+        raise InputError("MOPO stores its model, so that must be one that dynuq trained.")
+    else:
+        model.features.check_simulates()
+        model.features.check(data)
+        task = task_for(model, data, given)
+    if task.action_space and task.action_space.discrete:
+        raise InputError("MOPO needs continuous actions, and the data's are discrete. Use a Planner.")
+    return task

@@ -1,0 +1,122 @@
+"""A policy's return as a model predicts it, and whether to believe that."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from dynuq.agents.episodes import Episodes
+from dynuq.agents.observations import unpack
+from dynuq.errors import InputError, warn_of_data
+from dynuq.evaluation.familiarity import Familiarity
+from dynuq.models.interface import Model
+from dynuq.task import Task
+from dynuq.transitions import Transitions
+
+_MOST_OUTSIDE = 0.2
+_MOST_SPREAD = 0.25  # of the return's size
+_MOST_CHECKED = 2000  # steps
+
+
+@dataclass(frozen=True)
+class ReturnEstimate:
+    """The undiscounted return of an episode.
+
+    Attributes:
+        mean: Over all simulated episodes.
+        members: Each member's mean, over episodes that it alone simulated.
+        spread: The standard deviation of those. It is 0 for a single network.
+        outside: The share of the simulated steps that lie outside the data. A step does if it is farther
+            from every row than 99% of the rows are from the other episodes' rows.
+        doubts: A sentence on each reason not to believe `mean`.
+    """
+
+    mean: float
+    members: tuple[float, ...]
+    spread: float
+    outside: float
+    doubts: tuple[str, ...]
+
+    @property
+    def trusted(self) -> bool:
+        return not self.doubts
+
+    def __str__(self) -> str:
+        text = f"return in the model {self.mean:.1f} ± {self.spread:.1f} between members"
+        return f"{text}, {self.outside:.0%} of the steps outside the data" + ", not trusted" * bool(
+            self.doubts
+        )
+
+
+def estimate_return(
+    model: Model,
+    policy: Any,
+    data: Transitions,
+    *,
+    episodes: int = 32,
+    task: str | Task | None = None,
+    max_episode_steps: int | None = None,
+    seed: int = 0,
+) -> ReturnEstimate:
+    """Run a policy in the model, from the data's first states. It warns if the result cannot be trusted.
+
+    Args:
+        policy: An object with SB3's `predict`, or a function from a batch of observations to their actions.
+        data: What the model was trained on.
+        episodes: For each member.
+        max_episode_steps: In place of the Task's time limit, or of the data's longest episode.
+    """
+    if not (callable(policy) or hasattr(policy, "predict")) or episodes < 1:
+        raise InputError("policy must be a function or have a predict method, and episodes be at least 1.")
+    count, rng = episodes * model.members, np.random.default_rng(seed)
+    simulated = Episodes(
+        model,
+        data,
+        count,
+        task=task,
+        members="episode",
+        uncertainty=False,
+        max_episode_steps=max_episode_steps,
+    )
+    simulated.seed_noise(rng)
+    simulated.restart(np.arange(count), rng, members=np.arange(count) // episodes)
+    returns, sizes, blown_up, steps = _run(simulated, policy, count)
+
+    members = returns.reshape(model.members, episodes).mean(1)
+    checked = steps[rng.permutation(len(steps))[:_MOST_CHECKED]]
+    outside, spread = float(Familiarity(data).is_outside(checked).mean()), float(members.std())
+    doubts = [
+        f"{outside:.0%} of the policy's steps lie outside the data" * (outside > _MOST_OUTSIDE),
+        f"the members give returns from {members.min():.1f} to {members.max():.1f}"
+        * bool(spread > _MOST_SPREAD * sizes.mean()),
+        f"the model blew up in {blown_up} of {count} episodes" * bool(blown_up),
+    ]
+    result = ReturnEstimate(
+        float(returns.mean()), (*members.tolist(),), spread, outside, (*filter(None, doubts),)
+    )
+    if result.doubts:
+        warn_of_data(
+            f"the model's return of {result.mean:.1f} cannot be trusted: {', and '.join(result.doubts)}.\n"
+            "Measure the policy in the real environment, or add data that it has collected."
+        )
+    return result
+
+
+def _run(simulated: Episodes, policy: Any, count: int) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
+    """Each episode's sum of rewards and of their sizes, the blow-ups, and all observations with actions."""
+    returns, sizes = np.zeros((2, count))
+    running, state, blown_up, steps = np.ones(count, bool), None, 0, list[np.ndarray]()
+    while running.any():
+        observation = simulated.observe()
+        if hasattr(policy, "predict"):
+            actions, state = policy.predict(observation, state, np.full(count, not steps), deterministic=True)
+        else:
+            actions = policy(observation)
+        actions = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
+        step = simulated.step(actions)
+        steps.append(np.hstack([unpack(observation)[0], actions.reshape(count, -1)])[running])
+        returns, sizes = returns + running * step.reward, sizes + running * np.abs(step.reward)
+        blown_up += int((running & step.info["blown_up"]).sum())
+        running &= ~(step.terminated | step.truncated)
+    return returns, sizes, blown_up, np.concatenate(steps)

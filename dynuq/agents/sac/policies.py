@@ -1,0 +1,69 @@
+"""SAC's networks with whitened observations and layer-normalised critics.
+
+Stored agents refer to these classes by this module's path.
+"""
+
+from typing import Any
+
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.policies import ContinuousCritic
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.sac.policies import SACPolicy
+from torch import Tensor, nn
+
+_WIDTHS = [128, 128]
+_STILL = 1e-6  # a column with a smaller standard deviation is not scaled up
+_FARTHEST = 10.0  # standard deviations; a column that has hardly moved so far may suddenly do so
+
+
+class WhiteningExtractor(BaseFeaturesExtractor):
+    """Flattens an observation or a dictionary of them, and whitens it by statistics that are given to it."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, observation_space: spaces.Space) -> None:
+        super().__init__(observation_space, size := get_flattened_obs_dim(observation_space))
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("std", torch.ones(size))
+
+    def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
+        return ((_flat(observations) - self.mean) / self.std).clamp(-_FARTHEST, _FARTHEST)
+
+
+class NormalizedPolicy(SACPolicy):
+    """Takes the keywords of SB3's `SACPolicy`, and serves flat and dictionary observations alike.
+
+    Layer normalisation keeps a critic from growing without bound where it has no data (Ball et al., 2023).
+    """
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(
+            *args, **{"net_arch": _WIDTHS, "features_extractor_class": WhiteningExtractor, **keywords}
+        )
+
+    def make_critic(self, features_extractor: BaseFeaturesExtractor | None = None) -> ContinuousCritic:
+        critic = super().make_critic(features_extractor)
+        for network in critic.q_networks:
+            assert isinstance(network, nn.Sequential)
+            for place, layer in reversed(list(enumerate(network))[:-1]):
+                if isinstance(layer, nn.Linear):
+                    network.insert(place + 1, nn.LayerNorm(layer.out_features, device=layer.weight.device))
+        return critic
+
+
+def whiten_by(policy: nn.Module, observations: Tensor | dict[str, Tensor]) -> None:
+    """Give each `WhiteningExtractor` in the policy the statistics of this batch."""
+    for module in policy.modules():
+        if isinstance(module, WhiteningExtractor):
+            std, mean = torch.std_mean(_flat(observations), dim=0, correction=0)
+            module.mean.copy_(mean)
+            module.std.copy_(std.where(std > _STILL, 1.0))
+
+
+def _flat(observations: Tensor | dict[str, Tensor]) -> Tensor:
+    if isinstance(observations, Tensor):
+        return observations.flatten(1)
+    return torch.cat([observations[key].flatten(1) for key in sorted(observations)], dim=1)

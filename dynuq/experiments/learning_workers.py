@@ -1,0 +1,100 @@
+"""Runs of `learn` in other processes, or on machines that share no disk with this one."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+
+from dynuq import formats
+from dynuq._support.children import WorkerLostError
+from dynuq._support.claims import claim_folder
+from dynuq._support.files import replacing
+from dynuq._support.progress import announce
+from dynuq._support.workers import Processes, workers
+from dynuq.envs.making import make_env
+from dynuq.envs.tasks import get_task
+from dynuq.errors import InputError
+from dynuq.experiments.learning import LearningJob, learn
+from dynuq.experiments.learning_log import CHECKPOINT, WRITES
+from dynuq.training.fast.cores import threads
+from dynuq.training.hardware import choose_device
+from dynuq.transitions import Transitions
+
+Measured = dict[str, Any]
+
+
+class _Parcel(NamedTuple):
+    """A run's job or its result, with the files of its folder by their names."""
+
+    content: Any
+    files: dict[str, bytes]
+
+
+def learn_all(runs: Sequence[LearningJob], jobs: int | None, scheduler: str | None) -> list[Measured]:
+    """Each run's result. They differ only in their folders, labels, seeds and settings."""
+    if jobs is not None and jobs < 1:
+        raise InputError(f"--jobs must be at least 1; got {jobs}.")
+    results = dict(_on_a_cluster(runs, scheduler) if scheduler else _here(runs, jobs))
+    for index, result in results.items():
+        if isinstance(result, WorkerLostError):
+            raise ChildProcessError(f"{runs[index].label}: {result}\nPass --resume to go on.")
+    return [results[index] for index in range(len(runs))]
+
+
+def _here(runs: Sequence[LearningJob], jobs: int | None) -> Iterator[tuple[int, Any]]:
+    on_gpu = choose_device(runs[0].device).type == "cuda"
+    if (count := min(jobs or (1 if on_gpu else joblib.cpu_count()), len(runs))) > 1:
+        yield from Processes(count).map(_with_threads, max(joblib.cpu_count() // count, 1), runs)
+        return
+    for index, run in enumerate(runs):
+        announce(run.label)
+        yield index, learn(replace(run, label=""))
+
+
+def _with_threads(count: int, run: LearningJob) -> Measured:
+    with threads(count):
+        # A run whose neighbour died is started again, and then finds its own checkpoint.
+        return learn(run if run.overwrite else replace(run, resume=True))
+
+
+def _on_a_cluster(runs: Sequence[LearningJob], scheduler: str) -> Iterator[tuple[int, Any]]:
+    first = runs[0]
+    if first.video or first.tensorboard:
+        raise InputError(
+            "--video and --tensorboard write where the agent runs. Leave them or --scheduler out."
+        )
+    make_env(first.env).close()  # which also loads the user's modules, so that they are sent along
+    if first.task:
+        get_task(first.task)
+    data = formats.read(first.data) if first.data else None
+    parcels = [_Parcel(run, _files_in(run.out, [CHECKPOINT] * run.resume)) for run in runs]
+    with workers(1, scheduler) as cluster:
+        for index, result in cluster.map(_in_a_temporary_folder, data, parcels):
+            if isinstance(result, _Parcel):
+                with claim_folder(runs[index].out, overwrite=True, writes=WRITES) as folder:
+                    _write_to(folder, result.files)
+                announce(f"{runs[index].label}: done")
+                result = result.content
+            yield index, result
+
+
+def _in_a_temporary_folder(data: Transitions | None, parcel: _Parcel) -> _Parcel:
+    with tempfile.TemporaryDirectory() as temporary, threads(1):
+        out, start = Path(temporary, "run"), Path(temporary, "data.npz")
+        _write_to(out, parcel.files)
+        if data:
+            data.save(start)
+        return _Parcel(learn(replace(parcel.content, out=out, data=data and start)), _files_in(out, WRITES))
+
+
+def _files_in(folder: Path, names: Sequence[str]) -> dict[str, bytes]:
+    return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
+
+
+def _write_to(folder: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as temporary:
+            temporary.write_bytes(content)
