@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from dynuq.physics import Mirror, Physics
 from dynuq.task import Space, Task
 
@@ -175,7 +177,7 @@ HUMANOID = Task(
         *_each(_HUMANOID_JOINTS, ["actuation"]),
         *_each(_HUMANOID_BODIES, _WRENCH),
     ],
-    action_space=_torques(17, 0.4),
+    action_space=_torques(17, float(np.float32(0.4))),
     time_limit=1000,
     reward=_humanoid_reward,
     reward_tolerance=0.05,

@@ -40,7 +40,7 @@ class Imagination(PoolSupplier, BaseCallback):
         BaseCallback.__init__(self)
         self._start_keeping(data, refit_every, model_settings)
         self._start_supplying(RolloutSettings(**rollouts), refit_growth)
-        self._given_task, self._real_buffer = task, None
+        self._given_task = task
 
     def _init_callback(self) -> None:
         self._agent: Any = self.model
@@ -69,10 +69,9 @@ class Imagination(PoolSupplier, BaseCallback):
     def _on_rollout_end(self) -> None:
         """The agent trains from here until the next rollout starts."""
         if self.num_timesteps > self._agent.learning_starts and (pool := self._pool_for(self._agent)):
-            self._real_buffer, self._agent.replay_buffer = self._agent.replay_buffer, pool
+            self._agent.replay_buffer.sample = pool.sample
 
     def _on_rollout_start(self) -> None:
-        if self._real_buffer is not None:
-            self._agent.replay_buffer, self._real_buffer = self._real_buffer, None
+        vars(self._agent.replay_buffer).pop("sample", None)
 
     _on_training_end = _on_rollout_start

@@ -12,6 +12,7 @@ from dynuq.agents.mbpo_presets import for_sac
 from dynuq.agents.online import ModelBasedAgent, checked_env
 from dynuq.agents.rollout_settings import RolloutSettings
 from dynuq.agents.sac.agent import TunedSAC
+from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
@@ -44,7 +45,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         model: DynamicsModel | None = None,
         task: str | Task | None = None,
         model_settings: Mapping[str, Any] | None = None,
-        policy: Any = "MlpPolicy",
+        policy: Any = NormalizedPolicy,
         **settings: Any,
     ) -> None:
         loading, self._real = not settings.get("_init_setup_model", True), NO_TASK

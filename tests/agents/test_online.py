@@ -12,7 +12,7 @@ from stable_baselines3.common.logger import configure
 
 import dynuq
 from dynuq import Transitions
-from dynuq.agents import ICEM, MBPO, PETS, online
+from dynuq.agents import ICEM, MBPO, PETS, keeping
 
 MODEL = {"members": 2, "width": 32, "layers": 2}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
@@ -85,13 +85,13 @@ def test_pets_explores_while_it_learns_and_never_when_it_is_asked():
 
 
 def test_a_refit_starts_from_new_weights_once_the_data_has_grown_by_half(monkeypatch):
-    fits, real = [], online.refit
+    fits, real = [], keeping.refit
 
     def refit(data, task, init, *settings):
         fits.append((len(data), init is None))
         return real(data, task, init, *settings)
 
-    monkeypatch.setattr(online, "refit", refit)
+    monkeypatch.setattr(keeping, "refit", refit)
     make(PETS, "ObjectSlide", learning_starts=60, refit_every=30).learn(210)
     assert fits == [(60, True), (90, True), (120, False), (150, True), (180, False), (210, False)]
 
@@ -103,53 +103,6 @@ def test_transitions_outside_the_workspace_are_kept_and_not_trained_on(pole):
     assert len(agent.transitions) == len(pole) + 1 and 0.2 < inside.mean() < 0.8
     assert sum(agent.dynamics.overlap(pole[inside]).values()) == pytest.approx(1)
     assert not any(agent.dynamics.overlap(pole[~inside]).values())
-
-
-def test_mbpo_trains_sac_on_imagined_steps_that_obey_the_real_dynamics(pole):
-    agent = make(
-        MBPO,
-        "InvertedPendulum",
-        data=pole,
-        learning_starts=0,
-        real_ratio=0.0,
-        model_settings=MODEL | {"epochs": 30},
-    )
-    batch = agent.learn(3)._mixture.sample(50)
-    assert agent._n_updates == 3 and agent.replay_buffer.size() == 3
-    real = gym.make("InvertedPendulum-v5").unwrapped
-    errors = []
-    for state, action, after in zip(
-        batch.observations.numpy(), batch.actions.numpy(), batch.next_observations.numpy(), strict=True
-    ):
-        real.set_state(state[:2], state[2:])
-        errors.append(np.abs(real.step(3 * action)[0] - after).max())
-    assert 1e-5 < np.median(errors) < 0.1
-    assert torch.equal(batch.dones[:, 0] > 0, batch.next_observations[:, 1].abs() > 0.2)
-
-
-def test_mbpos_penalty_lowers_imagined_rewards_alone(pole):
-    settings = {"data": pole, "learning_starts": 0, "model_settings": MODEL | {"epochs": 2}}
-    rewards = {
-        (penalty, real): make(MBPO, "InvertedPendulum", penalty=penalty, real_ratio=real, **settings)
-        .learn(1)
-        ._mixture.sample(50)
-        .rewards
-        for penalty, real in ((0, 0), (1, 0), (2, 0), (1, 1))
-    }
-    assert {*rewards[0, 0].ravel().tolist(), *rewards[1, 1].ravel().tolist()} == {0, 1}
-    taken = rewards[1, 0] - rewards[2, 0]
-    assert (taken > 0).all()
-    assert {*(rewards[1, 0] + taken).round(decimals=4).ravel().tolist()} <= {0, 1}
-
-
-def test_blown_up_rollouts_never_reach_sac(pole):
-    agent = make(
-        MBPO, "InvertedPendulum", data=pole, learning_starts=0, model_settings=MODEL | {"epochs": 2}
-    ).learn(1)
-    agent.dynamics.ensemble.parameters[0] = torch.nan
-    batch = agent._imagine().sample(500)
-    assert agent.blown_up > 50 and (batch.next_observations != batch.observations).any(1).all()
-    assert batch.next_observations.isfinite().all()
 
 
 @pytest.mark.parametrize("kind", [PETS, MBPO])

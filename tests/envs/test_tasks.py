@@ -12,7 +12,7 @@ from dynuq.envs.making import make_env, task_of
 from dynuq.envs.spaces import describe
 from dynuq.envs.tasks import ENV_IDS
 
-APPROXIMATE = {"Hopper": 0.01, "HalfCheetah": 0.25}
+APPROXIMATE = {"Hopper": 0.01, "HalfCheetah": 0.25, "Walker2d": 0.03, "Ant": 0.15, "Humanoid": 0.02}
 
 
 @pytest.mark.parametrize("name", ENV_IDS)
@@ -39,6 +39,36 @@ def test_goal_tasks_agree_with_the_environment_on_both_sides_of_the_threshold(na
     np.testing.assert_array_equal(task.reward(None, None, observation["observation"], goals), paid)
     np.testing.assert_array_equal(task.success(None, None, observation["observation"], goals), paid == 0)
     assert {*paid} == {0, -1}
+
+
+@pytest.mark.parametrize("name", ["Hopper", "HalfCheetah", "Walker2d", "Ant", "Humanoid"])
+def test_a_runners_reward_and_ending_hold_at_speed_and_at_any_height(name):
+    """Random actions never run, so the body is thrown."""
+    task, env, rng = get_task(name), make_env(name).unwrapped, np.random.default_rng(0)
+    errors, rewards, endings = [], [], []
+    for seed in range(200):
+        env.reset(seed=seed)
+        pose, velocity = env.data.qpos.copy(), env.data.qvel.copy()
+        pose[2 if name in ("Ant", "Humanoid") else 1] += rng.uniform(0, 1)
+        velocity[0] = rng.uniform(-8, 8)
+        env.set_state(pose, velocity)
+        before = env.step(env.action_space.sample() * 0)[0]
+        action = rng.uniform(env.action_space.low, env.action_space.high)
+        after, reward, ended, *_ = env.step(action)
+        step = (*map(torch.from_numpy, (before, action, after)), None)
+        errors.append(task.reward(*step).item() - reward)
+        rewards.append(reward)
+        endings.append((bool(task.terminated and task.terminated(*step)), ended))
+    assert np.sqrt(np.mean(np.square(errors))) < 0.05 * np.std(rewards)
+    assert {*endings} == {(False, False)} | (
+        {(True, True)} if name not in ("Hopper", "HalfCheetah") else set()
+    )
+
+
+def test_files_from_before_walker_had_a_task_still_match_it(quick_fit):
+    data, env = dynuq.collect("Walker2d-v5", 200), make_env("Walker2d")
+    old = data.replace(task=describe("Walker2d-v5", env.observation_space, env.action_space))
+    assert dynuq.evaluate(quick_fit(old[:100]), data[100:]).n == 100
 
 
 def test_an_altered_environment_does_not_get_the_built_in_task():

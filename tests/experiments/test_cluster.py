@@ -50,6 +50,24 @@ def test_collection_on_a_cluster_gives_the_same_data(cluster, cli, policy):
     assert len({dynuq.Transitions.load(name).fingerprint() for name in ("here.npz", "there.npz")}) == 1
 
 
+def test_agents_learn_alike_in_turn_side_by_side_and_on_a_cluster(cluster, cli):
+    Path("quick.toml").write_text("[agent]\ngradient_steps = 1\nlearning_starts = 40\n[model]\nepochs = 2")
+    line = (
+        "learn Pendulum --agent mbpo --seeds 2 --episodes 1 --width 8 --config quick.toml --device cpu --json"
+    )
+    remote = f"--scheduler {cluster[0].scheduler.address}"
+    places = {"in-turn": "--jobs 1", "side-by-side": "--jobs 2", "there": remote}
+    returns = [
+        [each["mean_return"] for each in cli(f"{line} --steps 45 --out {out} {how}").json[0]["each_seed"]]
+        for out, how in places.items()
+    ]
+    assert returns[1:] == [pytest.approx(returns[0], rel=1e-3)] * 2 and returns[0][0] != returns[0][1]
+    assert "--overwrite" in cli(f"{line} --steps 50 --out there {remote}").err
+    assert "--overwrite" in cli(f"{line} --steps 50 --out side-by-side --jobs 2").err
+    assert cli(f"{line} --steps 50 --out there --resume {remote}").json[0]["real_steps"] == 50
+    assert len(next(Path("there").glob("*/evaluations.csv")).read_text().splitlines()) == 3
+
+
 def test_a_sweep_that_loses_a_worker_gives_the_same_models_as_a_local_one(cluster, slide, tmp_path):
     def kill_a_busy_worker():
         while not (any(tmp_path.glob("there/runs/*/model.safetensors")) or ended.is_set()):

@@ -55,6 +55,25 @@ def test_the_real_simulator_does_the_mirror_image(name):
         np.testing.assert_allclose(found, after, atol=1e-5)
 
 
+def test_the_real_walker_does_the_same_with_its_legs_swapped():
+    data, (mirror,), env = (
+        dynuq.collect("Walker2d", 300),
+        get_task("Walker2d").physics.mirrors,
+        gym.make("Walker2d-v5").unwrapped,
+    )
+
+    def step(obs, action):
+        env.reset(seed=0)
+        env.set_state(np.r_[0, obs[:8]], obs[8:])
+        return env.step(action)[0]
+
+    images = np.array(
+        [*map(step, mirror.of_observations(data.observations), mirror.of_actions(data.actions, 0.0))]
+    )
+    errors = np.abs(mirror.of_observations(images) - [*map(step, data.observations, data.actions)]).max(1)
+    assert errors.max() < 1e-9
+
+
 @pytest.mark.parametrize("number", [0, 1])
 def test_real_fetch_pushes_its_block_as_the_mirror_says(number):
     """An off-centre push, which also turns the block, and the same push in the mirror."""
