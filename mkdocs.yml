@@ -18,6 +18,7 @@ nav:
       - hardware.md
       - deploying.md
       - learning.md
+      - mbpo.md
       - tasks.md
       - sweeps.md
       - regression.md

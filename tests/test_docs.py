@@ -28,6 +28,7 @@ PAGES = [
     ),
 ]
 SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}
+SMALLER["--updates"] = "5"
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,8 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
     (grid,) = examples(ROOT / "docs/sweeps.md", "toml")
     Path("grid.toml").write_text(grid)
     Path("agent.toml").write_text(*examples(ROOT / "docs/learning.md", "toml"))
-    Path("quick.toml").write_text("[planner]\nhorizon = 2\n[model]\nepochs = 1")
+    Path("pets.toml").write_text("[planner]\nhorizon = 2\n[model]\nepochs = 1")
+    Path("mbpo.toml").write_text("[agent]\nlearning_starts = 203\nrollouts = 10\n[model]\nepochs = 1")
 
     blocks = (block for page in PAGES for block in examples(page, "sh"))
     lines = [line for block in blocks for line in block.splitlines() if line.startswith("dynuq ")]
@@ -73,7 +75,8 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
         words += ["--jobs", "1"] * (words[0] == "sweep")
-        words += ["--config", "quick.toml"] * (words[0] == "learn" and "--config" not in words)
+        quick = "mbpo.toml" if "mbpo" in words else "pets.toml"
+        words += ["--config", quick] * (words[0] == "learn" and "--config" not in words)
         if "--video" not in words:
             result = cli("", *words)
             assert result.status == 0, f"{line}\n{result.err}"
