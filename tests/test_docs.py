@@ -28,7 +28,6 @@ PAGES = [
     ),
 ]
 SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}
-SMALLER["--updates"] = "5"
 
 
 @pytest.fixture(autouse=True)
@@ -75,6 +74,7 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
         words += ["--jobs", "1"] * (words[0] == "sweep")
+        words += ["--updates", "5", "--episodes", "1"] * (words[0] == "offline")
         quick = "mbpo.toml" if "mbpo" in words else "pets.toml"
         words += ["--config", quick] * (words[0] == "learn" and "--config" not in words)
         if "--video" not in words:

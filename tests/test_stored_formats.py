@@ -133,6 +133,22 @@ def test_a_version_1_agent_acts_alike_and_learns_on(kind, fingerprint, change, a
     assert agent.learn(10, reset_num_timesteps=False).real_steps == steps + 10
 
 
+@pytest.mark.parametrize(
+    ("kind", "change", "action", "length"),
+    [
+        ("MBPO", [-0.1149, 0.0043, -0.0585], -0.4036707, [0, 100, 1, 3]),
+        ("MOPO", [-0.0383, 0.0692, 0.6642], -0.4219277, None),
+    ],
+)
+def test_a_version_2_agent_acts_alike_and_learns_on(kind, change, action, length):
+    agent = getattr(dynuq.agents, kind).load(V2 / f"{kind.lower()}.zip", "Pendulum-v1", device="cpu")
+    obs, updates = np.float32([1, 0, 0.5]), agent._n_updates
+    assert (agent.transitions.fingerprint(), agent.rollout_length) == ("49c2565819973bf3", length)
+    assert agent.dynamics.predict(obs, [1.0]).mean.tolist() == pytest.approx(change, abs=1e-4)
+    assert agent.predict(obs, deterministic=True)[0].item() == pytest.approx(action, abs=1e-5)
+    assert agent.learn(3, reset_num_timesteps=False)._n_updates > updates
+
+
 def test_a_version_2_dataset_and_model():
     data, model = dynuq.Transitions.load(V2 / "data.npz"), dynuq.DynamicsModel.load(V2 / "model.safetensors")
     assert (np.flatnonzero(data.next_unknown).tolist(), len(data)) == ([11], 24)

@@ -1,7 +1,7 @@
 """A policy's return as a model predicts it, and whether to believe that."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -15,6 +15,7 @@ from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 _MOST_OUTSIDE = 0.2
+_MOST_ENDING_OUTSIDE = 0.5  # a fall takes few steps, and decides the whole return
 _MOST_SPREAD = 0.25  # of the return's size
 _MOST_CHECKED = 2000  # steps
 
@@ -81,19 +82,22 @@ def estimate_return(
     )
     simulated.seed_noise(rng)
     simulated.restart(np.arange(count), rng, members=np.arange(count) // episodes)
-    returns, sizes, blown_up, steps = _run(simulated, policy, count)
+    run, familiarity = _run(simulated, policy, count), Familiarity(data)
 
-    members = returns.reshape(model.members, episodes).mean(1)
-    checked = steps[rng.permutation(len(steps))[:_MOST_CHECKED]]
-    outside, spread = float(Familiarity(data).is_outside(checked).mean()), float(members.std())
+    members = run.returns.reshape(model.members, episodes).mean(1)
+    checked = run.steps[rng.permutation(len(run.steps))[:_MOST_CHECKED]]
+    outside, spread = float(familiarity.is_outside(checked).mean()), float(members.std())
+    ending_outside = familiarity.is_outside(run.endings).sum() / count
     doubts = [
         f"{outside:.0%} of the policy's steps lie outside the data" * (outside > _MOST_OUTSIDE),
+        f"{ending_outside:.0%} of the episodes terminate outside the data"
+        * bool(ending_outside > _MOST_ENDING_OUTSIDE),
         f"the members give returns from {members.min():.1f} to {members.max():.1f}"
-        * bool(spread > _MOST_SPREAD * sizes.mean()),
-        f"the model blew up in {blown_up} of {count} episodes" * bool(blown_up),
+        * bool(spread > _MOST_SPREAD * run.sizes.mean()),
+        f"the model blew up in {run.blown_up} of {count} episodes" * bool(run.blown_up),
     ]
     result = ReturnEstimate(
-        float(returns.mean()), (*members.tolist(),), spread, outside, (*filter(None, doubts),)
+        float(run.returns.mean()), (*members.tolist(),), spread, outside, (*filter(None, doubts),)
     )
     if result.doubts:
         warn_of_data(
@@ -103,10 +107,25 @@ def estimate_return(
     return result
 
 
-def _run(simulated: Episodes, policy: Any, count: int) -> tuple[np.ndarray, np.ndarray, int, np.ndarray]:
-    """Each episode's sum of rewards and of their sizes, the blow-ups, and all observations with actions."""
+class _Run(NamedTuple):
+    """Of simulated episodes.
+
+    Attributes:
+        sizes: Each one's sum of its rewards' sizes.
+        steps: All observations with their actions. `endings` are those that terminated an episode.
+    """
+
+    returns: np.ndarray
+    sizes: np.ndarray
+    blown_up: int
+    steps: np.ndarray
+    endings: np.ndarray
+
+
+def _run(simulated: Episodes, policy: Any, count: int) -> _Run:
     returns, sizes = np.zeros((2, count))
-    running, state, blown_up, steps = np.ones(count, bool), None, 0, list[np.ndarray]()
+    running, state, blown_up = np.ones(count, bool), None, 0
+    steps, endings = list[np.ndarray](), list[np.ndarray]()
     while running.any():
         observation = simulated.observe()
         if hasattr(policy, "predict"):
@@ -116,7 +135,8 @@ def _run(simulated: Episodes, policy: Any, count: int) -> tuple[np.ndarray, np.n
         actions = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
         step = simulated.step(actions)
         steps.append(np.hstack([unpack(observation)[0], actions.reshape(count, -1)])[running])
+        endings.append(steps[-1][step.terminated[running]])
         returns, sizes = returns + running * step.reward, sizes + running * np.abs(step.reward)
         blown_up += int((running & step.info["blown_up"]).sum())
         running &= ~(step.terminated | step.truncated)
-    return returns, sizes, blown_up, np.concatenate(steps)
+    return _Run(returns, sizes, blown_up, np.concatenate(steps), np.concatenate(endings))

@@ -33,7 +33,7 @@ def test_estimates_are_near_the_real_returns(swings, swing_model):
         assert estimate_return(swing_model, agent, swings) == found
 
 
-def test_a_policy_that_leaves_the_data_is_flagged(swings, quick_fit):
+def test_a_policy_that_leaves_the_data_is_flagged(quick_fit):
     gentle = dynuq.collect("Pendulum", 2000, policy=lambda obs, rng: rng.uniform(-0.2, 0.2, 1))
     with pytest.warns(dynuq.DataWarning, match="cannot be trusted.*outside the data"):
         found = estimate_return(quick_fit(gentle), damping(-5), gentle, episodes=2)
@@ -43,3 +43,9 @@ def test_a_policy_that_leaves_the_data_is_flagged(swings, quick_fit):
 def test_an_episode_earns_nothing_after_its_end(pole, pole_model):
     found = estimate_return(pole_model, lambda obs: np.full((len(obs), 1), 1.5), pole)
     assert 2 < found.mean < 6
+
+
+def test_falls_that_the_data_has_never_seen_are_flagged(pole, pole_model):
+    upright = pole[np.abs(pole.observations[:, 1]) < 0.03]
+    with pytest.warns(dynuq.DataWarning, match="of the episodes terminate outside the data"):
+        estimate_return(pole_model, lambda obs: np.zeros((len(obs), 1)), upright, episodes=4)
