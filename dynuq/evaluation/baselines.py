@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dynuq.models.features import Features
-from dynuq.models.past import steps_behind
 from dynuq.models.trend import LinearPath
 from dynuq.physics import Physics
+from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
 NAMES = {"no_change": "No change", "linear": "Linear", "linear_history": "Linear with history"}

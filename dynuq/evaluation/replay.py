@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from dynuq.models.past import steps_ahead, steps_behind
 from dynuq.models.simulator import Simulator
+from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 

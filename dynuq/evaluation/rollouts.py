@@ -15,8 +15,8 @@ from dynuq.evaluation.evaluating import scored_dimensions, varying_dimensions
 from dynuq.evaluation.replay import HORIZON, Replay, Windows, replay
 from dynuq.evaluation.scoring_rules import crps
 from dynuq.models.interface import Model
-from dynuq.models.past import steps_ahead
 from dynuq.models.simulator import Simulator
+from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
 FAN_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)

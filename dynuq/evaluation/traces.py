@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from dynuq.models.interface import Model
-from dynuq.models.past import steps_ahead
 from dynuq.models.simulation import simulate
+from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
 _MOST_RUNS, _PARTICLES = 5, 64

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.formats.layout import Columns, matching, patterns
+from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -58,14 +59,11 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
     if data.task and data.task.action_space and data.task.action_space.discrete:
         raise InputError("--every averages the actions, and discrete ones have no average. Leave it out.")
     data = data.with_known_next()
-    lengths = np.diff(ends := data.stretch_ends(), prepend=0)
-    if lengths.max() < every:
-        raise InputError(
-            f"no episode has {every} steps in a row; the most is {lengths.max()}. Lower --every."
-        )
-    end, rows = np.repeat(ends, lengths), np.arange(len(data))
-    order = np.lexsort((rows, (rows - end + np.repeat(lengths, lengths)) % every, end))
-    first = order[(rows + every <= end)[order]]
+    rows, behind, ahead = np.arange(len(data)), steps_behind(data), steps_ahead(data)
+    if ahead.max() < every:
+        raise InputError(f"no episode has {every} steps in a row; the most is {ahead.max()}. Lower --every.")
+    order = np.lexsort((rows, behind % every, rows - behind))  # by stretch, then by phase
+    first = order[ahead[order] >= every]
     last = first + every - 1
 
     def over_the_step(values: np.ndarray | None, reduce: Any) -> Any:
@@ -78,7 +76,7 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
         "contacts": over_the_step(data.contacts, np.any),
         "next_observations": data.next_observations[last],
         "terminals": data.terminals[last],
-        "timeouts": (last + every >= end[first]) & ~data.terminals[last],
+        "timeouts": (ahead[last] <= every) & ~data.terminals[last],
         "moments": first if data.moments is None else data.moments[first],
     }
     meta = data.meta | {"every": every}

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dynuq.errors import InputError
+from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
 Array = TypeVar("Array", np.ndarray, Tensor)
@@ -102,15 +103,3 @@ class Past:
 def is_in_order(data: Transitions) -> bool:
     """Even shuffled rows continue each other now and then, where the system rests."""
     return bool(data.continues().mean() > 0.2)
-
-
-def steps_behind(data: Transitions) -> np.ndarray:
-    """[B]: how many transitions lead up to each row without a break."""
-    lengths = np.diff(ends := data.stretch_ends(), prepend=0)
-    return np.arange(len(data)) - np.repeat(ends - lengths, lengths)
-
-
-def steps_ahead(data: Transitions) -> np.ndarray:
-    """[B]: how many transitions follow from each row without a break, its own included."""
-    ends = data.stretch_ends()
-    return np.repeat(ends, np.diff(ends, prepend=0)) - np.arange(len(data))

@@ -6,9 +6,9 @@ from dataclasses import replace
 from dynuq.errors import DivergenceError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
-from dynuq.models.past import steps_behind
 from dynuq.models.row_sample import RowSample
 from dynuq.physics import Physics
+from dynuq.stretches import steps_behind
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.data import as_examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles

@@ -10,7 +10,7 @@ from torch import Tensor
 from dynuq.distributions import HEADS
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
-from dynuq.models.past import steps_ahead
+from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
 Dynamics = Callable[[Tensor, Tensor], Tensor]

@@ -8,7 +8,7 @@ import torch
 
 from dynuq.errors import DivergenceError, InputError
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.past import steps_ahead, steps_behind
+from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.training.free_runs import FreeRuns, dynamics_of
 from dynuq.training.settings import Config
 from dynuq.training.training_data import TrainingData
