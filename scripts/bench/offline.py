@@ -40,6 +40,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--hopper", type=Path, default=Path("runs/locomotion/hopper/seed-0/agent.zip"))
     arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
 
     for env in arguments.envs:
         random = env in RANDOM_STEPS
