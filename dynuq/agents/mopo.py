@@ -23,7 +23,8 @@ from dynuq.training.fitting import fit
 from dynuq.training.presets import UNCALIBRATED
 from dynuq.transitions import Transitions
 
-_ROLLOUT_EVERY = 250  # updates
+# Nothing new has to be kept up with, and at MBPO's learning rate the return swings by a third.
+_OWN_DEFAULTS = {"learning_rate": 3e-4, "rollout_every": 250, "buffer_size": 1}
 _UPDATES_AT_ONCE = 25
 _PENALTY = 1.0  # times the standard deviation of the rewards
 
@@ -53,7 +54,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
             self._real = _task_of(data, model, task)
             assert data and data.rewards is not None
             settings = {"penalty": _PENALTY * float(data.rewards.std()), **settings}
-        chosen = {**for_sac(self._real), "rollout_every": _ROLLOUT_EVERY, "buffer_size": 1, **settings}
+        chosen = {**for_sac(self._real), **_OWN_DEFAULTS, **settings}
         chosen["env"] = None if loading else checked_env(_NoEnvironment(self._real), chosen.get("seed"))
         vars(self).update(vars(RolloutSettings.taken_from(chosen)))
         TunedSAC.__init__(self, policy, **chosen)

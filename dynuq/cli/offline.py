@@ -18,7 +18,7 @@ def offline(
         str | None, Option("--env", metavar="ENV", help="An environment in which to measure the result.")
     ] = None,
     model: Annotated[Path | None, Option(help="A training folder or a model file to use.")] = None,
-    updates: Annotated[int, Option(help="Gradient updates of the agent.")] = 20_000,
+    updates: Annotated[int, Option(help="Gradient updates of the agent.")] = 50_000,
     penalty: Annotated[
         float | None,
         Option(help="Weight of the model's uncertainty. By default it follows the rewards' size."),

@@ -49,7 +49,7 @@ class OfflineJob:
     data: Path
     out: Path
     _: KW_ONLY
-    updates: int = 20_000
+    updates: int = 50_000
     model: Path | None = None
     env: str | None = None
     episodes: int = 10

@@ -49,7 +49,7 @@ def main() -> None:
                 steps = [1000 * each for each in thousands]
                 axes.plot(steps, returns[place], marker, color="0.35", fillstyle="none", label=method)
         draw_evaluations(axes, {"dynuq": [*curves[name].values()]})
-        axes.set(title=EXPERIMENTS[name].env, ylim=(0, None))
+        axes.set(title=EXPERIMENTS[name].env)
         axes.get_legend().remove()
     legend = figure.axes[0].get_legend_handles_labels()
     figure.legend(
