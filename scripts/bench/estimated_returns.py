@@ -4,7 +4,7 @@
 them in the model of another agent, which `offline.py` has fitted. `door` judges a policy that was trained,
 without a penalty, in a model of Minari's D4RL/door/human-v2.
 
-    python scripts/bench/estimated_returns.py ranks runs/locomotion/hopper/seed-1 runs/offline/Hopper-v5
+    python scripts/bench/estimated_returns.py ranks runs/locomotion/nll/seed-0 runs/offline/Hopper-v5
     python scripts/bench/estimated_returns.py door ~/.minari/datasets/D4RL/door/human-v2
 """
 

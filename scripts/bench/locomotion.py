@@ -33,7 +33,6 @@ EXPERIMENTS = {
     "walker": Experiment("Walker2d-v5", 50_000, seeds=1),
     "nll": Experiment(settings={"model_settings": {"loss": "nll"}}),
     "length-1": Experiment(settings={"rollout_length": 1}),
-    "length-20": Experiment(settings={"rollout_length": 20}),
 }
 
 
