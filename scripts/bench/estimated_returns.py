@@ -4,7 +4,8 @@
 them in the model of another agent, which `offline.py` has fitted. `door` judges a policy that was trained,
 without a penalty, in a model of Minari's D4RL/door/human-v2.
 
-    python scripts/bench/estimated_returns.py ranks runs/locomotion/nll/seed-0 runs/offline/Hopper-v5
+    python scripts/bench/offline.py Hopper-v5 --hopper runs/locomotion/length-1/seed-1/agent.zip --out judge
+    python scripts/bench/estimated_returns.py ranks runs/locomotion/nll/seed-1 judge/Hopper-v5
     python scripts/bench/estimated_returns.py door ~/.minari/datasets/D4RL/door/human-v2
 """
 
