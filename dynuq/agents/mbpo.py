@@ -1,4 +1,4 @@
-"""MBPO (Janner et al., 2019): SB3's SAC, trained mostly on short model rollouts from real states."""
+"""MBPO (Janner et al., 2019): SB3's SAC, trained on real steps and on model rollouts from real states."""
 
 from typing import Any
 

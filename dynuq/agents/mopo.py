@@ -24,7 +24,7 @@ from dynuq.training.presets import UNCALIBRATED
 from dynuq.transitions import Transitions
 
 # Nothing new has to be kept up with, and at MBPO's learning rate the return swings by a third.
-_OWN_DEFAULTS = {"learning_rate": 3e-4, "rollout_every": 250, "buffer_size": 1}
+_OWN_DEFAULTS = {"learning_rate": 3e-4, "rollout_every": 250, "real_ratio": 0.05, "buffer_size": 1}
 _UPDATES_AT_ONCE = 25
 _PENALTY = 1.0  # times the standard deviation of the rewards
 
@@ -36,7 +36,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         data: The transitions, with their rewards.
         model: A model of them. Without one, `learn` first fits one, with the keywords `model_settings`.
         settings: SAC's arguments, the fields of `RolloutSettings` and `policy_delay`. `rollout_every` counts
-            updates, and is 250. `penalty` is the standard deviation of the data's rewards.
+            updates, and is 250. `real_ratio` is 0.05, and `penalty` the standard deviation of the rewards.
     """
 
     def __init__(

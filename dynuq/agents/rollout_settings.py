@@ -40,7 +40,7 @@ class RolloutSettings:
     retain: int = 1
     elites: int | None = None
     return_steps: int = 5
-    real_ratio: float = 0.05
+    real_ratio: float = 0.5
     penalty: float = 0.0
 
     def __post_init__(self) -> None:

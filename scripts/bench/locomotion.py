@@ -17,6 +17,7 @@ from dynuq.experiments.learning_log import read_curves
 
 TABLE = Path(__file__).parents[2] / "docs/locomotion.csv"
 EVAL_EVERY = 2500
+FEW_REAL = {"real_ratio": 0.05}  # the paper's share, at which nearly all that SAC learns comes from the model
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ EXPERIMENTS = {
     "hopper": Experiment(steps=50_000, seeds=3),
     "half-cheetah": Experiment("HalfCheetah-v5", 30_000),
     "walker": Experiment("Walker2d-v5", 50_000, seeds=1),
-    "nll": Experiment(settings={"model_settings": {"loss": "nll"}}),
-    "length-1": Experiment(settings={"rollout_length": 1}),
+    "few-real": Experiment(settings=FEW_REAL),
+    "nll": Experiment(settings=FEW_REAL | {"model_settings": {"loss": "nll"}}),
+    "length-1": Experiment(settings=FEW_REAL | {"rollout_length": 1}),
 }
 
 
