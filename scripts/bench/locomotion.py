@@ -1,4 +1,4 @@
-"""MBPO with its defaults on Gymnasium's runners, and its ablations on Hopper.
+"""MBPO with its defaults on Gymnasium's runners, and its ablations.
 
 Each finished run's evaluations are added to --table, and runs that it already holds are not repeated.
 `locomotion_report.py` turns it into the figure and the tables of docs/results.md.
@@ -32,7 +32,9 @@ EXPERIMENTS = {
     "hopper": Experiment(steps=50_000, seeds=3),
     "half-cheetah": Experiment("HalfCheetah-v5", 30_000),
     "walker": Experiment("Walker2d-v5", 50_000, seeds=1),
-    "few-real": Experiment(settings=FEW_REAL),
+    "few-real-hopper": Experiment(steps=50_000, seeds=3, settings=FEW_REAL),
+    "few-real-half-cheetah": Experiment("HalfCheetah-v5", 30_000, settings=FEW_REAL),
+    "few-real-walker": Experiment("Walker2d-v5", 50_000, seeds=1, settings=FEW_REAL),
     "nll": Experiment(settings=FEW_REAL | {"model_settings": {"loss": "nll"}}),
     "length-1": Experiment(settings=FEW_REAL | {"rollout_length": 1}),
 }
