@@ -1,6 +1,6 @@
 """`dynuq offline` with its defaults, beside the data's own episodes and behaviour cloning.
 
-Hopper's data is that of `locomotion.py`'s first seed. Finished runs in --out are not repeated.
+Hopper's data is that of an agent of `locomotion.py`. Finished runs in --out are not repeated.
 
     python scripts/bench/offline.py Pendulum-v1 HalfCheetah-v5 Hopper-v5 --out runs/offline
 """
@@ -19,6 +19,7 @@ from dynuq.experiments.offline import OfflineJob, learn_offline
 
 RANDOM_STEPS = {"Pendulum-v1": 10_000, "HalfCheetah-v5": 200_000}
 EPISODES = {"Pendulum-v1": 50, "HalfCheetah-v5": 10, "Hopper-v5": 10}
+HOPPER = Path("runs/locomotion/few-real-hopper/seed-0/agent.zip")
 
 
 class Clone:
@@ -38,7 +39,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("envs", nargs="+", choices=EPISODES)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--hopper", type=Path, default=Path("runs/locomotion/hopper/seed-0/agent.zip"))
+    parser.add_argument("--hopper", type=Path, default=HOPPER)
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
 
