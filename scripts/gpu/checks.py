@@ -276,6 +276,9 @@ def agents_learn(device: torch.device) -> None:
         options["model_settings"] = SMALL | {"device": "cuda"}
     pets = dynuq.agents.PETS("ObjectSlide", planner_settings={"horizon": 2}, **options)
     mbpo = dynuq.agents.MBPO("MultiInputPolicy", "ObjectSlide", rollouts=50, gradient_steps=1, **options)
+    offline = dynuq.agents.MOPO(slide(), rollouts=50, model_settings=options["model_settings"], device=device)
+    assert offline.learn(2).actor.device.type == device.type
+    assert np.isfinite(dynuq.agents.estimate_return(offline.dynamics, offline, slide(), episodes=2).mean)
     for agent in (pets, mbpo):
         assert agent.learn(3).dynamics.device.type == device.type
         with tempfile.TemporaryDirectory() as folder:

@@ -20,6 +20,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 _setup_privateuseone_for_python_backend("gpu")
 torch._C._set_only_lift_cpu_tensors(True)  # so that `torch.tensor(..., device=)` is a copy that we see
 torch.autograd.set_multithreading_enabled(False)  # a device's own backward thread would escape the modes
+torch.__future__.set_swap_module_params_on_conversion(True)  # as on CUDA, optimisers follow a module's move
 
 DEVICE = torch.device("gpu:0")
 _INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}

@@ -165,7 +165,7 @@ def test_other_agents_draw_their_batches_from_the_imagination(kind, monkeypatch,
     np.testing.assert_allclose(real.actions, 2 * agent.replay_buffer.actions[:60, 0], atol=1e-6)
     np.testing.assert_array_equal(real.observations, agent.replay_buffer.observations[:60, 0])
     assert np.isin(agent.replay_buffer.sample(50).observations[:, 2], real.observations[:, 2]).all()
-    assert np.isin(drawn[-1].next_observations[:, 2], real.next_observations[:, 2]).sum() == 13  # 5% of 256
+    assert np.isin(drawn[-1].next_observations[:, 2], real.next_observations[:, 2]).sum() == 256 / 2
     agent.save(tmp_path / "agent.zip")
     assert kind.load(tmp_path / "agent.zip").num_timesteps == 60
 

@@ -74,4 +74,4 @@ def test_pets_plans_from_the_actions_that_were_carried_out(short_refits, monkeyp
 
 def test_mbpo_imagines_observations_without_their_past(short_refits):
     agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=SMALL, rollouts=50, gradient_steps=1).learn(253)
-    assert agent._mixture.sample(32).next_observations.shape == (32, 3)
+    assert agent._imaginer.pool.sample(32).next_observations.shape == (32, 3)
