@@ -17,7 +17,7 @@ from dynuq.transitions import Transitions
 
 
 class Imagination(PoolSupplier, BaseCallback):
-    """Makes SAC, or sb3-contrib's TQC or CrossQ, learn mostly from a model's rollouts, as `MBPO` does.
+    """Makes SAC, or sb3-contrib's TQC or CrossQ, learn also from a model's rollouts, as `MBPO` does.
 
     Pass it to the agent's `learn` as a callback, and again to each later call. The agent's replay buffer
     keeps the real steps, and its file holds no model: the callback has `dynamics` and `transitions`.
