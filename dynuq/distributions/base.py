@@ -25,6 +25,9 @@ class Distribution(ABC):
     outputs: ClassVar[int]
     """Network outputs for each target."""
 
+    mean_comes_first: ClassVar[bool] = False
+    """Whether a network's first D outputs are the mean."""
+
     has_density: ClassVar[bool] = True
 
     mean: Tensor
@@ -44,7 +47,8 @@ class Distribution(ABC):
 
     @classmethod
     def mean_from(cls, outputs: Tensor) -> Tensor:
-        """A head may find its mean with less work than the whole distribution takes."""
+        if cls.mean_comes_first:
+            return outputs[..., : outputs.shape[-1] // cls.outputs]
         return cls.from_outputs(outputs).mean
 
     @classmethod

@@ -15,6 +15,7 @@ class Gaussian(Distribution):
     variance: Tensor
 
     outputs = 2
+    mean_comes_first = True
 
     LOWEST_RAW: ClassVar[float] = -40.0
     """Below this an output makes no difference beside the floor, only subnormal numbers, which are slow."""
@@ -31,10 +32,6 @@ class Gaussian(Distribution):
     def from_outputs(cls, outputs: Tensor) -> Self:
         mean, raw = outputs.chunk(2, dim=-1)
         return cls(mean, cls.variance_from(raw))
-
-    @classmethod
-    def mean_from(cls, outputs: Tensor) -> Tensor:
-        return outputs[..., : outputs.shape[-1] // 2]
 
     @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:

@@ -24,6 +24,7 @@ class StudentT(Distribution):
     df: Tensor
 
     outputs = 3
+    mean_comes_first = True
 
     @property
     def variance(self) -> Tensor:  # type: ignore[override]
@@ -38,10 +39,6 @@ class StudentT(Distribution):
     def from_outputs(cls, outputs: Tensor) -> Self:
         mean, raw_scale, raw_df = outputs.chunk(3, dim=-1)
         return cls(mean, Gaussian.variance_from(raw_scale), cls.df_from(raw_df))
-
-    @classmethod
-    def mean_from(cls, outputs: Tensor) -> Tensor:
-        return outputs[..., : outputs.shape[-1] // 3]
 
     @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:

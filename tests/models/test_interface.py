@@ -13,6 +13,8 @@ from dynuq import DynamicsModel, InputError, Prediction, Space, Task, Transition
 from dynuq.agents import ModelEnv, ModelVectorEnv, Planner
 from dynuq.evaluation import evaluate_rollouts
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 NOISE = 0.1
 TASK = Task("walk", action_space=Space((-1.0,), (1.0,)), time_limit=20)
 

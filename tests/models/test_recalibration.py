@@ -67,13 +67,14 @@ def test_no_row_passes_the_floors_ceiling(quick_fit):
     assert ceiling - 4 < model.predict(x, x).log_prob(model.targets(data)).max() <= ceiling
 
 
-def test_it_is_stored_and_replaced_not_stacked(calibrated, parts, tmp_path):
+def test_it_is_stored_and_replaced_not_stacked(model, calibrated, parts, tmp_path):
     calibrated.save(tmp_path)
     loaded, ll = dynuq.DynamicsModel.load(tmp_path), dynuq.evaluate(calibrated, parts[1]).ll
     assert (
         dynuq.evaluate(loaded, parts[1]).ll == ll and loaded.calibration_fingerprint == parts[0].fingerprint()
     )
-    assert dynuq.evaluate(dynuq.calibrate(loaded, parts[0]), parts[1]).ll == pytest.approx(ll)
+    again, once = (dynuq.calibrate(each, parts[0][:900]) for each in (loaded, model))
+    assert dynuq.evaluate(again, parts[1]).ll == pytest.approx(dynuq.evaluate(once, parts[1]).ll)
 
 
 def test_steps_rollouts_and_environments_all_draw_from_it(model, calibrated, slide):
@@ -147,9 +148,9 @@ def test_it_never_quiets_members_that_disagree_about_an_unfamiliar_state(model, 
 
 
 def test_a_planner_shows_each_row_to_one_member(calibrated, slide, monkeypatch):
-    rows, outputs = [], FrozenEnsemble._outputs
+    rows, through = [], FrozenEnsemble._through
     monkeypatch.setattr(
-        FrozenEnsemble, "_outputs", lambda self, x: (rows.append(x.shape[:-1]), outputs(self, x))[1]
+        FrozenEnsemble, "_through", lambda self, x, n: (rows.append(x.shape[:-1]), through(self, x, n))[1]
     )
     start = {"observation": slide.observations[0], "desired_goal": slide.desired_goals[0]}
     for particles in (0, 1):
