@@ -19,7 +19,7 @@ from dynuq.experiments.offline import OfflineJob, learn_offline
 
 RANDOM_STEPS = {"Pendulum-v1": 10_000, "HalfCheetah-v5": 200_000}
 EPISODES = {"Pendulum-v1": 50, "HalfCheetah-v5": 10, "Hopper-v5": 10}
-HOPPER = Path("runs/locomotion/few-real-hopper/seed-0/agent.zip")
+HOPPER = Path("runs/locomotion/hopper/seed-1/agent.zip")
 
 
 class Clone:
