@@ -2,6 +2,7 @@ import json
 import math
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from scipy import signal
 
 import dynuq
 from dynuq import losses
+from dynuq.agents import ICEM
 from dynuq.cli import main
 from dynuq.training.data import Examples
 from dynuq.training.fast import cores
@@ -64,6 +66,42 @@ def model(slide, quick_fit):
 def short_refits(monkeypatch):
     monkeypatch.setattr("dynuq.agents.refitting._FURTHER_STEPS", 100)
     monkeypatch.setattr("dynuq.agents.refitting._NEW_STEPS", (100, 100))
+
+
+SHORT_CALIBRATION = {
+    "dynuq.training.recalibration_fitting._STEPS": 15,
+    "dynuq.training.recalibration_fitting._WIDTH_STEPS": 2,
+    "dynuq.training.persistence_fitting._STARTS": 8,
+    "dynuq.training.persistence_fitting._WIDENINGS": (0.5,),
+    "dynuq.training.persistence_fitting.HORIZON": 6,
+}
+
+
+@pytest.fixture(scope="module")
+def short_calibration():
+    """For a file whose models are recalibrated on the way, and whose tests do not ask how well."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in SHORT_CALIBRATION.items():
+            patch.setattr(name, value)
+        yield
+
+
+@pytest.fixture
+def short_reports(monkeypatch):
+    """Reports have few rollouts, and no figures."""
+    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
+    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+
+
+@pytest.fixture
+def short_searches(monkeypatch):
+    """A planner's search is one round of a few plans."""
+    search = ICEM.__call__
+
+    def once(self, *given):
+        return search(replace(self, candidates=16, elites=4, iterations=1), *given)
+
+    monkeypatch.setattr(ICEM, "__call__", once)
 
 
 class Result(NamedTuple):

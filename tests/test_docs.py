@@ -19,6 +19,8 @@ import dynuq
 from dynuq.training import fitting, schedule
 from dynuq.training.settings import SETTINGS
 
+pytestmark = pytest.mark.usefixtures("short_calibration", "short_searches", "short_refits", "short_reports")
+
 README = ROOT / "README.md"
 PAGES = [
     README,
@@ -45,7 +47,6 @@ def _one_epoch(monkeypatch):
 )
 def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
     names = {"__name__": "docs"}
     for example in examples(page, "python"):
         exec(compile(example, page.name, "exec"), names)
@@ -54,7 +55,6 @@ def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     write_minari(gym.make("CartPole-v1"), "D4RL/door/human-v2")
     header, rng = "time,pos_meas1,vel_meas1,tau_con1", np.random.default_rng(0)
@@ -64,7 +64,9 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
     (grid,) = examples(ROOT / "docs/sweeps.md", "toml")
     Path("grid.toml").write_text(grid)
     Path("agent.toml").write_text(*examples(ROOT / "docs/learning.md", "toml"))
-    Path("pets.toml").write_text("[planner]\nhorizon = 2\n[model]\nepochs = 1")
+    Path("pets.toml").write_text(
+        "[planner]\nhorizon = 2\n[planner.optimizer]\niterations = 1\n[model]\nepochs = 1"
+    )
     Path("mbpo.toml").write_text("[agent]\nlearning_starts = 203\nrollouts = 10\n[model]\nepochs = 1")
 
     blocks = (block for page in PAGES for block in examples(page, "sh"))
@@ -73,7 +75,9 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
         words = shlex.split(line, comments=True)
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
-        words += ["--jobs", "1"] * (words[0] == "sweep")
+        words += ["--jobs", "1"] * (words[0] in ("sweep", "learn")) + ["--horizon", "2"] * (
+            words[0] == "control"
+        )
         words += ["--updates", "5", "--episodes", "1"] * (words[0] == "offline")
         quick = "mbpo.toml" if "mbpo" in words else "pets.toml"
         words += ["--config", quick] * (words[0] == "learn" and "--config" not in words)

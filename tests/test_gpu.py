@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import SHORT_CALIBRATION
 
 FOLDER = Path(__file__).parents[1] / "scripts/gpu"
 
@@ -16,7 +17,10 @@ def run_checks(*arguments, before=""):
 
 @pytest.mark.parametrize("option", ["--pretend", pytest.param("--no-benchmark", marks=pytest.mark.gpu)])
 def test_training_evaluation_planning_and_agents_keep_to_their_device(option):
-    result = run_checks(option)
+    shortening = (
+        f"from unittest.mock import patch\nfor each in {[*SHORT_CALIBRATION.items()]}: patch(*each).start()"
+    )
+    result = run_checks(option, before=shortening)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "passed   agents learn" in result.stdout
 

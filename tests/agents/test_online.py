@@ -126,7 +126,8 @@ def test_a_saved_agent_acts_alike_and_learns_on(kind, tmp_path):
 @pytest.mark.parametrize("agent", ["pets", "mbpo"])
 def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
     cli("collect FetchReach --transitions 300 --out start.npz")
-    Path("quick.toml").write_text("[agent]\n" + "gradient_steps = 1" * (agent == "mbpo"))
+    settings = {"pets": "[planner]\nhorizon = 3", "mbpo": "[agent]\ngradient_steps = 1\nrollouts = 100"}
+    Path("quick.toml").write_text(settings[agent])
     line = f"learn FetchReach --agent {agent} --data start.npz --config quick.toml --out run --episodes 1"
     line += " --json --steps"
     assert cli(f"{line} 50").json["real_steps"] == 350
@@ -140,7 +141,7 @@ def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
     )  # planning reaches at once, and SAC not yet
     curve = csv.DictReader(Path("run/learning_curve.csv").read_text().splitlines())
     assert [row["real_steps"] for row in curve] == ["350", "400"] and Path("run/learning_curve.png").exists()
-    assert cli("control FetchReach --model run --episodes 1").status == 0
+    assert cli("control FetchReach --model run --episodes 1 --horizon 2").status == 0
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,9 @@ from matplotlib.image import imread
 
 import dynuq
 from dynuq.experiments import demo
+from dynuq.report.figures import CHARTS
+
+pytestmark = pytest.mark.usefixtures("short_calibration")
 
 SMALL = "--epochs 2 --members 2 --width 16 --device cpu"
 
@@ -129,6 +132,9 @@ def test_inspect_describes_a_dataset(cli, slide):
 
 def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch):
     monkeypatch.setattr(demo, "STAGES", [stage._replace(transitions=500, epochs=2) for stage in demo.STAGES])
+    monkeypatch.setattr(demo, "cpu_count", lambda: 1)
+    monkeypatch.setattr("dynuq.report.figures.CHARTS", [chart for chart in CHARTS if chart.name == "shift"])
+    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
     result = cli("demo --out shown")
     assert all(word in result.out for word in ("ObjectSlide", "FetchPickAndPlace", "β-NLL", "MM", "MSE", "±"))
     assert (

@@ -10,6 +10,8 @@ from torch import nn
 
 import dynuq
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 
 def assert_same(model, path, obs, actions):
     session = onnxruntime.InferenceSession(path)

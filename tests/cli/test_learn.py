@@ -72,7 +72,7 @@ def test_evaluations_are_logged_and_change_nothing_that_is_learned(learn):
 
 
 def test_several_losses_and_seeds_are_one_command_that_resumes(learn):
-    line = "--loss nll,beta-nll --beta 0.25 --seeds 2 --seed 5 --steps 120 --out study --json"
+    line = "--loss nll,beta-nll --beta 0.25 --seeds 2 --seed 5 --steps 120 --jobs 1 --out study --json"
     summaries = learn(line).json
     assert summaries == json.loads(Path("study/summary.json").read_text())
     runs = [run for summary in summaries for run in summary["each_seed"]]

@@ -69,12 +69,12 @@ def test_a_policy_on_the_global_generators_repeats_and_leaves_them_alone():
     assert first.actions.std() > 0.3 and states() == before
 
 
-@pytest.mark.parametrize("name", ["ObjectSlide", "Pendulum-v1"])
-def test_seeds_share_no_episode(name):
+@pytest.mark.parametrize(("name", "transitions"), [("ObjectSlide", 9000), ("Pendulum-v1", 2000)])
+def test_seeds_share_no_episode(name, transitions):
     starts = [
         episode.observations[0].tobytes()
         for seed in range(3)
-        for episode in episodes(dynuq.collect(name, 9000, seed=seed))
+        for episode in episodes(dynuq.collect(name, transitions, seed=seed))
     ]
     assert len(set(starts)) == len(starts)
 

@@ -10,6 +10,8 @@ import dynuq
 from dynuq import InputError, losses
 from dynuq.report.records import to_json
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 SMALL = {"epochs": 2, "members": 2, "width": 8}
 
 
@@ -22,8 +24,7 @@ def gentle(mean, variance, target):
     return losses.beta_nll(mean, variance, target, 0.1)
 
 
-def test_compare_gives_the_commands_numbers(cli, slide, parts, monkeypatch):
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+def test_compare_gives_the_commands_numbers(cli, slide, parts, short_reports):
     slide.save("data.npz")
     theirs = cli(
         "compare data.npz --out out --losses nll,mm --seeds 2 --epochs 2 --members 2 --width 8 --json"

@@ -65,8 +65,7 @@ def test_a_resumed_training_is_the_uninterrupted_one(cli, interrupted, suffix):
     )
 
 
-def test_a_resumed_comparison_is_the_uninterrupted_one(cli, interrupted, monkeypatch):
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+def test_a_resumed_comparison_is_the_uninterrupted_one(cli, interrupted, short_reports):
     line = f"compare data.npz --losses faithful,mse --seeds 2 --patience 1 {SMALL}"
     cli(f"{line} --out whole")
     interrupted(f"{line} --out cut --patience 0 --overwrite")

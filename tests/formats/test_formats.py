@@ -19,6 +19,8 @@ import dynuq
 from dynuq import InputError, formats
 from dynuq.envs.making import make_env
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 SHARED = Path(__file__).parents[3] / "shared/data"
 SMALL = "--epochs 2 --members 2 --width 16 --device cpu"
 CORE = ("observations", "actions", "next_observations")

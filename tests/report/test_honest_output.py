@@ -14,6 +14,8 @@ from dynuq import DataWarning, Transitions, losses
 from dynuq.evaluation import evaluate_rollouts
 from dynuq.report import folder
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 SMALL = "--epochs 1 --members 2 --width 8"
 
 
@@ -23,6 +25,7 @@ def run(cli, slide, monkeypatch):
     monkeypatch.setattr(
         "dynuq.report.figures.CHARTS", [c for c in folder.CHARTS if c.name in ("pit", "shift")]
     )
+    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
     slide.save("data.npz")
     cli(f"train data.npz --out run {SMALL}")
     warnings.simplefilter("always")

@@ -14,6 +14,8 @@ import dynuq
 from dynuq import DataWarning, Transitions
 from dynuq.glitches import find_glitches
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 
 @pytest.fixture(scope="module")
 def pendulum():

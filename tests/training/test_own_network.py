@@ -17,6 +17,8 @@ import dynuq
 from dynuq import DynamicsModel, InputError, Transitions, losses
 from dynuq.agents import PETS, ModelVectorEnv
 
+pytestmark = pytest.mark.usefixtures("short_calibration")
+
 MODULE = """
 import torch
 from dynuq.losses import gaussian_nll
@@ -274,8 +276,7 @@ def test_a_name_in_a_models_file_is_never_imported(lab, cli, slide):
     assert "lab" not in sys.modules
 
 
-def test_compare_and_sweep_give_a_loss_its_own_name(lab, cli, monkeypatch):
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+def test_compare_and_sweep_give_a_loss_its_own_name(lab, cli, short_reports):
     records = cli(
         "compare data.npz --out both --losses nll,lab:Doubled --seeds 2 --epochs 1 --members 1 --json"
     ).json
