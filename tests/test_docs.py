@@ -75,9 +75,8 @@ def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
         words = shlex.split(line, comments=True)
         words = [SMALLER.get(before, word) for before, word in pairwise(words)]
         words += ["--overwrite"] * ("--out" in words) + ["--episodes", "1"] * (words[0] == "learn")
-        words += ["--jobs", "1"] * (words[0] in ("sweep", "learn")) + ["--horizon", "2"] * (
-            words[0] == "control"
-        )
+        words += ["--jobs", "1"] * (words[0] in ("sweep", "learn"))
+        words += ["--horizon", "2"] * (words[0] == "control")
         words += ["--updates", "5", "--episodes", "1"] * (words[0] == "offline")
         quick = "mbpo.toml" if "mbpo" in words else "pets.toml"
         words += ["--config", quick] * (words[0] == "learn" and "--config" not in words)
