@@ -19,6 +19,7 @@ import dynuq
 from dynuq import losses
 from dynuq.agents import ICEM
 from dynuq.cli import main
+from dynuq.report.figures import draw_all
 from dynuq.training.data import Examples
 from dynuq.training.fast import cores
 from dynuq.training.fast.forking import can_fork
@@ -88,9 +89,12 @@ def short_calibration():
 
 @pytest.fixture
 def short_reports(monkeypatch):
-    """Reports have few rollouts, and no figures."""
+    """Reports have few rollouts, and their folders get two figures at most."""
     monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
-    monkeypatch.setattr("dynuq.report.folder.draw_all", lambda results: [])
+    monkeypatch.setattr(
+        "dynuq.report.folder.draw_all",
+        lambda results: [*draw_all(results, "pit"), *draw_all(results, "shift")],
+    )
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ from matplotlib.image import imread
 
 import dynuq
 from dynuq.experiments import demo
-from dynuq.report.figures import CHARTS
 
 pytestmark = pytest.mark.usefixtures("short_calibration")
 
@@ -130,11 +129,9 @@ def test_inspect_describes_a_dataset(cli, slide):
     assert "object_position" in cli("inspect data.npz").out
 
 
-def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch):
+def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch, short_reports):
     monkeypatch.setattr(demo, "STAGES", [stage._replace(transitions=500, epochs=2) for stage in demo.STAGES])
     monkeypatch.setattr(demo, "cpu_count", lambda: 1)
-    monkeypatch.setattr("dynuq.report.figures.CHARTS", [chart for chart in CHARTS if chart.name == "shift"])
-    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
     result = cli("demo --out shown")
     assert all(word in result.out for word in ("ObjectSlide", "FetchPickAndPlace", "β-NLL", "MM", "MSE", "±"))
     assert (

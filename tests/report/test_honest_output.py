@@ -12,7 +12,6 @@ import pytest
 import dynuq
 from dynuq import DataWarning, Transitions, losses
 from dynuq.evaluation import evaluate_rollouts
-from dynuq.report import folder
 
 pytestmark = pytest.mark.usefixtures("short_calibration")
 
@@ -20,12 +19,7 @@ SMALL = "--epochs 1 --members 2 --width 8"
 
 
 @pytest.fixture
-def run(cli, slide, monkeypatch):
-    """A run, in a folder whose reports draw two figures at most."""
-    monkeypatch.setattr(
-        "dynuq.report.figures.CHARTS", [c for c in folder.CHARTS if c.name in ("pit", "shift")]
-    )
-    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
+def run(cli, slide, short_reports):
     slide.save("data.npz")
     cli(f"train data.npz --out run {SMALL}")
     warnings.simplefilter("always")
