@@ -11,6 +11,7 @@ nav:
   - Manual:
       - collecting.md
       - own-data.md
+      - Bad readings: bad-readings.md
       - training.md
       - evaluating.md
       - uncertainty.md

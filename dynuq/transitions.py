@@ -13,7 +13,9 @@ from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_w
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError, warn_of_data
+from dynuq.glitches import Glitch, find_glitches, without_glitches
 from dynuq.task import Task, present_name
+from dynuq.time_step import TimeStep, steps_differ
 
 FORMAT_VERSION = 2
 
@@ -60,7 +62,7 @@ class Transitions:
         moments: [B] or None, each row's place in time, where the episodes were cut from one recording at its
             gaps or by `--every`. Episodes that overlap in time stay together in a split.
         task: What is known of the environment, or None.
-        meta: How the data came about, as JSON values.
+        meta: How the data came about, as JSON values. The time step is among them.
     """
 
     def __init__(
@@ -79,6 +81,7 @@ class Transitions:
         moments: ArrayLike | None = None,
         task: Task | None = None,
         meta: Mapping[str, Any] | None = None,
+        step_seconds: float | None = None,
     ) -> None:
         self.observations = as_matrix("observations", observations)
         self.actions = as_matrix("actions", actions)
@@ -94,6 +97,8 @@ class Transitions:
         self.moments = None if moments is None else as_vector("moments", moments)
         self.task = task
         self.meta = dict(meta or {})
+        if step_seconds is not None:
+            self.meta |= TimeStep.in_seconds(step_seconds).to_json()
         self._check_agreement()
 
     def _check_agreement(self) -> None:
@@ -110,6 +115,15 @@ class Transitions:
             )
         if self.task:
             self.task.check_sizes(self.observations.shape[1], self.actions.shape[1])
+
+    @property
+    def time_step(self) -> TimeStep | None:
+        return TimeStep.from_json(self.meta)
+
+    @property
+    def step_seconds(self) -> float | None:
+        """How long a transition takes, or None if neither a clock, an environment nor you have said."""
+        return self.time_step.seconds if self.time_step else None
 
     def __len__(self) -> int:
         return len(self.observations)
@@ -140,7 +154,13 @@ class Transitions:
         """
         if not parts:
             raise InputError("there are no datasets to join. Give a list of at least one.")
+        step = next((part.time_step for part in parts if part.time_step), None)
         for index, part in enumerate(parts):
+            if steps_differ(step, part.time_step):
+                raise InputError(
+                    f"dataset {index} has a time step of {part.time_step}, and an earlier one of {step}.\n"
+                    "Bring the faster one to the other's step with convert's --every."
+                )
             if not _have_same_columns(parts[0], part):
                 raise InputError(
                     f"datasets 0 and {index} have different columns or Tasks.\nJoin data of one environment."
@@ -159,11 +179,21 @@ class Transitions:
         arrays: dict[str, Any] = {name: np.concatenate([own[name] for own in each]) for name in shared}
         last = np.cumsum([len(part) for part in parts]) - 1
         arrays["timeouts"][last] |= ~arrays["terminals"][last]
-        return cls(**arrays, task=next((part.task for part in parts if part.task), None))
+        task = next((part.task for part in parts if part.task), None)
+        return cls(**arrays, task=task, meta=step.to_json() if step else None)
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other arrays, another `task` or other `meta`. It shares the arrays that stay."""
         return type(self)(**{**self.arrays(), "task": self.task, "meta": self.meta, **changes})
+
+    def bad_readings(self) -> list[Glitch]:
+        """The values that the rest of the data contradicts, in the order of their rows."""
+        return find_glitches(self)
+
+    def sound(self, robust: bool = True) -> Self:
+        """The rows that count: those with a weight above 0 and, if `robust`, without a bad reading."""
+        data = without_glitches(self, self.bad_readings()) if robust else self
+        return data if data.sample_weights is None else data[data.sample_weights > 0]
 
     def with_known_next(self) -> Self:
         """The rows whose next observation was recorded: those that dynamics are trained and scored on."""

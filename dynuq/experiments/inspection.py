@@ -9,8 +9,8 @@ import numpy as np
 
 from dynuq.envs.screening import screen
 from dynuq.errors import warn_of_data
+from dynuq.evaluation.excitation import standardised, unexplained
 from dynuq.glitches import describe_glitches, without_glitches
-from dynuq.glitches.excitation import standardised, unexplained
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 

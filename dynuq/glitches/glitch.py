@@ -1,12 +1,18 @@
 """A suspicious value: how it is reported, and how its row is left out."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from dynuq.task import Task
-from dynuq.transitions import Transitions
+
+if TYPE_CHECKING:
+    from dynuq.transitions import Transitions
+
+Data = TypeVar("Data", bound="Transitions")
 
 _MOST_LISTED = 20  # rows in a warning
 
@@ -28,7 +34,7 @@ def sound_rows(data: Transitions, glitches: Sequence[Glitch]) -> np.ndarray:
     return sound
 
 
-def mended(data: Transitions, glitches: Sequence[Glitch]) -> tuple[Transitions, list[Glitch]]:
+def mended(data: Data, glitches: Sequence[Glitch]) -> tuple[Data, list[Glitch]]:
     """The data with wrong states replaced by their other record, and the glitches that have no such record.
 
     A state is stored as one row's next observation and as the following row's observation.
@@ -61,7 +67,7 @@ def mended(data: Transitions, glitches: Sequence[Glitch]) -> tuple[Transitions, 
     return data.replace(**copies) if copies else data, left
 
 
-def without_glitches(data: Transitions, glitches: Sequence[Glitch]) -> Transitions:
+def without_glitches(data: Data, glitches: Sequence[Glitch]) -> Data:
     """What cannot be mended is left out. A terminal row stays if only its next observation is wrong."""
     data, glitches = mended(data, glitches)
     if not glitches:

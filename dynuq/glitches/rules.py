@@ -4,15 +4,19 @@ Size alone cannot: a contact may change a velocity by thirty standard deviations
 several columns together, or leaves the state changed. A glitch is alone, and is gone in the next row.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dynuq.glitches.glitch import Glitch, sound_rows
 from dynuq.glitches.spread import DEVIATIONS, FEW, Spread, cells_where, rows_where, sampled_rows
-from dynuq.transitions import Transitions
+
+if TYPE_CHECKING:
+    from dynuq.transitions import Transitions
 
 _ABSURD = 100.0  # reaches
 _PLACEHOLDER = 9999.0  # loggers write this, or more, for a missing reading

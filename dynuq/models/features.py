@@ -14,6 +14,7 @@ from dynuq.errors import InputError, warn_of_data
 from dynuq.models.past import Past
 from dynuq.physics import Physics
 from dynuq.task import Space, Task, present_name
+from dynuq.time_step import TimeStep, steps_differ
 from dynuq.transitions import Transitions
 
 NO_TASK = Task("")
@@ -50,6 +51,7 @@ class Features:
     physics: Physics = field(default_factory=Physics)
     history: int = 0
     from_starts: bool = False
+    time_step: TimeStep | None = None
 
     @classmethod
     def choose(cls, data: Transitions, task: Task, target: str) -> Self:
@@ -57,7 +59,9 @@ class Features:
         size = data.observations.shape[1]
         task.check_sizes(size, data.actions.shape[1])
         columns = target_columns(task, size, target)
-        return cls(task, size, data.actions.shape[1], columns, (data.task or NO_TASK).name)
+        return cls(
+            task, size, data.actions.shape[1], columns, (data.task or NO_TASK).name, time_step=data.time_step
+        )
 
     @property
     def observation_names(self) -> list[str]:
@@ -169,6 +173,10 @@ class Features:
         padded = pad(spread, (0, 1))
         return torch.hypot(*(_take(padded, side) for side in self._placement))
 
+    def difference(self, later: Tensor, earlier: Tensor) -> Tensor:
+        """`later - earlier` for observations [..., O], and an angle's the short way round."""
+        return self.wrapped(later - earlier)
+
     def wrapped(self, observation: Tensor) -> Tensor:
         """[..., O] with its angles brought within ±π."""
         return _wrap(
@@ -199,6 +207,7 @@ class Features:
         self.check_origin(
             role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
         )
+        self.check_time_step(data.time_step, role)
         self.check_actions(data.actions, f"{role} has")
         ours, theirs = (
             [name.casefold() for name in (*task.observation_names, *task.action_names)]
@@ -214,6 +223,13 @@ class Features:
                 raise InputError(f"{role} has the column {other!r} where the model has {own!r}.\n{fix}")
         if not self.task.name:  # a user's own Task may well rename the columns of a log
             warn_of_data(f"{role} has other columns than the model: {', '.join(theirs)}.\n{fix}")
+
+    def check_time_step(self, time_step: TimeStep | None, role: str) -> None:
+        if steps_differ(self.time_step, time_step):
+            raise InputError(
+                f"{role} has a time step of {time_step}, and the model of {self.time_step}.\n"
+                "Train a model at that step, or lengthen a log's step with convert's --every."
+            )
 
     def check_actions(self, actions: Any, subject: str) -> None:
         """A discrete action that is not among the choices would be one-hot encoded as none of them."""

@@ -86,6 +86,11 @@ class Model(ABC):
         return None if self.features.task == NO_TASK else self.features.task
 
     @property
+    def step_seconds(self) -> float | None:
+        """How long one of its steps takes, or None if its training data did not say."""
+        return self.features.time_step.seconds if self.features.time_step else None
+
+    @property
     def target_names(self) -> list[str]:
         """The observation columns whose change is predicted."""
         return self.features.target_names
@@ -208,6 +213,11 @@ class Model(ABC):
         self.features.check(data)
         obs, next_obs = (as_floats(each, self.device) for each in (data.observations, data.next_observations))
         return self.features.targets(obs, next_obs)
+
+    def sound_rows(self, data: Transitions, role: str = "the data") -> Transitions:
+        """The rows of `data` that count, screened as in its training. Other data is refused."""
+        self.features.check(data, role)
+        return data.sound(self.config.get("robust", True))
 
     def overlap(self, data: Transitions) -> dict[str, float]:
         """The shares of these rows that the model met in "training", "validation" and "recalibration".

@@ -23,6 +23,7 @@ from dynuq.models.row_sample import RowSample
 from dynuq.models.trend import LinearPath, Prior, Trend
 from dynuq.physics import Physics
 from dynuq.task import Task
+from dynuq.time_step import TimeStep
 
 FORMAT_VERSION = 2
 _REGRESSION = "regression"
@@ -53,6 +54,7 @@ def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
             "physics": features.physics.to_json(),
             "history": features.history,
             "from_starts": features.from_starts,
+            **(features.time_step.to_json() if features.time_step else {}),
         },
     }
     tensors = ensemble_tensors(ensemble) | (_trend_tensors(trend) if trend else {})
@@ -149,7 +151,7 @@ def _features(header: Mapping[str, Any]) -> Features:
     sizes = (stored["observation_size"], stored["action_size"])
     physics = Physics(**stored.get("physics", {}))
     replace(task, physics=physics).check_sizes(*sizes)
-    past = (stored.get("history", 0), stored.get("from_starts", False))
+    past = (stored.get("history", 0), stored.get("from_starts", False), TimeStep.from_json(stored))
     return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"], physics, *past)
 
 

@@ -11,8 +11,8 @@ from dynuq.envs.physics_check import borne_out
 from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
+from dynuq.evaluation.excitation import poor_actions
 from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
-from dynuq.glitches.excitation import poor_actions
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
