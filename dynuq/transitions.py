@@ -48,7 +48,8 @@ class Transitions:
 
     Attributes:
         observations: [B, O].
-        actions: [B, A]. A discrete action is one column of integers.
+        actions: [B, A]. A discrete action is one column of integers. For a system without inputs, pass None,
+            and A is 0.
         next_observations: [B, O].
         rewards: [B] or None.
         terminals: [B], true where the environment ended the episode.
@@ -68,7 +69,7 @@ class Transitions:
     def __init__(
         self,
         observations: ArrayLike,
-        actions: ArrayLike,
+        actions: ArrayLike | None,
         next_observations: ArrayLike,
         *,
         rewards: ArrayLike | None = None,
@@ -84,7 +85,8 @@ class Transitions:
         step_seconds: float | None = None,
     ) -> None:
         self.observations = as_matrix("observations", observations)
-        self.actions = as_matrix("actions", actions)
+        actions = np.zeros((len(self.observations), 0)) if actions is None else actions
+        self.actions = as_matrix("actions", actions, least_columns=0)
         self.next_observations = as_matrix("next_observations", next_observations)
         never = np.zeros(len(self.observations), dtype=bool)
         self.rewards = None if rewards is None else as_vector("rewards", rewards)

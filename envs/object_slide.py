@@ -26,6 +26,7 @@ class _Slide:
 
     state: np.ndarray
     goal: np.ndarray
+    dt = physics.DT
 
     def __init__(self, shape: tuple[int, ...], render_mode: str | None, noise: float) -> None:
         if not 0 <= noise < np.inf:

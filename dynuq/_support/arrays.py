@@ -13,7 +13,7 @@ def as_array(values: Any) -> np.ndarray:
     return values.numpy(force=True) if hasattr(values, "requires_grad") else np.asarray(values)
 
 
-def as_matrix(name: str, values: ArrayLike) -> np.ndarray:
+def as_matrix(name: str, values: ArrayLike, least_columns: int = 1) -> np.ndarray:
     """[B, columns] of finite numbers. A flat array is one column."""
     try:
         array = as_array(values)
@@ -23,9 +23,9 @@ def as_matrix(name: str, values: ArrayLike) -> np.ndarray:
         raise InputError(f"{name} holds {array.dtype} values, and must hold numbers.")
     if array.ndim not in (1, 2):
         raise InputError(f"{name} has shape {array.shape}. Reshape it to [transitions, columns].")
-    if array.size == 0:
+    if len(array) == 0 or (array.ndim == 2 and array.shape[1] < least_columns):
         raise InputError(f"{name} is empty (shape {array.shape}). A dataset needs at least one transition.")
-    array = array.reshape(len(array), -1).astype(array.dtype.newbyteorder("="), copy=False)
+    array = (array if array.ndim == 2 else array[:, None]).astype(array.dtype.newbyteorder("="), copy=False)
     if not np.isfinite(array).all():
         broken = ~np.isfinite(array)
         row, column = np.argwhere(broken)[0]

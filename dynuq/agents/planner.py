@@ -14,16 +14,16 @@ from dynuq._support.memory import check_fits
 from dynuq.agents.memory import Memory
 from dynuq.agents.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.observations import unpack
-from dynuq.agents.optimizers import Optimizer, optimizer_from
+from dynuq.agents.optimizers import Optimizer
+from dynuq.agents.planning_settings import planning_settings
 from dynuq.agents.tracking import Column, Limits
 from dynuq.envs.tasks import complete_task
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError
 from dynuq.models.interface import Model
 from dynuq.models.simulation import Simulation, simulate
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 
-_DEFAULTS = {"horizon": 15, "penalty": 0.0, "particles": 0, "final_weight": 1.0, "noise_penalty": 0.0}
 _WORST = 1e30
 
 
@@ -260,18 +260,6 @@ class Planner:
 
     def _tensor(self, values: np.ndarray, dtype: np.dtype) -> Tensor:
         return torch.from_numpy(values.astype(np.promote_types(dtype, np.float32))).to(self._low.device)
-
-
-def planning_settings(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`Planner`'s keywords, checked. The Task's and then the defaults stand in for those that are None."""
-    settings: dict[str, Any] = {"optimizer": "icem", **_DEFAULTS}
-    for name in task.planning.keys() - settings.keys():
-        raise unknown("planning setting", name, settings)
-    settings |= {**task.planning, **{name: value for name, value in given.items() if value is not None}}
-    counts = (settings["penalty"], settings["noise_penalty"], settings["particles"], settings.get("seed", 0))
-    if settings["horizon"] < 1 or not all(0 <= value < math.inf for value in counts):
-        raise InputError("horizon must be at least 1, and the penalties, particles and seed at least 0.")
-    return settings | {"optimizer": optimizer_from(settings["optimizer"])}
 
 
 def _negative(function: Any, *transition: Any) -> Tensor:

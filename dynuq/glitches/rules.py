@@ -50,7 +50,7 @@ def absurd_cells(values: np.ndarray) -> list[tuple[int, int]]:
 
 def _placeholders(data: Transitions) -> Iterator[Glitch]:
     for name, array in data.arrays().items():
-        if array.dtype != bool and name != "sample_weights":
+        if array.dtype != bool and array.size and name != "sample_weights":
             values = array.reshape(len(array), -1)
             for row, column in _placeholder_cells(values):
                 if not (

@@ -17,7 +17,7 @@ def as_batch(features: Features, obs: Values, action: Values, device: torch.devi
         action = action[..., None]
     try:
         if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
-            batch = torch.broadcast_tensors(obs[..., 0], action[..., 0])[0].shape
+            batch = torch.broadcast_tensors(obs[..., :0], action[..., :0])[0].shape[:-1]
             if not torch.compiler.is_compiling():
                 features.check_actions(action, "the model was given")
             return obs.expand(*batch, -1), action.expand(*batch, -1)

@@ -54,11 +54,9 @@ def simulate(
     check_fits(
         24 * copies * model.members * math.prod(shape), "this simulation", "Lower particles, or the batch."
     )
-    simulator, wrapped = Simulator(model, model.features.task), model.features.wrapped
-    starts, actions = (
-        starts.reshape(-1, starts.shape[-1]),
-        actions.reshape(-1, *actions.shape[-2:]).transpose(0, 1),
-    )
+    simulator, difference = Simulator(model, model.features.task), model.features.difference
+    starts = starts.reshape(-1, starts.shape[-1])
+    actions = actions.reshape(len(starts), *actions.shape[-2:]).transpose(0, 1)
 
     def by_trajectory(states: Tensor) -> Tensor:
         """[1 + H, E, copies · B, O] -> [E · copies, ..., H, O]."""
@@ -69,5 +67,5 @@ def simulate(
         simulator.rollout(starts.repeat(copies, 1), actions.repeat(1, copies, 1), generator)
     )
     # As differences from one trajectory, so that angles on both sides of ±π do not average to zero.
-    mean = wrapped(quiet[0] + wrapped(quiet - quiet[0]).mean(0))
-    return Simulation(mean, mean + wrapped(noisy - mean))
+    mean = model.features.wrapped(quiet[0] + difference(quiet, quiet[0]).mean(0))
+    return Simulation(mean, mean + difference(noisy, mean))
