@@ -1,15 +1,14 @@
-"""Lets one run at a time write a folder, and lets it resume only with the same data and settings."""
+"""Lets one run at a time write a folder, and says when to save its work."""
 
 import errno
-import json
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from dynuq._support.files import OVERWRITE, check_output_file, check_writable, is_temporary
 from dynuq._support.ownership import check_replaceable
+from dynuq._support.recipes import check_same as check_same
 from dynuq.errors import InputError, warn_caller
 
 _LOCK = ".dynuq.lock"
@@ -73,17 +72,6 @@ def claim_file(path: Path, overwrite: bool, checkpoint: str, writes: Iterable[st
         yield folder
     with suppress(OSError):  # made by an earlier run
         folder.rmdir()
-
-
-def check_same(started: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """Refuse to resume if a value of `started` has changed."""
-    for name, value in json.loads(json.dumps(started)).items():
-        if value != json.loads(json.dumps(now.get(name))):
-            shown = f" ({value})" if len(str(value)) < 60 and not name.endswith("data") else ""
-            raise InputError(
-                f"the run to resume was started with other {name}{shown}.\n"
-                "Repeat its data and options, or choose another --out."
-            )
 
 
 class SaveTimer:

@@ -26,6 +26,15 @@ def to_bytes(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
     return save(on_cpu, {_KEY: json.dumps({**header, "checksum": _checksum(on_cpu)})})
 
 
+def with_entries(content: bytes, entries: Mapping[str, Any]) -> bytes:
+    """A file's content, with more entries in its header."""
+    from safetensors.torch import load
+
+    length = int.from_bytes(content[:8], "little")
+    header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
+    return to_bytes(header | dict(entries), load(content))
+
+
 @contextmanager
 def opened(path: Path, kind: str, newest: int) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
     """The header and the tensors. Whatever the block finds missing or misshapen is reported as damage."""

@@ -21,6 +21,7 @@ from dynuq.cli.export import export
 from dynuq.cli.inspect import inspect
 from dynuq.cli.learn import learn
 from dynuq.cli.offline import offline
+from dynuq.cli.output import printing
 from dynuq.cli.sweep import sweep
 from dynuq.cli.train import train
 from dynuq.errors import DivergenceError, InputError
@@ -43,7 +44,7 @@ for _command in (
     inspect,
     export,
 ):
-    app.command()(_command)
+    app.command()(printing(_command))
 
 
 @app.callback(invoke_without_command=True)

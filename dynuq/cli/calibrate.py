@@ -19,7 +19,7 @@ def calibrate(
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Repair a model's uncertainty on validation data. Its mean stays the same. `train` does this too."""
     from dynuq.experiments.calibrate_run import recalibrate
     from dynuq.models.own_code import OwnCode
@@ -28,6 +28,5 @@ def calibrate(
         run, data, part, out, device, overwrite, OwnCode(networks or (), priors or ())
     )
     if json:
-        print(to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()}), end="")
-    else:
-        print(f"Before: {before}\nAfter:  {after}\nWrote {out}. `dynuq evaluate` scores it on fresh rows.")
+        return to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()})
+    return f"Before: {before}\nAfter:  {after}\nWrote {out}. `dynuq evaluate` scores it on fresh rows."

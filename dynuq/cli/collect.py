@@ -1,5 +1,3 @@
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -28,7 +26,7 @@ def collect(
     resume: Resume = False,
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Run a policy in an environment and store the transitions."""
     from dynuq.experiments.collecting import collect_into
 
@@ -36,22 +34,20 @@ def collect(
         levels = None if noise is None else [float(level) for level in noise.split(",")]
     except ValueError:
         raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
-    with redirect_stdout(sys.stderr):  # environments and policies may print
-        data = collect_into(
-            out,
-            env,
-            transitions,
-            policy,
-            levels,
-            task,
-            seed,
-            jobs,
-            scheduler,
-            overwrite=overwrite,
-            resume=resume,
-        )
+    data = collect_into(
+        out,
+        env,
+        transitions,
+        policy,
+        levels,
+        task,
+        seed,
+        jobs,
+        scheduler,
+        overwrite=overwrite,
+        resume=resume,
+    )
     episodes = len(data.episode_ends())
     if json:
-        print(to_json({"out": str(out), "transitions": len(data), "episodes": episodes}), end="")
-    else:
-        print(f"Wrote {len(data):,} transitions from {episodes:,} episodes to {out}")
+        return to_json({"out": str(out), "transitions": len(data), "episodes": episodes})
+    return f"Wrote {len(data):,} transitions from {episodes:,} episodes to {out}"

@@ -34,13 +34,13 @@ def compare(
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
-) -> None:
+) -> str:
     """Train losses × seeds side by side, and score them."""
-    from dynuq.cli.output import present
+    from dynuq.cli.output import report_text
     from dynuq.experiments.job import Job
     from dynuq.experiments.training import comparing
     from dynuq.report.report import Report
 
     job = Job(data, out, settings, val, test, task, config, overwrite, resume)
     with comparing(job, losses.split(","), seeds, other) as (name, summaries):
-        present(Report({name: summaries}, [summary.to_json() for summary in summaries]), out, json)
+        return report_text(Report({name: summaries}, [summary.to_json() for summary in summaries]), out, json)

@@ -12,14 +12,14 @@ def demo(
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Compare the losses on both simulators, in a few minutes."""
     from dynuq._support.claims import claim_folder
-    from dynuq.cli.output import present
+    from dynuq.cli.output import report_text
     from dynuq.experiments.demo import WRITES, run_demo
     from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=WRITES):
         results = run_demo(out, seed, device)
         records = [{"env": env} | each.to_json() for env, summaries in results.items() for each in summaries]
-        present(Report(results, records), out, json)
+        return report_text(Report(results, records), out, json)

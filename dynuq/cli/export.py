@@ -15,7 +15,7 @@ def export(
     priors: Priors = None,
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Write a model as an ONNX file, which runs without Python."""
     from dynuq.experiments.runs import read_run
     from dynuq.models.own_code import OwnCode
@@ -31,11 +31,11 @@ def export(
         "mean": len(features.columns),
     }
     if json:
-        print(to_json({"out": str(out), "columns": sizes, "history": features.history}), end="")
-        return
-    print(
+        return to_json({"out": str(out), "columns": sizes, "history": features.history})
+    text = (
         f"Wrote {out}: observation [B, {sizes['observation']}] and action [B, {sizes['action']}] give the "
         f"mean and the variance of the change of {', '.join(model.target_names)}."
     )
     if features.history:
-        print(f"The observation is followed by {features.history} earlier ones, each with its action.")
+        text += f"\nThe observation is followed by {features.history} earlier ones, each with its action."
+    return text

@@ -1,5 +1,3 @@
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -36,7 +34,7 @@ def offline(
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
-) -> None:
+) -> str:
     """Learn a policy from a dataset alone."""
     from dynuq.agents import ReturnEstimate
     from dynuq.experiments.agent_settings import offline_settings
@@ -56,11 +54,8 @@ def offline(
         resume=resume,
         overwrite=overwrite,
     )
-    with redirect_stdout(sys.stderr):
-        result = learn_offline(job)
+    result = learn_offline(job)
     if json:
-        print(to_json(result), end="")
-        return
-    if env:
-        print(in_words(result))
-    print(f"{ReturnEstimate(**result['estimate'])}\nWrote {out}")
+        return to_json(result)
+    estimated = f"{ReturnEstimate(**result['estimate'])}\nWrote {out}"
+    return f"{in_words(result)}\n{estimated}" if env else estimated

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from dynuq.training.settings import Config
 
-Command = TypeVar("Command", bound=Callable[..., None])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 Json = Annotated[bool, Option("--json", help="Print one JSON value in place of text.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]

@@ -1,17 +1,61 @@
-"""How `demo`, `evaluate` and `compare` end."""
+"""Standard output holds a command's result, and nothing else."""
 
+import atexit
+import io
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from functools import wraps
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from dynuq.report.records import to_json
-from dynuq.report.report import Report
+
+if TYPE_CHECKING:
+    from dynuq.report.report import Report
+
+_OUT, _ERROR = 1, 2  # file descriptors, which C code writes to and child processes inherit
 
 
-def present(report: Report, out: Path | None, json: bool) -> None:
-    """The caller has claimed `out`."""
+def printing(command: Callable[..., str | None]) -> Callable[..., None]:
+    """Print the text that a command returns. Whatever is printed while it runs goes to standard error."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        if options.get("json"):  # C code may hold its text until the process ends
+            atexit.register(os.dup2, _ERROR, _OUT)
+        prints = command.__annotations__["return"] is None
+        with _diverted(), redirect_stdout(printed := io.StringIO() if prints else sys.stderr):
+            text = command(**options)
+        print(
+            (printed.getvalue() if isinstance(printed, io.StringIO) and prints else text or "").rstrip("\n"),
+            flush=True,
+        )
+
+    return run
+
+
+@contextmanager
+def _diverted() -> Iterator[None]:
+    sys.stdout.flush()
+    kept = os.dup(_OUT)
+    os.dup2(_ERROR, _OUT)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, _OUT)
+        os.close(kept)
+
+
+def report_text(report: "Report", out: Path | None, json: bool) -> str:
+    """How `demo`, `evaluate` and `compare` end. The caller has claimed `out`, which gets the report."""
     page = out and report.write_claimed(out)
     if json:
-        print(to_json(report.records), end="")
-        return
-    print(report)
-    if page:
-        print(f"\nReport, with its tables and figures beside it: {page}")
+        return to_json(report.records)
+    return f"{report}\n\nReport, with its tables and figures beside it: {page}" if page else str(report)
+
+
+def present(report: "Report", out: Path | None, json: bool) -> None:
+    print(report_text(report, out, json))

@@ -21,7 +21,7 @@ def sweep(
     resume: Annotated[bool, Option("--resume", help="Changes nothing: a sweep always goes on.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Train the finished runs again.")] = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Train a grid of configurations, here or on a cluster."""
     from dynuq.experiments import sweeping
     from dynuq.report.markup import to_text
@@ -41,7 +41,6 @@ def sweep(
             stacklevel=1,
         )
     if json:
-        print(to_json([trial.to_json() for trial in trials]), end="")
-    else:
-        print(to_text(sweep_table(trials, _ROWS_PRINTED)))
-        print(f"\nRuns, tables and the sensitivity figure: {out.resolve()}")
+        return to_json([trial.to_json() for trial in trials])
+    table = to_text(sweep_table(trials, _ROWS_PRINTED))
+    return f"{table}\n\nRuns, tables and the sensitivity figure: {out.resolve()}"

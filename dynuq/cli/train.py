@@ -20,14 +20,13 @@ def train(
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
-) -> None:
+) -> str:
     """Train an ensemble on a dataset."""
     from dynuq.experiments import training
     from dynuq.experiments.job import Job
 
     model, scores = training.train(Job(data, out, settings, val, test, task, config, overwrite, resume))
     if json:
-        print(to_json({"run": str(out), "members": model.members, "validation": scores.to_json()}), end="")
-    else:
-        overlap = {part: share for part, share in scores.overlap.items() if part == "training"}
-        print(f"Validation: {replace(scores, overlap=overlap)}\nWrote {out}")
+        return to_json({"run": str(out), "members": model.members, "validation": scores.to_json()})
+    overlap = {part: share for part, share in scores.overlap.items() if part == "training"}
+    return f"Validation: {replace(scores, overlap=overlap)}\nWrote {out}"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from joblib import cpu_count
 
-from dynuq._support.ownership import REPORT
+from dynuq._support.ownership import REPORT, clear_outputs, remove_signed
 from dynuq.collectors import collect
 from dynuq.evaluation.summary import Summary
 from dynuq.experiments.job import Job
@@ -29,7 +29,8 @@ STAGES = (
     Stage("ObjectSlide", "random", "expert", 60_000, 40),
     Stage("FetchPickAndPlace", "expert", "random", 20_000, 30),
 )
-WRITES = [*REPORT, *(f"{stage.env}{end}.npz" for stage in STAGES for end in ("", f"-{stage.other}"))]
+_DATASETS = [f"{stage.env}{end}.npz" for stage in STAGES for end in ("", f"-{stage.other}")]
+WRITES = [*REPORT, *_DATASETS]
 OTHER_SHARE = 0.05
 LOSSES = ("nll", "beta-nll:0.5", "mm", "mse")
 SEEDS = 2
@@ -39,6 +40,10 @@ SETTINGS: dict[str, Any] = {"members": 2, "width": 64}
 def run_demo(out: Path, seed: int, device: str) -> dict[str, list[Summary]]:
     """The caller has claimed `out`."""
     choose_device(Config(seed=seed, device=device).device)
+    clear_outputs(out)
+    remove_signed(out, _DATASETS)
+    for stage in STAGES:
+        clear_outputs(out / stage.env)
     results = {}
     for env, policy, other, transitions, epochs in STAGES:
         print(

@@ -6,18 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dynuq._support.claims import check_same, claim_file, claim_folder
-from dynuq._support.ownership import RUN
+from dynuq._support.claims import claim_file, claim_folder
+from dynuq._support.files import replacing
+from dynuq._support.ownership import RUN, clear_outputs
+from dynuq._support.recipes import check_same
 from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
-from dynuq.experiments.runs import read_run
+from dynuq.experiments.runs import is_run, model_header, model_with, read_run, write_run
+from dynuq.losses import OBJECTIVES
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.own_code import OwnCode
 from dynuq.models.trained import model_path
 from dynuq.task import Task
 from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
+from dynuq.training.dynamics_fitting import features_for
 from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
+from dynuq.training.recipes import data_recipe, dynamics_code_recipe
 from dynuq.training.schedule import with_lengths
 from dynuq.training.settings import MEANS, SEARCHED, SETTINGS, Config
 from dynuq.training.training_data import TrainingData, choose_features
@@ -44,6 +49,10 @@ class Job:
     @contextmanager
     def claim(self, writes: Sequence[str] = RUN) -> Iterator[Path]:
         """The checkpoint's folder. The checkpoint outlives the block only if there is work to go on with."""
+        if self.model_only and self.out == model_path(self.out.parent) and is_run(self.out.parent):
+            raise InputError(
+                f"'{self.out}' is one of a run's files.\nWrite --out {self.out.parent}, or name another file."
+            )
         claim = claim_file if self.model_only else claim_folder
         with claim(self.out, self.overwrite or self.resume, CHECKPOINT, [*writes, CHECKPOINT]) as folder:
             try:
@@ -70,42 +79,101 @@ class Job:
     def fit(
         self, folder: Path, parts: Mapping[str, Part], data: TrainingData, runs: Mapping[Path, Config]
     ) -> list[DynamicsModel | DivergenceError]:
-        """A model for each run's path. If the job resumes and they are all there, they are only read."""
+        """Train a model for each run's path, and write it. If a resumed job has them all, it reads them."""
         train, val = parts["train"].data, parts["val"].data
         configs = [with_lengths(config, len(train), len(val)) for config in runs.values()]
         task = choose_features(train, self.task, configs[0].target).task
-        fingerprint = train.fingerprint()
+        fingerprint, content = train.fingerprint(), content_recipe(parts, data)
+        codes = [code_recipe_for(config, data) for config in configs]
 
         def recipe(configs: Sequence[Config]) -> dict[str, Any]:
-            return _recipe([config.stored() for config in configs], task, fingerprint, origins_of(parts))
+            stored = [config.stored() for config in configs]
+            return _recipe(stored, task, fingerprint, origins_of(parts)) | content
 
-        checkpoint = Checkpoint(folder, recipe(configs) | {"physics": data.stated_physics.to_json()})
+        recipes = {
+            path: recipe([config]) | code for path, config, code in zip(runs, configs, codes, strict=True)
+        }
+        whole = recipe(configs) | {"orders of the losses": [config.stored()["loss"] for config in configs]}
+        for number, code in enumerate(codes):
+            whole |= {f"{name} (run {number})" if codes[1:] else name: value for name, value in code.items()}
+        checkpoint = Checkpoint(folder, whole)
         if not self.resume:
             checkpoint.path.unlink(missing_ok=True)
-        elif not checkpoint.path.exists() and all(model_path(path).exists() for path in runs):
+        elif checkpoint.path.exists():
+            checkpoint.check()
+        elif all(model_path(path).exists() for path in runs):
             return [
-                _finished(path, config, recipe([config]), self.settings)
+                _finished(path, config, recipes[path], self.settings)
                 for path, config in zip(runs, configs, strict=True)
             ]
-        elif not checkpoint.path.exists() and not self.overwrite and any(folder.glob("[!.]*")):
+        elif not self.overwrite and any(folder.glob("[!.]*")):
             raise InputError(
                 f"'{self.out}' holds neither a checkpoint nor these runs, so there is nothing to resume.\n"
                 "Repeat its data and options, or choose another --out."
             )
-        return fit_many(data, configs, progress=True, checkpoint=checkpoint)
+        models = fit_many(data, configs, progress=True, checkpoint=checkpoint)
+        sound = {
+            path: each for path, each in zip(runs, models, strict=True) if isinstance(each, DynamicsModel)
+        }
+        self._write(sound, origins_of(parts), recipes)
+        return models
+
+    def _write(
+        self, models: Mapping[Path, DynamicsModel], origins: Mapping[str, Origin], recipes: Mapping[Path, Any]
+    ) -> None:
+        if of_study := bool(models and self.out not in models):
+            clear_outputs(self.out, keep=[CHECKPOINT])
+        for path, model in models.items():
+            if self.model_only:
+                with replacing(path) as temporary:
+                    temporary.write_bytes(model_with(model, recipes[path]))
+            else:
+                write_run(path, model, origins, recipes[path], of_study=of_study)
+
+
+def content_recipe(parts: Mapping[str, Part], data: TrainingData) -> dict[str, Any]:
+    """What decides a model, and is neither a setting nor among the fields that make two Tasks equal."""
+    recipe: dict[str, Any] = {}
+    for name, role in (("train", "training"), ("val", "validation"), ("test", "held-out")):
+        recipe |= data_recipe(role, parts[name].data if name in parts else None)
+    task = data.complete_task
+    known = [name for name in ("reward", "terminated") if getattr(task, name) and name not in task.overruled]
+    return recipe | {"physics": data.stated_physics.to_json(), "functions in the Task": known}
+
+
+def code_recipe_for(config: Config, data: TrainingData) -> dict[str, Any]:
+    if config.loss in OBJECTIVES and not (config.network or config.prior):
+        return {}
+    return dynamics_code_recipe(config, features_for(data, config), data.train)
 
 
 def _finished(
     path: Path, config: Config, recipe: Mapping[str, Any], given: Mapping[str, Any]
 ) -> DynamicsModel:
+    started = model_header(path).get("recipe")
+    check_same(started or {}, recipe)
     model, origins = read_run(path, OwnCode.of(config.network, config.prior))
+    if not started:
+        _check_what_it_shows(model, origins, config, recipe, given)
+    return model
+
+
+def _check_what_it_shows(
+    model: DynamicsModel,
+    origins: Mapping[str, Origin],
+    config: Config,
+    recipe: Mapping[str, Any],
+    given: Mapping[str, Any],
+) -> None:
+    """For a model that has no recipe, because it is older or was saved from Python."""
     started = _recipe(
         [Config().stored() | model.config], model.features.task, model.data_fingerprint, origins
     )
-    for name in {"robust", "physics"} - model.config.keys():  # it is older than that setting
-        del started[f"values of {name}"]
-    if given.get("calibrate") is None and not model.config["calibrate"]:  # as older runs are by default
-        del started["values of calibrate"]
+    if older := {"robust", "physics"} - model.config.keys():  # it was trained without them
+        started |= {f"values of {name}": "False" for name in older}
+        for name in (*older, "calibrate"):  # their defaults have changed since
+            if given.get(name) is None:
+                del started[f"values of {name}"]
     for name in SEARCHED if config.search else ():
         if getattr(config, name) is None:
             del started[f"values of {name}"]
@@ -116,7 +184,6 @@ def _finished(
         for each in (started, recipe)
     )
     check_same(started | {"Task fields": own}, {**recipe, "Task fields": now})
-    return model
 
 
 def _recipe(

@@ -12,16 +12,21 @@ from stable_baselines3.common.callbacks import BaseCallback
 from dynuq import formats
 from dynuq._support.claims import SaveTimer, claim_folder
 from dynuq._support.files import write_text
+from dynuq._support.ownership import clear_outputs, remove_signed
 from dynuq._support.progress import Report, progress_bar
+from dynuq._support.recipes import check_same
 from dynuq.agents import MOPO, estimate_return
 from dynuq.envs.making import make_env, task_of
+from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
+from dynuq.experiments.agent_recipe import agent_recipe
 from dynuq.experiments.learning import check_recipe, stored_agent
 from dynuq.experiments.learning_log import CHECKPOINT
 from dynuq.experiments.measuring import check_measurable, measure_policy
-from dynuq.experiments.runs import read_run
-from dynuq.models.features import Features
+from dynuq.experiments.runs import model_header, read_run
+from dynuq.models.features import NO_TASK, Features
 from dynuq.models.own_code import OwnCode
+from dynuq.models.trained import model_path
 from dynuq.report.records import to_json
 from dynuq.task import Task
 from dynuq.training.hardware import choose_device
@@ -65,6 +70,10 @@ class OfflineJob:
             raise InputError(f"--updates must be at least 1; got {self.updates}.")
         if self.model and (unused := self.settings.get("model_settings", {}).keys() - {"network", "prior"}):
             raise InputError(f"--model is already trained, so {min(unused)} would do nothing. Leave one out.")
+        if self.model and model_path(self.model).resolve() == (self.out / _MODEL).resolve():
+            raise InputError(
+                f"'{self.out}' holds --model, whose run would be replaced. Choose another --out."
+            )
 
 
 def learn_offline(job: OfflineJob) -> dict[str, Any]:
@@ -81,6 +90,11 @@ def learn_offline(job: OfflineJob) -> dict[str, Any]:
             _check_is_of(agent, task_of(env))
         model, data = agent.fit_model(progress=True), agent.transitions
         assert data
+        if resuming:
+            remove_signed(job.out, [_RESULT])
+        else:
+            remove_signed(job.out, [_RESULT, _MODEL])
+            clear_outputs(job.out)
         with progress_bar("update", job.updates, True) as report:
             agent.learn(
                 max(job.updates - agent.num_timesteps, 0), _Saving(job.out, report), reset_num_timesteps=False
@@ -106,13 +120,17 @@ def _agent(job: OfflineJob, resuming: bool) -> MOPO:
         "model": model and model.data_fingerprint,
         "configuration": json.dumps(job.settings, sort_keys=True),
     }
+    inputs = agent_recipe(complete_task(data.task or NO_TASK, job.task), data, own)
+    if job.model:
+        inputs["weights in --model"] = model_header(job.model)["checksum"]
     if resuming:
-        check_recipe(job.out, stored_agent(job.out), recipe)
+        check_recipe(job.out, stored := stored_agent(job.out), recipe)
+        check_same(stored.get("inputs", {}), inputs)
         agent = MOPO.load(job.out / CHECKPOINT, device=device, task=job.task)
         agent.set_random_seed((job.seed * 1_000_003 + agent.num_timesteps) % 2**31)
         return agent
     agent = MOPO(data, model=model, task=job.task, seed=job.seed, device=device, **job.settings)
-    vars(agent)["recipe"] = recipe
+    vars(agent).update(recipe=recipe, inputs=inputs)
     return agent
 
 

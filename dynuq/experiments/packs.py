@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from dynuq.errors import DivergenceError, InputError
@@ -22,10 +21,10 @@ _FOLDS = 4
 
 
 class Pack(NamedTuple):
-    """Configurations by their runs' names, and a folder for a checkpoint if the worker can reach one."""
+    """Configurations by their runs' names, and a checkpoint if the worker can reach its folder."""
 
     configs: dict[str, Config]
-    folder: Path | None = None
+    checkpoint: Checkpoint | None = None
 
 
 class ScoredModel(NamedTuple):
@@ -71,7 +70,7 @@ def _train(problem: Problem, pack: Pack) -> dict[str, ScoredModel | str]:
     models = fit_many(
         problem.data,
         list(pack.configs.values()),
-        checkpoint=Checkpoint(pack.folder, {"runs": list(pack.configs)}) if pack.folder else None,
+        checkpoint=pack.checkpoint,
         warn=warned.__setitem__,
     )
     results: dict[str, ScoredModel | str] = {}

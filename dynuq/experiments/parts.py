@@ -32,12 +32,14 @@ class Origin:
         fingerprint: Of the whole file's transitions.
         rows: [start, stop) ranges.
         elsewhere: The file's place at training, if the run has moved and `path` is beside it now.
+        stored: Whether the file was written as a part of the run. None if an older run does not say.
     """
 
     path: str
     fingerprint: str
     rows: list[list[int]]
     elsewhere: str | None = None
+    stored: bool | None = False
 
     @property
     def row_numbers(self) -> np.ndarray:
@@ -110,13 +112,14 @@ def _whole(path: Path) -> Part:
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
 
 
-def origins_text(folder: Path, origins: Mapping[str, Origin]) -> str:
+def origins_text(folder: Path, origins: Mapping[str, Origin], of_study: bool) -> str:
+    """`of_study` marks a run of a comparison or a sweep, which goes when that is overwritten."""
     stored = {
         name: {"path": origin.path, "fingerprint": origin.fingerprint, "rows": origin.rows}
-        | {"relative_path": os.path.relpath(origin.path, folder.resolve())}
+        | {"relative_path": os.path.relpath(origin.path, folder.resolve()), "stored": origin.stored}
         for name, origin in origins.items()
     }
-    return json.dumps({"format_version": FORMAT_VERSION, "parts": stored}) + "\n"
+    return json.dumps({"format_version": FORMAT_VERSION, "parts": stored, "of_study": of_study}) + "\n"
 
 
 def read_origins(path: Path) -> dict[str, Origin]:
@@ -128,7 +131,6 @@ def read_origins(path: Path) -> dict[str, Origin]:
         for name, part in stored["parts"].items():
             nearby = path.parent / part["relative_path"]
             found = str(nearby.resolve()) if nearby.exists() else part["path"]
-            origins[name] = Origin(
-                found, part["fingerprint"], part["rows"], None if found == part["path"] else part["path"]
-            )
+            elsewhere = None if found == part["path"] else part["path"]
+            origins[name] = Origin(found, part["fingerprint"], part["rows"], elsewhere, part.get("stored"))
         return origins

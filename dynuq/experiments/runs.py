@@ -2,17 +2,19 @@
 
 import csv
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike, reading, replacing
-from dynuq._support.ownership import RUN, check_replaceable, is_signed
+from dynuq._support.ownership import RUN, check_replaceable, clear_outputs, is_signed, remove_signed
+from dynuq._support.tensor_files import opened, with_entries
 from dynuq.errors import InputError, warn_caller
 from dynuq.experiments.parts import PARTS, Origin, origins_text, read_origins
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.model_file import read_model
+from dynuq.models.model_file import FORMAT_VERSION, read_model
 from dynuq.models.module_network import NetworkFactory
 from dynuq.models.own_code import NO_CODE, OwnCode
 from dynuq.models.trained import model_path
@@ -41,14 +43,33 @@ def save_run(
     """
     if not isinstance(model, DynamicsModel):
         raise InputError("only a model that dynuq trained can be saved. Save yours in your own way.")
-    folder, origins = Path(folder), {}
+    folder = Path(folder)
     parts = {name: data for name, data in zip(PARTS, (train, val, test), strict=True) if data}
-    with claim_folder(folder, overwrite, writes=RUN):
+    origins = {
+        name: Origin(str(folder.resolve() / f"{name}.npz"), data.fingerprint(), [[0, len(data)]], stored=True)
+        for name, data in parts.items()
+    }
+    with claim_folder(folder, overwrite, writes=RUN), ExitStack() as files:
+        earlier = _stored_parts(folder)
+        for path in (folder / f"{name}.npz" for name in parts):
+            if path.exists() and not (path.name in earlier and is_signed(path)):
+                raise InputError(
+                    f"'{path}' would be replaced, and is no part of a run.\nMove it, or name another folder."
+                )
+        # They take their places after the run has, and nothing is removed until all is written.
         for name, data in parts.items():
-            check_replaceable(folder, [f"{name}.npz"])
-            data.save(path := folder / f"{name}.npz", overwrite=True)
-            origins[name] = Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]])
-        write_run(folder, model, origins)
+            data.save(files.enter_context(replacing(folder / f"{name}.npz")))
+        write_run(folder, model, origins, replaced=[name for name, stored in earlier.items() if stored])
+
+
+def _stored_parts(folder: Path) -> dict[str, bool | None]:
+    """The files that may be the parts that `save_run` has written there, and whether they surely are."""
+    origins = read_origins(folder / _SPLIT) if is_signed(folder / _SPLIT) else {}
+    return {
+        f"{name}.npz": origin.stored
+        for name, origin in origins.items()
+        if Path(origin.path) == folder.resolve() / f"{name}.npz" and origin.stored is not False
+    }
 
 
 def load_run(
@@ -58,19 +79,51 @@ def load_run(
     return read_run(Path(folder), OwnCode.of(network, prior))[0]
 
 
-def write_run(folder: Path, model: DynamicsModel, origins: Mapping[str, Origin]) -> None:
-    """The caller has claimed `folder`. Whenever it holds a model, the other files belong to that model."""
+def write_run(
+    folder: Path,
+    model: DynamicsModel,
+    origins: Mapping[str, Origin],
+    recipe: Mapping[str, Any] | None = None,
+    *,
+    of_study: bool = False,
+    texts: Mapping[str, str] | None = None,
+    replaced: Sequence[str] = (),
+) -> None:
+    """Replace whatever was in `folder`, which the caller has claimed. Beside a model, the run is whole.
+
+    Args:
+        recipe: Of the command that trained it. Its checkpoint stays, for that command to remove.
+        texts: More files, by name.
+        replaced: More files that go with the earlier run.
+    """
     check_replaceable(folder, RUN)
     texts = {
+        **(texts or {}),
         _CONFIG: to_toml(model.config),
         _HISTORY: to_csv(model.history),
-        _SPLIT: origins_text(folder, origins),
+        _SPLIT: origins_text(folder, origins, of_study),
     }
-    with ExitStack() as files:  # all are written before any is renamed, and the model is renamed last
-        files.enter_context(replacing(folder / _MODEL)).write_bytes(model.to_bytes())
+    with ExitStack() as files:  # all are written before any is renamed, from the last to the first
+        files.enter_context(replacing(folder / _MODEL)).write_bytes(model_with(model, recipe))
         for name, text in texts.items():
             files.enter_context(replacing(folder / name)).write_text(text, encoding="utf-8", newline="")
-        (folder / _MODEL).unlink(missing_ok=True)
+        remove_signed(folder, [_MODEL, *replaced])
+        clear_outputs(folder, keep=[CHECKPOINT] if recipe else [])
+
+
+def model_with(model: DynamicsModel, recipe: Mapping[str, Any] | None) -> bytes:
+    """The content of its file."""
+    return with_entries(model.to_bytes(), {"recipe": recipe}) if recipe else model.to_bytes()
+
+
+def model_header(path: Path) -> dict[str, Any]:
+    with opened(finished_model(path), "model", FORMAT_VERSION) as (header, _):
+        return header
+
+
+def is_run(folder: Path) -> bool:
+    """Whether a model there would have other files that belong to it."""
+    return is_signed(folder / _SPLIT) or is_signed(folder / "agent.zip")
 
 
 def read_run(path: Path, code: OwnCode = NO_CODE) -> tuple[DynamicsModel, dict[str, Origin]]:

@@ -12,26 +12,28 @@ from typing import Any
 import joblib
 
 from dynuq._support.children import WorkerLostError
-from dynuq._support.claims import check_same, claim_folder
+from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike, check_version, is_temporary, reading, write_text
-from dynuq._support.ownership import is_signed
+from dynuq._support.ownership import clear_outputs, is_signed
 from dynuq._support.progress import progress_bar
+from dynuq._support.recipes import check_same
 from dynuq._support.workers import Processes, Workers, workers
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
 from dynuq.experiments.comparison import folder_spelling
 from dynuq.experiments.grid import Grid, GridPoint
+from dynuq.experiments.job import code_recipe_for, content_recipe
 from dynuq.experiments.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
 from dynuq.experiments.parts import Part, checked, load_parts, origins_of
-from dynuq.experiments.runs import write_run
+from dynuq.experiments.runs import model_header, write_run
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.trained import model_path
 from dynuq.physics import Physics
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
-from dynuq.training.checkpoint import CHECKPOINT
+from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve, size_of
 from dynuq.training.presets import UNCALIBRATED
@@ -85,7 +87,8 @@ def sweep(
         parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed)
         recipe = _recipe(parts, get_task(task) if task else None, first.target)
         data = checked(parts, task, first.robust)
-        data = replace(data, stated_physics=_adopt(out, recipe, data.stated_physics, overwrite))
+        physics = _adopt(out, recipe, content_recipe(parts, data), data.stated_physics, overwrite)
+        data = replace(data, stated_physics=physics)
         problem = Problem(data, threads)
 
         names, configs = list[str | None](), {}
@@ -98,15 +101,18 @@ def sweep(
         if any(config.physics for config in configs.values()):
             _ = data.physics  # tested here and once, so that a warning is seen
         wanted = {name for name in configs if overwrite or not model_path(out / "runs" / name).is_file()}
+        recipes = {name: _own_recipe(config, data) for name, config in configs.items()}
+        for name in sorted(configs.keys() - wanted):
+            check_same(model_header(out / "runs" / name).get("recipe", {}), recipes[name])
         packs = [{k: v for k, v in each.items() if k in wanted} for each in packed(configs, pack)]
 
         failures = {}
         with progress_bar("configurations", len(configs), progress) as report:
-            results = _train(spread, problem, [*filter(None, packs)], out / _PARTIAL)
+            results = _train(spread, problem, [*filter(None, packs)], recipes, out / _PARTIAL)
             for done, (name, result) in enumerate(results, len(configs) - len(wanted) + 1):
                 if isinstance(result, ScoredModel):
-                    write_text(out / "runs" / name / _SCORES, to_json(result.scores))
-                    write_run(out / "runs" / name, result.model, origins_of(parts))
+                    run, texts = out / "runs" / name, {_SCORES: to_json(result.scores)}
+                    write_run(run, result.model, origins_of(parts), recipes[name], of_study=True, texts=texts)
                 else:
                     failures[name] = result
                 report(done, f"{len(failures)} failed" if failures else "")
@@ -130,20 +136,40 @@ def _recipe(parts: Mapping[str, Part], task: Task | None, target: str) -> dict[s
     }
 
 
-def _adopt(out: Path, recipe: Mapping[str, Any], physics: Physics, overwrite: bool) -> Physics:
-    """Returns the physics to train with. A sweep from before Tasks had any goes on without."""
-    header = {"format_version": FORMAT_VERSION, "recipe": recipe, "physics": physics.to_json()}
+def _own_recipe(config: Config, data: TrainingData) -> dict[str, Any]:
+    """What a run's name does not settle."""
+    settings = {f"values of {name}": getattr(config, name) for name in ("robust", "physics")}
+    return settings | code_recipe_for(config, data)
+
+
+def _adopt(
+    out: Path, recipe: Mapping[str, Any], content: Mapping[str, Any], physics: Physics, overwrite: bool
+) -> Physics:
+    """Returns the physics to train with. A sweep from before Tasks had any goes on without.
+
+    `content` is kept apart from `recipe`, which the names of stored runs are made of.
+    """
+    header = {
+        "format_version": FORMAT_VERSION,
+        "recipe": recipe,
+        "content": content,
+        "physics": physics.to_json(),
+    }
     if overwrite:
         _clear_packs(out / _PARTIAL)
+        clear_outputs(out)
     elif (path := out / _RECIPE).exists():
         with reading(path, "sweep", _DAMAGE):
             stored = json.loads(path.read_text(encoding="utf-8-sig"))
             check_version(stored["format_version"], FORMAT_VERSION)
-            started = dict(stored["recipe"])
+            started, started_content = dict(stored["recipe"]), dict(stored.get("content", {}))
         check_same(started, recipe)
-        if "physics" not in stored:
-            return Physics()
-        check_same({"physics": stored["physics"]}, header)
+        check_same(started_content, content)
+        if "physics" in stored:
+            check_same({"physics": stored["physics"]}, header)
+        else:
+            physics = Physics()
+            del header["physics"]
     write_text(out / _RECIPE, to_json(header))
     return physics
 
@@ -173,16 +199,28 @@ def _digest(value: Any) -> str:
 
 
 def _train(
-    spread: Workers, problem: Problem, configs: list[dict[str, Config]], partial: Path
+    spread: Workers,
+    problem: Problem,
+    configs: list[dict[str, Config]],
+    recipes: Mapping[str, Mapping[str, Any]],
+    partial: Path,
 ) -> Iterator[tuple[str, ScoredModel | str]]:
     local = isinstance(spread, Processes)
-    packs = [Pack(each, partial / _digest([*each]) if local else None) for each in configs]
+    packs = [Pack(each) for each in configs]
+    for index, each in enumerate(configs if local else ()):
+        recipe = {f"{key} of {name}": value for name in each for key, value in recipes[name].items()}
+        checkpoint = Checkpoint(folder := partial / _digest([*each]), {"runs": [*each]} | recipe)
+        try:
+            checkpoint.check()
+        except InputError:  # its code has been edited, and none of these runs has finished
+            _clear_pack(folder)
+        packs[index] = Pack(each, checkpoint)
     for index, results in spread.map(train_pack, problem, packs):
         if isinstance(results, WorkerLostError):
             results = dict.fromkeys(configs[index], str(results))
         yield from results.items()
-        if folder := packs[index].folder:
-            _clear_pack(folder)
+        if saved := packs[index].checkpoint:
+            _clear_pack(saved.path.parent)
 
 
 def _clear_packs(partial: Path) -> None:

@@ -12,8 +12,7 @@ from dynuq.evaluation.evaluating import scores_of
 from dynuq.evaluation.summary import Summary
 from dynuq.experiments.comparison import for_seeds, loss_configs, run_name, summarise
 from dynuq.experiments.job import Job
-from dynuq.experiments.parts import Part, checked, origins_of
-from dynuq.experiments.runs import write_run
+from dynuq.experiments.parts import Part, checked
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.training.options import resolve, size_of
 from dynuq.training.training_data import choose_features
@@ -29,10 +28,6 @@ def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
         (model,) = job.fit(folder, parts, data, {job.out: config})
         if isinstance(model, DivergenceError):
             raise model
-        if job.model_only:
-            model.save(job.out, overwrite=True)
-        else:
-            write_run(job.out, model, origins_of(parts))
     return model, scores_of(model, data.usable(config.robust)[1])
 
 
@@ -66,7 +61,4 @@ def _compare(
     folders = {job.out / "runs" / run_name(config): config for config in for_seeds(recipes, seeds)}
     data = checked(parts, job.task, recipes[0].robust)
     models = dict(zip(map(str, folders), job.fit(job.out, parts, data, folders), strict=True))
-    for folder, model in models.items():
-        if not isinstance(model, DivergenceError):
-            write_run(Path(folder), model, origins_of(parts))
     return features.task.name or job.data.stem, summarise(recipes, models, parts["test"].data, unfamiliar)

@@ -24,6 +24,7 @@ from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
 from dynuq.training.recalibration_fitting import fit_recalibration
+from dynuq.training.recipes import code_recipe
 from dynuq.training.settings import MEANS, SETTINGS, Config
 
 Validation = float | tuple[ArrayLike | Tensor, ArrayLike | Tensor] | None
@@ -152,11 +153,18 @@ def _checkpoint(
     arrays: list[Any] = [each for part in parts for each in (*part.columns, part.weights)]
     for array in [*arrays, *(rows for run in runs for rows in (run.rows, run.validation_rows))]:
         digest.update(b"" if array is None else array.numpy().tobytes())
-    recipe = {
+    recipe: dict[str, Any] = {
         f"values of {name}": [run.config.stored().get(name) for run in runs]
         for name in SETTINGS
         if name not in MEANS
     }
+    # The digest does not show where one array ends and the next begins.
+    recipe["numbers of rows"] = [
+        [len(rows) for rows in (*parts, run.rows, run.validation_rows) if rows is not None] for run in runs
+    ]
+    for number, run in enumerate(runs):
+        code = code_recipe(run.config, *(each.shape[1] for each in parts[0].columns))
+        recipe |= {f"{name} (run {number})": value for name, value in code.items()}
     with claim_folder(Path(folder), overwrite=True):
         yield Checkpoint(Path(folder), recipe | {"values of whiten": whiten, "data": digest.hexdigest()})
         (Path(folder) / CHECKPOINT).unlink()

@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from dynuq._support.claims import SaveTimer, check_same
+from dynuq._support.claims import SaveTimer
 from dynuq._support.files import replacing
+from dynuq._support.recipes import check_same
 from dynuq._support.tensor_files import opened, to_bytes
 
 FORMAT_VERSION = 2
@@ -22,12 +23,13 @@ class Checkpoint:
         self.path, self._recipe, self.timer = folder / CHECKPOINT, recipe, SaveTimer()
         self._version = FORMAT_VERSION
 
+    def check(self) -> None:
+        """Refuse a file that is of another training."""
+        self.read()
+
     def allows_robust(self) -> bool:
         """A training from before that setting goes on as it began: on all rows, selecting by all of them."""
-        if not self.path.exists():
-            return True
-        with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, _):
-            self._version = header["format_version"]
+        self.check()
         return self._version > 1
 
     def read(self) -> tuple[int, dict[str, Tensor]] | None:
@@ -35,10 +37,10 @@ class Checkpoint:
         if not self.path.exists():
             return None
         with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, state):
-            # Recalibration follows the training, and was off by default when older checkpoints were made.
-            check_same(
-                {k: v for k, v in header["recipe"].items() if k != "values of calibrate"}, self._recipe
-            )
+            self._version, started = header["format_version"], dict(header["recipe"])
+            if self._version == 1:  # recalibration was off by default then, and it only follows the training
+                started.pop("values of calibrate", None)
+            check_same(started, self._recipe)
             return header["epoch"], state
 
     def write(self, epoch: int, state: Mapping[str, Tensor]) -> None:
