@@ -37,7 +37,7 @@ def main(episodes: int = 200, seed: int = 0) -> tuple[float, float]:
     states, actions = swings(100, 1.5, 2.5, rng)
 
     def error(model: dynuq.Model) -> float:
-        ends = model.simulate(states[:, :1], actions).mean[:, -1].numpy()
+        ends = model.simulate(states[:, :1], actions).mean[:, -1].cpu().numpy()
         return float(np.sqrt(np.mean((ends - states[:, -1]) ** 2)))
 
     return error(dynuq.fit(data, seed=seed)), error(dynuq.fit(data, prior=prior, seed=seed))

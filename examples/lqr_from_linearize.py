@@ -11,7 +11,7 @@ def main(transitions: int = 5000, episodes: int = 10, seed: int = 0) -> float:
     model = dynuq.fit(
         dynuq.collect("InvertedPendulum-v5", transitions, seed=seed), activation="silu", seed=seed
     )
-    a, b = (each.mean(0).numpy() for each in model.linearize(np.zeros(4), np.zeros(1)))
+    a, b = (each.mean(0).cpu().numpy() for each in model.linearize(np.zeros(4), np.zeros(1)))
     cost_to_go = solve_discrete_are(a, b, np.eye(4), np.eye(1))
     gain = np.linalg.solve(np.eye(1) + b.T @ cost_to_go @ b, b.T @ cost_to_go @ a)
 

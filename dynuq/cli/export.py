@@ -18,12 +18,13 @@ def export(
 ) -> str:
     """Write a model as an ONNX file, which runs without Python."""
     from dynuq.experiments.runs import read_run
+    from dynuq.models.onnx_file import export as write_onnx
     from dynuq.models.own_code import OwnCode
 
     if out.suffix.lower() != ".onnx":
         raise InputError(f"'{out}' does not end in .onnx. Write --out model.onnx.")
     model, _ = read_run(run, OwnCode(networks or (), priors or ()))
-    model.export(out, overwrite=overwrite)
+    dtype = str(write_onnx(model, out, overwrite)).removeprefix("torch.")
     features = model.features
     sizes = {
         "observation": features.past.width,
@@ -31,11 +32,13 @@ def export(
         "mean": len(features.columns),
     }
     if json:
-        return to_json({"out": str(out), "columns": sizes, "history": features.history})
+        return to_json({"out": str(out), "columns": sizes, "history": features.history, "input_dtype": dtype})
     text = (
         f"Wrote {out}: observation [B, {sizes['observation']}] and action [B, {sizes['action']}] give the "
         f"mean and the variance of the change of {', '.join(model.target_names)}."
     )
     if features.history:
         text += f"\nThe observation is followed by {features.history} earlier ones, each with its action."
+    if dtype == "float64":
+        text += "\nThe inputs are float64, since float32 would round this data too coarsely."
     return text

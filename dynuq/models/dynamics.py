@@ -1,6 +1,5 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
-from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -79,20 +78,12 @@ class DynamicsModel(TrainedModel, Model):
         raw = _EnsemblePredictor(self.features, replace(self.ensemble, recalibration=None), self.trend)
         if (recalibration := self.ensemble.recalibration) is None:
             return raw
-        # Recalibration draws the members' means together, which takes all of them for each row.
         floor = self.ensemble.floor.float()
-        exact = MemberPredictor(lambda obs, action: Prediction(recalibration(raw(obs, action), floor)))
-        exact.quick = _AlonePredictor(raw, recalibration, floor)
-        return exact
+        return _RecalibratedPredictor(raw, recalibration, floor)
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the mean and the variance of `predict` as an ONNX file. docs/deploying.md describes it."""
-        model = copy(self).to("cpu")
-        # Bound beforehand, since the exporter cannot follow a module's buffers out of their bytes.
-        bound = model.ensemble.network.bound(model.ensemble.parameters, model.ensemble.buffers)
-        network: Any = lambda parameters, buffers, inputs: bound(inputs)  # noqa: E731
-        model.ensemble = replace(model.ensemble, network=network)
-        export(model, Path(path), overwrite)
+        export(self, Path(path), overwrite)
 
     def to_bytes(self) -> bytes:
         return model_bytes(self, self.ensemble, self.trend)
@@ -129,6 +120,17 @@ class _EnsemblePredictor(MemberPredictor):
     def means(self, obs: Tensor, action: Tensor) -> Tensor:
         means = self._ensemble.means(inputs := self._features.inputs(obs, action))
         return means + self._trend(self._features, obs, action, inputs) if self._trend else means
+
+
+class _RecalibratedPredictor(MemberPredictor):
+    """Recalibration draws the members' means together, which takes all of them for each row."""
+
+    def __init__(self, raw: MemberPredictor, recalibration: Recalibration, floor: Tensor) -> None:
+        self._raw, self._recalibration, self._floor = raw, recalibration, floor
+        self.quick = _AlonePredictor(raw, recalibration, floor)
+
+    def _of_all_members(self, obs: Tensor, action: Tensor) -> Distribution:
+        return self._recalibration(self._raw(obs, action), self._floor)
 
 
 class _AlonePredictor(MemberPredictor):

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from dynuq._support.devices import checked_device
 from dynuq.distributions import HEADS, Distribution, Point, Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR, draw
 from dynuq.errors import InputError
@@ -143,6 +144,7 @@ class Ensemble:
         )
 
     def to(self, device: torch.device | str) -> Self:
+        device = checked_device(device)
         return replace(
             self,
             parameters=self.parameters.to(device),

@@ -23,11 +23,14 @@ class MemberPredictor:
     def __call__(self, obs: Tensor, action: Tensor) -> Distribution:
         """Rows [B, ...] for all members, or each one's own [E, B, ...] -> a distribution over [E, B, D]."""
         if obs.ndim == 2:
-            return self._predict(obs, action).members
-        return own_rows(self._predict(obs.flatten(0, 1), action.flatten(0, 1)).members)
+            return self._of_all_members(obs, action)
+        return own_rows(self._of_all_members(obs.flatten(0, 1), action.flatten(0, 1)))
 
     def means(self, obs: Tensor, action: Tensor) -> Tensor:
         return self(obs, action).mean
+
+    def _of_all_members(self, obs: Tensor, action: Tensor) -> Distribution:
+        return self._predict(obs, action).members
 
 
 def own_rows(everyone: Distribution) -> Distribution:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -90,7 +91,11 @@ class ModuleNetwork:
     def _forward(self, index: int, tensors: dict[str, Tensor], inputs: Tensor, training: bool) -> Tensor:
         if (module := self.modules[index]).training != training:
             module.train(training)
-        return functional_call(module, tensors, inputs, tie_weights=self._tied)
+        # cuDNN's recurrent layers pass no gradient in evaluation mode, and want their weights in one block.
+        with (
+            torch.backends.cudnn.flags(enabled=False) if self._recurrent and inputs.is_cuda else nullcontext()
+        ):
+            return functional_call(module, tensors, inputs, tie_weights=self._tied)
 
     def _stacked(self, outputs: list[Tensor]) -> Tensor:
         stacked = torch.stack(outputs)
@@ -146,6 +151,10 @@ class ModuleNetwork:
     @cached_property
     def _slots(self) -> dict[str, _Slot]:
         return _slots(self.modules[0])
+
+    @cached_property
+    def _recurrent(self) -> bool:
+        return any(isinstance(each, nn.RNNBase) for each in self.modules[0].modules())
 
     @cached_property
     def _tied(self) -> bool:

@@ -3,19 +3,28 @@
 import json
 import logging
 import warnings
+from copy import copy
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
 from dynuq._support.files import check_output_file, replacing
 from dynuq._support.torch_defaults import cpu_by_default
+from dynuq.distributions import Prediction
 from dynuq.errors import InputError
+from dynuq.models.ensemble import Ensemble
 from dynuq.models.interface import Model
+from dynuq.models.onnx_inputs import needs_float64, usual_rows
+
+if TYPE_CHECKING:
+    from dynuq.models.dynamics import DynamicsModel
 
 _INPUTS, _OUTPUTS = ["observation", "action"], ["mean", "variance"]
+_TRACED_ROWS = 3
 
 
 class _Moments(torch.nn.Module):
@@ -25,37 +34,71 @@ class _Moments(torch.nn.Module):
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         prediction = self._model.predict(observation, action)
-        return prediction.mean, prediction.variance
+        return prediction.mean.float(), prediction.variance.float()
+
+
+@dataclass(frozen=True, eq=False)
+class _Exportable(Ensemble):
+    """Its network is in float32 once the inputs' offset is off, as ONNX Runtime lacks much in float64."""
+
+    def predict(self, inputs: Tensor) -> Prediction:
+        mean = self.inputs.mean
+        centred = Ensemble(**vars(self) | {"inputs": self.inputs._replace(mean=mean - mean[:1])})
+        members = centred.predict((inputs - mean[0, 0]).float()).members
+        return Prediction(members.map(lambda x: x.to(inputs.dtype)))
 
 
 @cpu_by_default()
 @torch.no_grad()
-def export(model: Model, path: Path, overwrite: bool) -> None:
-    """Of a model on the CPU. It is written only if ONNX Runtime agrees, on other rows than were traced."""
+def export(model: "DynamicsModel", path: Path, overwrite: bool) -> torch.dtype:
+    """Returns the inputs' dtype. It is written only if ONNX Runtime agrees, on rows that were not traced."""
     check_output_file(path, overwrite)
-    for package in (name for name in ("onnxscript", "onnxruntime") if not find_spec(name)):
-        raise InputError(f"exporting needs {package}.\nInstall it: pip install 'dynuq[export]'.")
-    features, module = model.features, _Moments(model).eval()
-    obs = torch.randn(8, features.past.width, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
-    action = obs.new_tensor(features.past.idle_action).repeat(len(obs), 1)
-    action += 0 if features.discrete_actions else obs[:, :1].flip(0)
-    expected = module(obs[3:], action[3:])  # which also fills the caches, before a tracer's tensors could
+    if missing := [name for name in ("onnxscript", "onnxruntime") if not find_spec(name)]:
+        raise InputError(f"exporting needs {missing[0]}.\nInstall it: pip install 'dynuq[export]'.")
+    model = copy(model).to("cpu")
+    rows = usual_rows(model)
+    dtype = torch.float64 if needs_float64(model, *rows) else torch.float32
+    obs, action = (each.to(dtype) for each in rows)
+    traced, checked = zip(*(each.tensor_split([_TRACED_ROWS]) for each in (obs, action)), strict=True)
+    module = _Moments(model).eval()
+    expected = module(*checked)  # which also fills the caches, before a tracer's tensors could
 
-    program = _traced(module, (obs[:3], action[:3]))
+    # Bound beforehand, since the exporter cannot follow a module's buffers out of their bytes.
+    bound = model.ensemble.network.bound(model.ensemble.parameters, model.ensemble.buffers)
+    network: Any = lambda parameters, buffers, inputs: bound(inputs)  # noqa: E731
+    model.ensemble = _Exportable(**vars(replace(model.ensemble, network=network)))
+    content = _content(_traced(module, tuple(each.clone() for each in traced)), model)
+    _check(content, checked, expected)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+    return dtype
+
+
+def _content(program: Any, model: Model) -> bytes:
+    features, proto = model.features, program.model_proto
+    _drop_notes(proto)
     names = {
         "observation": features.observation_names,
         "action": features.task.action_names,
         "target": model.target_names,
     }
-    program.model.metadata_props.update({f"{kind}_names": json.dumps(own) for kind, own in names.items()})
-    program.model.metadata_props["history"] = str(features.history)
-    content = program.model_proto.SerializeToString()
-    _check(content, (obs[3:], action[3:]), expected)
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+    facts = {f"{kind}_names": own for kind, own in names.items()}
+    for name, value in (facts | {"history": features.history, "step_seconds": model.step_seconds}).items():
+        proto.metadata_props.add(key=name, value=json.dumps(value))
+    return proto.SerializeToString()
 
 
-def _traced(module: torch.nn.Module, example: tuple[Tensor, Tensor]) -> Any:
+def _drop_notes(message: Any) -> None:
+    """The exporter notes where each operation came from, with this machine's folders and lines of code."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _drop_notes(part)
+
+
+def _traced(module: torch.nn.Module, example: tuple[Tensor, ...]) -> Any:
     logger, batch = logging.getLogger("torch.onnx"), {0: torch.export.Dim("batch")}
     level = logger.level
     try:
@@ -82,7 +125,7 @@ def _traced(module: torch.nn.Module, example: tuple[Tensor, Tensor]) -> Any:
     return program
 
 
-def _check(content: bytes, given: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor]) -> None:
+def _check(content: bytes, given: tuple[Tensor, ...], expected: tuple[Tensor, ...]) -> None:
     import onnxruntime
 
     try:

@@ -46,6 +46,9 @@ class Recalibration(NamedTuple):
     def _at(self, log_variance: Tensor) -> Tensor:
         """[B, D] -> [3, B, D]."""
         position, values = self.position(log_variance), self.values.to(log_variance)
+        if values.requires_grad and not values.is_cpu:  # a GPU adds up gather's gradient in any order
+            knots = torch.arange(values.shape[1], device=values.device)[:, None]
+            return ((1 - (position[:, None] - knots).abs()).clamp(min=0) * values[:, None]).sum(2)
         below = position.long().clamp(max=values.shape[1] - 2).expand(3, -1, -1)
         return values.gather(1, below).lerp(values.gather(1, below + 1), position - below)
 

@@ -1,5 +1,6 @@
 """What a model predicts before its network does: known physics, and a linear path."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from dynuq._support.devices import Placed
 from dynuq.errors import InputError, noted
 from dynuq.models.features import Features
 
@@ -25,20 +27,18 @@ class Prior:
     """
 
     def __init__(self, function: PriorFunction, obs: Tensor, action: Tensor) -> None:
-        self._function, self._dtypes = function, _accepted_dtypes(function, obs, action)
+        self._function = Placed(function)
         with torch.no_grad():
             self.probe = (obs, action, change := self(obs, action))
         self._varies = bool((change != change[0]).any())
 
     def __call__(self, obs: Tensor, action: Tensor) -> Tensor:
         """[..., O] and [..., A] -> [..., O]."""
-        dtype = obs.dtype if obs.dtype in self._dtypes else self._dtypes[0]
-        rows = [each.reshape(-1, each.shape[-1]).to(dtype, copy=True) for each in (obs, action)]
+        rows = [each.reshape(math.prod(obs.shape[:-1]), each.shape[-1]) for each in (obs, action)]
         with noted(
             "The prior gets torch tensors, obs [B, O] and action [B, A]. Write it with torch's functions."
         ):
             change = self._function(*rows)
-        change = change if isinstance(change, Tensor) else torch.as_tensor(change)
         if change.shape != rows[0].shape:
             raise InputError(
                 f"the prior gave shape {list(change.shape)} for observations {list(rows[0].shape)}.\n"
@@ -50,18 +50,6 @@ class Prior:
                 "Write it with torch's functions, without NumPy or detach."
             )
         return change.to(obs).reshape(obs.shape)
-
-
-def _accepted_dtypes(function: PriorFunction, obs: Tensor, action: Tensor) -> list[torch.dtype]:
-    """A function that multiplies by a matrix takes only that matrix's dtype."""
-    accepted = []
-    for dtype in (torch.float64, torch.float32):
-        try:
-            function(obs.to(dtype, copy=True), action.to(dtype, copy=True))
-        except (RuntimeError, TypeError):
-            continue
-        accepted.append(dtype)
-    return accepted or [torch.float32]
 
 
 class LinearPath(NamedTuple):

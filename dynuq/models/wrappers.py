@@ -6,6 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from dynuq._support.devices import checked_device
 from dynuq.distributions import Distribution, Gaussian, Point, Prediction
 from dynuq.errors import InputError
 from dynuq.models.arguments import Values
@@ -41,6 +42,7 @@ class FunctionModel(Model):
 
     def to(self, device: torch.device | str) -> Self:
         """Your function gets its arguments on this device. If it is a `torch.nn.Module`, it is moved too."""
+        device = checked_device(device)
         if isinstance(self._function, torch.nn.Module):
             self._function.to(device)
         self._target_std = self._target_std.to(device)
@@ -48,7 +50,7 @@ class FunctionModel(Model):
 
     def predict(self, obs: Values, action: Values) -> Prediction:
         obs, action = self.as_batch(obs, action)
-        rows = [each.reshape(-1, each.shape[-1]).to(self._dtype, copy=True) for each in (obs, action)]
+        rows = [each.to(self._dtype, copy=True) for each in _as_rows(obs, action)]
         result = self._function(*rows)
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(
@@ -103,6 +105,11 @@ class RecalibratedModel(Model):
 
     def predict(self, obs: Values, action: Values) -> Prediction:
         obs, action = self.as_batch(obs, action)
-        members = self.original.predict(*(each.reshape(-1, each.shape[-1]) for each in (obs, action))).members
+        members = self.original.predict(*_as_rows(obs, action)).members
         members = self._recalibration(members, self.variance_floor.to(members.mean))
         return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], *x.shape[2:])))
+
+
+def _as_rows(obs: Tensor, action: Tensor) -> list[Tensor]:
+    """[B, O] and [B, A], also where A is 0."""
+    return [each.reshape(obs.shape[:-1].numel(), each.shape[-1]) for each in (obs, action)]

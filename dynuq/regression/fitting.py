@@ -86,6 +86,8 @@ def fit_many(
     plans = sized(plans, train, held_out)
     if plans[0].config.calibrate and not held_out:
         raise InputError("recalibration needs validation data. Give some, or calibrate=False.")
+    if plans[0].config.patience and not held_out:
+        raise InputError("patience needs validation data. Give some, or leave patience out.")
     with _checkpoint(checkpoint, plans, [train, *filter(None, [held_out])], whiten) as stored:
         if stored and not stored.allows_robust():
             plans = [replace(plan, config=replace(plan.config, robust=False)) for plan in plans]

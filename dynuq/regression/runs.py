@@ -21,16 +21,19 @@ _ROWS = ("rows", "validation_rows")
 
 
 def parse_run(own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examples) -> EnsemblePlan:
-    for name in sorted(own.keys() - {*OWN_SETTINGS, "epochs", *_ROWS}):
+    if differing := own.keys() - {*OWN_SETTINGS, "epochs", *_ROWS}:
         raise InputError(
-            f"runs that train side by side cannot differ in {name}.\n"
+            f"runs that train side by side cannot differ in {min(differing)}.\n"
             f"They can in {', '.join(OWN_SETTINGS)}, epochs, rows and validation_rows."
         )
     options, count = {**shared, **own}, len(examples)
     if options.get("preset") == "logs":
         raise InputError("the preset logs is for transitions. Leave it out.")
-    for name in sorted(options.keys() & {"target", "split", *OF_SEQUENCES}):
-        raise InputError(f"{name} is a setting for transitions. Leave it out.")
+    idle = options.keys() & {"target", "split", *OF_SEQUENCES} | (
+        {"physics"} if options.get("physics") else set()
+    )
+    if idle:
+        raise InputError(f"{min(idle)} is a setting for transitions. Leave it out.")
     rows, validation_rows = (_row_numbers(name, options.pop(name, None), count) for name in _ROWS)
     if validation_rows is not None and rows is None:
         rows = _row_numbers("rows", np.setdiff1d(np.arange(count), validation_rows.numpy()), count)

@@ -4,6 +4,7 @@ import re
 
 import torch
 
+from dynuq._support.devices import checked_device
 from dynuq._support.memory import check_fits
 from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
@@ -18,14 +19,7 @@ def choose_device(name: str) -> torch.device:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", name):
         raise unknown("device", name, ["auto", "cpu", "cuda", "cuda:N"])
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise InputError(
-            f"--device {name} needs a GPU, and torch {torch.__version__} finds "
-            f"{torch.cuda.device_count() or 'none'}.\n"
-            "Use --device cpu, or a CUDA build of torch on a machine with a GPU."
-        )
-    return device
+    return checked_device(name)
 
 
 def check_training_fits(config: Config, members: int, train: Examples) -> None:
@@ -40,6 +34,10 @@ def check_training_fits(config: Config, members: int, train: Examples) -> None:
     # Weights, their gradient, Adam's moments, the best so far, the workers' copies and temporary ones.
     needed = members * (4 * (11 * weights + 5 * activations) + 4 * rows)
     device = choose_device(config.device)
+    if config.cuda_graph and device.type == "cpu":
+        raise InputError(
+            "cuda_graph needs a GPU, and this runs on the CPU.\nPass --no-cuda-graph (cuda_graph=False)."
+        )
     check_fits(
         needed,
         f"training {members:,} networks of {config.layers:,} × {config.width:,} units",

@@ -57,6 +57,7 @@ def resolve(
             f"the loss {loss} fits a mean and a variance, which do not determine a {config.head} head.\n"
             "Use nll or beta-nll, or --head gaussian."
         )
+    _check_all_apply(config, layers[-1])
     if config.network:
         _check_for_own_network(config, layers[-1])
     return config
@@ -66,12 +67,26 @@ def objective_of(config: Config) -> Objective:
     return OBJECTIVES[config.loss] if config.loss in OBJECTIVES else objective_from(referent(config.loss))
 
 
+def _check_all_apply(config: Config, options: Mapping[str, Any]) -> None:
+    """Refuse a setting that another would leave without effect. `options` are those that were asked for."""
+    if not config.fast and (config.precision == "bf16" or config.cuda_graph):
+        name = "cuda_graph" if config.cuda_graph else "precision bf16"
+        raise InputError(
+            f"{name} belongs to the tuned step, which fast=False turns off. Leave one of them out."
+        )
+    if options.get("linear") is False and config.cubic:
+        raise InputError("cubic is a linear path with more terms, and linear is off. Leave one of them out.")
+
+
 def _check_for_own_network(config: Config, options: Mapping[str, Any]) -> None:
     """Presets and a run's config.toml name every setting, so the shape counts only if it was asked for."""
     idle = [name for name in _OF_THE_BUILT_IN_NETWORK if options.get(name)]
-    for name in idle + ["dropout"] * bool(config.dropout) + ["precision bf16"] * (config.precision == "bf16"):
+    idle += ["dropout"] if config.dropout else []
+    idle += ["cuda_graph"] if config.cuda_graph else []
+    idle += ["precision bf16"] if config.precision == "bf16" else []
+    if idle:
         raise InputError(
-            f"{name} applies to the built-in network alone.\nLeave it out, or build it into yours."
+            f"{idle[0]} applies to the built-in network alone.\nLeave it out, or build it into yours."
         )
     if config.loss == "faithful":
         raise InputError(

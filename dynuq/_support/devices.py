@@ -1,0 +1,61 @@
+"""Which devices a model can be on, and calling a user's function on the one that it works on."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dynuq.errors import InputError
+
+_Place = tuple[torch.device, torch.dtype]
+
+
+def checked_device(name: torch.device | str) -> torch.device:
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise InputError(f"there is no device {name!r}. Write cpu, cuda or cuda:N.") from None
+    if device.type == "mps":
+        raise InputError('a model keeps its scales in float64, which the device mps lacks. Use "cpu".')
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"--device {name} needs a GPU, and torch {torch.__version__} finds "
+            f"{torch.cuda.device_count() or 'none'}.\n"
+            "Use --device cpu, or a CUDA build of torch on a machine with a GPU."
+        )
+    return device
+
+
+class Placed:
+    """A user's function of tensors, which gets copies of them on one device and in one dtype.
+
+    A function that multiplies by a matrix takes only that matrix's device and dtype. So if it fails on the
+    arguments as they are, it gets them where it works. The result is brought to the first argument's device.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self._places = function, dict[_Place, _Place]()
+
+    def __call__(self, first: Tensor, *rest: Tensor | None) -> Tensor:
+        given, errors = (first.device, first.dtype), []
+        for place in [self._places[given]] if given in self._places else _places_from(*given):
+            try:
+                result = self.function(
+                    *(each if each is None else each.to(*place, copy=True) for each in (first, *rest))
+                )
+            except (RuntimeError, TypeError) as error:
+                errors.append(error)
+            else:
+                self._places[given] = place
+                return (result if isinstance(result, Tensor) else torch.as_tensor(result)).to(first.device)
+        raise errors[0]
+
+
+def _places_from(device: torch.device, dtype: torch.dtype) -> Iterator[_Place]:
+    """A GPU is looked for last, since that starts its driver."""
+    dtypes = dict.fromkeys([dtype, torch.float32, torch.float64])
+    yield from ((each, kind) for each in dict.fromkeys([device, torch.device("cpu")]) for kind in dtypes)
+    if torch.accelerator.is_available() and (gpu := torch.accelerator.current_accelerator()):
+        for index in range(torch.accelerator.device_count()):
+            yield from ((torch.device(gpu.type, index), kind) for kind in dtypes)

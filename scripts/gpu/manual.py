@@ -1,0 +1,100 @@
+"""Run the manual's Python and every example on a GPU, with short trainings. dynuq must be installed.
+
+python scripts/gpu/manual.py [--only tutorial known_physics]
+python scripts/gpu/manual.py --pretend        # on a stand-in that needs no GPU
+"""
+
+import argparse
+import inspect
+import io
+import re
+import runpy
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+ROOT = Path(__file__).parents[2]
+SMALLER = {"transitions": 1200, "steps": 20, "episodes": 1}
+
+
+def blocks(page: Path) -> list[str]:
+    return re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def run(path: Path) -> None:
+    if path.suffix == ".md":
+        names = {"__name__": "docs"}
+        for block in blocks(path):
+            exec(compile(block, path.name, "exec"), names)
+    else:
+        main = runpy.run_path(str(path))["main"]
+        main(**{name: size for name, size in SMALLER.items() if name in inspect.signature(main).parameters})
+
+
+@contextmanager
+def shortened() -> Iterator[None]:
+    """Every part of a training and of a search still runs, and none for long."""
+    from dynuq.agents import ICEM
+    from dynuq.training.schedule import with_lengths
+
+    search = ICEM.__call__
+
+    def once(optimizer: ICEM, *given: Any) -> Any:
+        return search(replace(optimizer, candidates=16, elites=4, iterations=1), *given)
+
+    changes = {
+        "dynuq.training.fitting.with_lengths": lambda *given: replace(with_lengths(*given), epochs=1),
+        "dynuq.training.recalibration_fitting._STEPS": 5,
+        "dynuq.training.persistence_fitting._STARTS": 8,
+        "dynuq.training.persistence_fitting._WIDENINGS": (0.5,),
+        "dynuq.training.judging._HISTORIES": (1,),
+        "dynuq.agents.ICEM.__call__": once,
+    }
+    with ExitStack() as patches:
+        for name, value in changes.items():
+            patches.enter_context(patch(name, value))
+        yield
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--pretend", action="store_true")
+    parser.add_argument("--only", nargs="+", help="pages and examples, by their names without a suffix")
+    arguments = parser.parse_args()
+    if arguments.pretend:
+        from pretend import pretending
+    elif not torch.cuda.is_available():
+        sys.exit(f"torch {torch.__version__} finds no GPU. --pretend checks what can be checked without one.")
+    pages = filter(blocks, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+    paths = [*pages, *sorted(ROOT.glob("examples/*.py"))]
+    failures = 0
+    with pretending() if arguments.pretend else nullcontext(), shortened():
+        for path in paths:
+            if arguments.only and path.stem not in arguments.only:
+                continue
+            try:
+                with (
+                    tempfile.TemporaryDirectory() as folder,
+                    chdir(folder),
+                    redirect_stdout(io.StringIO()),
+                    redirect_stderr(io.StringIO()),
+                ):
+                    run(path)
+            except Exception:
+                failures += 1
+                print(f"FAILED   {path.name}\n{traceback.format_exc()}", flush=True)
+            else:
+                print(f"passed   {path.name}", flush=True)
+    sys.exit(f"{failures} failed." if failures else 0)
+
+
+if __name__ == "__main__":
+    main()
