@@ -14,10 +14,11 @@ import numpy as np
 
 from dynuq._support.claims import check_same
 from dynuq._support.memory import check_fits
-from dynuq._support.progress import progress_bar
+from dynuq._support.progress import announce, progress_bar
 from dynuq._support.workers import Processes, Workers, workers
 from dynuq._version import __version__
 from dynuq.collectors import global_generators
+from dynuq.collectors.instances import Instances
 from dynuq.collectors.journal import Journal
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
 from dynuq.collectors.spreading import on_workers
@@ -51,7 +52,7 @@ def collect(
         noise: Standard deviations of Gaussian action noise; each episode draws one of them.
             By default the experts mix several levels and other policies have none.
         task: Replaces the Task that is stored with the data.
-        jobs: Processes to use.
+        jobs: Processes to use. An environment whose instances may act on one system gets only this one.
         scheduler: The address of a Dask scheduler, whose workers replace the local processes.
     """
     with Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler) as collection:
@@ -95,8 +96,12 @@ class Collection:
             spaces = (stored.observation_space, stored.observation_space, stored.action_space)
             row = sum(space.size * np.dtype(space.dtype).itemsize for space in spaces if space)
             check_fits(2 * row * transitions, f"collecting {transitions:,} transitions", "Collect fewer.")
-            # A native vector environment is done before another process could start.
-            with workers(1 if rollouts.native else jobs, scheduler) as spread:
+            if rollouts.native:  # it is done before another process could start
+                jobs = 1
+            elif (jobs > 1 or scheduler) and (found := rollouts.try_instances()) is not Instances.SEPARATE:
+                announce(f"Collecting in this process alone: {found.value}.")
+                jobs, scheduler = 1, None
+            with workers(jobs, scheduler) as spread:
                 yield cls(rollouts, stored, transitions, spread)
 
     def run(self, progress: bool, journal: Journal | None = None) -> Transitions:
@@ -116,7 +121,9 @@ class Collection:
                 if journal:
                     journal.keep_up(blocks)
 
-        arrays = {key: np.concatenate([rows[key] for rows in blocks])[:wanted] for key in blocks[0]}
+        arrays: dict[str, Any] = {
+            key: np.concatenate([rows[key] for rows in blocks])[:wanted] for key in blocks[0]
+        }
         arrays["timeouts"][-1] = not arrays["terminals"][-1]
         data = Transitions(**arrays, task=self.task, meta=meta)
         recipe = self.rollouts.recipe
@@ -152,6 +159,7 @@ class Collection:
             "noise": rollouts.noise,
             "seed": rollouts.recipe.seed,
             "versions": _versions(),
+            **(rollouts.time_step.to_json() if rollouts.time_step else {}),
         }
 
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from dynuq._support.references import load_reference
 from dynuq.collectors.experts import EXPERTS
-from dynuq.errors import InputError, unknown, warn_of_data
+from dynuq.envs.timing import time_step_of
+from dynuq.errors import InputError, unknown
 from dynuq.task import Space, Task
 
 Act = Callable[[Any, np.random.Generator, bool], np.ndarray]
@@ -140,13 +141,22 @@ def _check_agent(name: str, agent: Any, env: gym.Env) -> None:
                 f"agent {name} has the {kind} {expected}, and the environment has {actual}.\n"
                 "Use an agent that was trained on this environment."
             )
+    if features := getattr(getattr(agent, "dynamics", None), "features", None):
+        features.check_time_step(time_step_of(env), "the environment")
     own, real = getattr(agent, "action_space", env.action_space), env.action_space
-    bounds = [[space.low, space.high] for space in (own, real) if isinstance(space, gym.spaces.Box)]
-    if len(bounds) == 2 and not np.allclose(bounds[0], bounds[1]):
-        warn_of_data(
+    if isinstance(own, gym.spaces.Box) and isinstance(real, gym.spaces.Box) and _in_other_units(own, real):
+        raise InputError(
             f"agent {name} acts in {own}, and the environment takes {real}.\n"
-            "If it was trained under a wrapper such as RescaleAction, collect under the same one."
+            "Collect under the wrapper that it was trained with, such as RescaleAction, or pass a function."
         )
+
+
+def _in_other_units(own: gym.spaces.Box, real: gym.spaces.Box) -> bool:
+    """An agent from a dataset keeps to the actions that it has seen, which may well be a narrower range."""
+    if not real.is_bounded() or np.allclose([own.low, own.high], [real.low, real.high]):
+        return False
+    rescaled = (own.high == 1).all() and np.isin(own.low, (-1, 0)).all()
+    return bool(rescaled or (own.low < real.low).any() or (own.high > real.high).any())
 
 
 def _layout(space: gym.Space) -> object:

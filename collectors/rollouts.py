@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +12,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from dynuq.collectors import global_generators
+from dynuq.collectors.instances import Instances, try_instances
 from dynuq.collectors.policies import make_policy
+from dynuq.envs.guard import Guarded, checked_observation, checked_reward
 from dynuq.envs.making import make_env, plain_task_of, task_of
+from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.task import Task
 
@@ -39,23 +44,23 @@ class _BatchOfOne:
     num_envs = 1
 
     def __init__(self, env: gym.Env) -> None:
-        self._env, self._space, self.close = env, env.observation_space, env.close
+        self._env = Guarded(env)
 
     def reset(self, seed: int) -> tuple[Any, dict]:
         observation, info = self._env.reset(seed=seed)
-        return _batched(observation, self._space), info
+        return _batched(observation), info
 
     def step(self, actions: np.ndarray) -> tuple[Any, Any, Any, Any, dict]:
         observation, reward, terminated, truncated, info = self._env.step(actions[0])
         ends = np.array([terminated, truncated], dtype=bool).reshape(2, 1)
         contact = {"is_contact": [info["is_contact"]]} if "is_contact" in info else {}
-        return _batched(observation, self._space), np.array(reward, ndmin=1), ends[0], ends[1], contact
+        return _batched(observation), np.array(reward, ndmin=1), ends[0], ends[1], contact
 
 
-def _batched(observation: Any, space: gym.Space) -> Any:
-    if isinstance(space, gym.spaces.Dict):
-        return {key: _batched(observation[key], part) for key, part in space.items()}
-    return np.array(observation, space.dtype, ndmin=2)
+def _batched(observation: Any) -> Any:
+    if isinstance(observation, dict):
+        return {key: np.atleast_2d(part) for key, part in observation.items()}
+    return np.atleast_2d(observation)
 
 
 class Rollouts:
@@ -65,12 +70,15 @@ class Rollouts:
     """
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+        self.recipe, self._opened = recipe, ExitStack()
         source = recipe.env
-        self._env = make_env(source) if isinstance(source, str) else source() if callable(source) else source
+        self._env = self._open() if isinstance(source, str) or callable(source) else source
         if not isinstance(self._env, gym.Env):
-            raise InputError(f"collect takes one Gymnasium environment; got a {type(self._env).__name__}.")
-        self.task = task_of(self._env)
+            raise InputError(
+                f"collect takes one Gymnasium environment; got a {type(self._env).__name__}.\n"
+                "Pass its id or a function that makes one, and jobs= to run several."
+            )
+        self.task, self.time_step = task_of(self._env), time_step_of(self._env)
         self._touching = (recipe.task and recipe.task.touching) or self.task.touching
         self.policy = make_policy(recipe.policy, self._env, self.task)
         self.noise = list(self.policy.noise if recipe.noise is None else recipe.noise)
@@ -83,13 +91,12 @@ class Rollouts:
 
         self.spec = spec = self._env.spec
         self._envs: gym.vector.VectorEnv | _BatchOfOne = _BatchOfOne(self._env)
-        if isinstance(source, str) and spec and spec.vector_entry_point and self.policy.built_in:
-            batch = gym.make_vec(spec.id, _NATIVE_BLOCK)
+        has_native = spec and spec.vector_entry_point and not spec.additional_wrappers
+        if isinstance(source, str) and spec and has_native and self.policy.built_in:
+            batch = self._opened.enter_context(closing(gym.make_vec(spec.id, _NATIVE_BLOCK)))
             # In the other modes, an episode's last observation is replaced, or a step after it is an error.
-            if AutoresetMode(batch.metadata.get("autoreset_mode", "NextStep")) is AutoresetMode.NEXT_STEP:
+            if batch.metadata.get("autoreset_mode") in (AutoresetMode.NEXT_STEP, "NextStep"):
                 self._envs = batch
-            else:
-                batch.close()
         self.native = not isinstance(self._envs, _BatchOfOne)
         self.plain_task = plain_task_of(self._env)
 
@@ -98,9 +105,25 @@ class Rollouts:
         return self._envs.num_envs * (self.task.time_limit or self.recipe.longest_episode)
 
     def close(self) -> None:
-        if self._env is not self.recipe.env:  # a caller's environment stays open
-            self._envs.close()
-            self._env.close()
+        """A caller's environment stays open."""
+        self._opened.close()
+
+    def try_instances(self) -> Instances:
+        return try_instances(self._env, self._open)
+
+    def _open(self) -> Any:
+        """An instance that stays open to the end, since closing one may switch a shared rig off."""
+        source = self.recipe.env
+        env = (
+            make_env(source)
+            if isinstance(source, str)
+            else source()
+            if callable(source)
+            else deepcopy(source)
+        )
+        if isinstance(env, gym.Env):
+            self._opened.callback(env.close)
+        return env
 
     def run(self, block: int) -> Rows:
         """The block's transitions, episode after episode."""
@@ -114,7 +137,7 @@ class Rollouts:
         steps: dict[str, list[np.ndarray]] = defaultdict(list)
         running = np.ones(count, dtype=bool)
         while running.any():
-            row = {"running": running, "observations": _state(observation)}
+            row = {"running": running, "observations": self._state(observation, running)}
             if isinstance(observation, dict):
                 row["desired_goals"] = observation["desired_goal"].copy()
             action = self._perturb(self.policy.act(observation, rng, not steps), noise, rng)
@@ -124,8 +147,8 @@ class Rollouts:
             )
             truncated = truncated | (len(steps["running"]) + 1 == self.recipe.longest_episode)
             row |= {
-                "next_observations": _state(observation),
-                "rewards": np.array(reward, dtype=np.float32),
+                "next_observations": self._state(observation, running),
+                "rewards": checked_reward(np.where(running, reward, 0)).astype(np.float32),
                 "terminals": np.array(terminated),
                 "timeouts": truncated & ~terminated,
             }
@@ -149,7 +172,9 @@ class Rollouts:
             action = action + noise * rng.standard_normal(action.shape)
         return np.clip(action, self._actions.low, self._actions.high).astype(self._actions.dtype)
 
-
-def _state(observation: Any) -> np.ndarray:
-    """A copy, because environments reuse their buffers."""
-    return np.array(observation["observation"] if isinstance(observation, dict) else observation)
+    def _state(self, observation: Any, running: np.ndarray) -> np.ndarray:
+        """A checked copy, with zeros for the episodes that have ended."""
+        space: Any = self._env.observation_space
+        if isinstance(observation, dict):
+            observation, space = observation["observation"], space["observation"]
+        return checked_observation(np.where(running[:, None], observation, 0), space)

@@ -8,7 +8,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.save_util import load_from_zip_file
 
 from dynuq._support.files import reading
-from dynuq.errors import InputError, warn_of_data
+from dynuq.errors import InputError
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError)
 
@@ -29,9 +29,9 @@ def load_agent(path: Path) -> BasePolicy:
             )
         # Only an on-policy agent's file shows this: an off-policy one keeps such observations anyway.
         if "buffer_size" not in settings and settings.get("_last_original_obs") is not None:
-            warn_of_data(
-                f"'{path}' was trained under VecNormalize, whose statistics are not in the file, so it acts "
-                "on raw observations.\nIn Python, load it with that VecNormalize, and pass the agent."
+            raise InputError(
+                f"'{path}' was trained under VecNormalize, whose statistics are not in the file.\n"
+                "In Python, load it with that VecNormalize, and pass the agent."
             )
         options = dict(settings["policy_kwargs"])
         if settings.get("use_sde"):

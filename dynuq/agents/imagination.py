@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gymnasium.spaces import Box
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from dynuq.agents.keeping import check_units, task_of_envs
+from dynuq.agents.keeping import sound_part
+from dynuq.agents.real_envs import RealEnvs, restart
 from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.agents.supply import REFIT_EVERY, REFIT_GROWTH, PoolSupplier
 from dynuq.envs.spaces import observation_space_of
 from dynuq.errors import InputError
@@ -38,9 +41,13 @@ class Imagination(PoolSupplier, BaseCallback):
         **rollouts: Any,
     ) -> None:
         BaseCallback.__init__(self)
+        check_names(rollouts, "rollout", RolloutSettings)
+        check_values({"refit_every": refit_every, "refit_growth": refit_growth})
+        data = None if data is None else sound_part(data, model_settings)
         self._start_keeping(data, refit_every, model_settings)
         self._start_supplying(RolloutSettings(**rollouts), refit_growth)
         self._given_task = task
+        self._envs: RealEnvs | None = None
 
     def _init_callback(self) -> None:
         self._agent: Any = self.model
@@ -53,17 +60,28 @@ class Imagination(PoolSupplier, BaseCallback):
             )
         if isinstance(self.model.replay_buffer, HerReplayBuffer) or self.model.n_steps != 1:
             raise InputError("Imagination draws the batches, so leave out HER and n_steps.")
-        check_units(self.model)
-        self._meet(task_of_envs(self.training_env), self._given_task, self.model)
+        if isinstance(space := self.model.action_space, Box) and (space.low == space.high).any():
+            raise InputError(
+                f"{type(self.model).__name__} cannot scale an action whose bounds are equal.\n"
+                "Use MBPO, or take that column out with gymnasium.wrappers.TransformAction."
+            )
+        envs = self._envs if self._envs and self._envs.venv is self.training_env else None
+        self._envs = envs = envs or RealEnvs.of(self.training_env)
+        self._meet(envs.task(), self._given_task, self.model)
+        self._keep_time(envs.time_step())
         observation_space_of(self.task)  # refuses goals that it could not imagine
         self._end_episodes()
         self._on_rollout_start()  # an exception may have ended the last call in the middle of an update
 
+    def _on_training_start(self) -> None:
+        assert self._envs
+        self._agent.env = self._envs
+        # SB3 drops the step at which a callback stops it, and would go on from the observation before.
+        if not self._envs.are_at(self._agent._last_obs):  # noqa: SLF001
+            restart(self._agent)
+
     def _on_step(self) -> bool:
-        before = self._agent._last_obs  # noqa: SLF001 (SB3 shows it nowhere else)
-        self._record(
-            before, *(self.locals[name] for name in ("actions", "new_obs", "rewards", "dones", "infos"))
-        )
+        self._record(self.locals["infos"])
         return True
 
     def _on_rollout_end(self) -> None:
@@ -74,4 +92,7 @@ class Imagination(PoolSupplier, BaseCallback):
     def _on_rollout_start(self) -> None:
         vars(self._agent.replay_buffer).pop("sample", None)
 
-    _on_training_end = _on_rollout_start
+    def _on_training_end(self) -> None:
+        assert self._envs
+        self._on_rollout_start()
+        self._agent.env = self._envs.venv

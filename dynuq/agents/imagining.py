@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,12 @@ from torch import Tensor
 
 from dynuq.agents import observations
 from dynuq.agents.pool import Pool, Rows
-from dynuq.agents.refitting import HELD_OUT
 from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
 from dynuq.envs.tasks import complete_task
-from dynuq.glitches import find_glitches, without_glitches
 from dynuq.models.interface import Model
+from dynuq.models.row_sample import _hashes
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -46,14 +47,13 @@ class Imaginer:
         self._draws: deque[Rows] = deque()
 
     def look_at(self, data: Transitions, model: Model, task: Task, agent: Any) -> None:
-        """Take these as the real transitions and the model, and whiten the agent's observations by them."""
-        if model.config.get("robust"):
-            data = without_glitches(data, find_glitches(data))
+        """Take these sound real transitions and this model, and whiten the agent's observations by them."""
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
-        self._model, self._task = model.to(agent.device), task
+        model = model if model.device == agent.device else copy(model).to(agent.device)
+        self._model, self._task = model, task
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
-        actions, discounts = agent.policy.scale_action(data.actions), np.ones(len(data))
+        actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         columns = (data.observations, actions, data.next_observations, goals, data.rewards, data.terminals)
         self._real = Rows(*(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts)))
         usable = model.features.past.usable(data)
@@ -141,9 +141,16 @@ class Imaginer:
 
 @torch.no_grad()
 def _ranked_members(model: Model, data: Transitions, usable: np.ndarray) -> Tensor:
-    """[E]: from the least squared error to the largest, on the latest rows that an agent holds out."""
-    rows = usable[usable % HELD_OUT == HELD_OUT - 1][-_RANKING_ROWS:]
-    rows = rows if len(rows) else usable[-1:]
+    """[E]: from the least squared error to the largest, on the latest rows that it was not trained on."""
+    validated, trained = (
+        np.isin(_hashes(data), model.seen[part].hashes)[usable]
+        if part in model.seen
+        else np.zeros(len(usable), dtype=bool)
+        for part in ("validation", "training")
+    )
+    # A given model may have been validated on other data, or trained on all of this.
+    rows = next(each for each in (usable[validated & ~trained], usable[~trained], usable) if len(each))
+    rows = rows[-_RANKING_ROWS:]
     means = model.predict(model.features.past.states(data, rows), data.actions[rows]).members.mean
     return ((means - model.targets(data[rows])) / model.target_std).square().mean((1, 2)).argsort()
 

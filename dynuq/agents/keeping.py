@@ -2,22 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from dynuq.agents.observations import unpack
-from dynuq.agents.refitting import HELD_OUT, Refits, config_of, refit
-from dynuq.envs.making import ALTERING_WRAPPERS, task_of, task_of_spec
-from dynuq.envs.spaces import describe
+from dynuq.agents.real_envs import TRANSITION
+from dynuq.agents.refitting import HELD_OUT, Refits, config_of, parts_of, refit
 from dynuq.envs.tasks import complete_task
-from dynuq.errors import InputError
+from dynuq.errors import InputError, warn_of_data
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
 from dynuq.task import Task
+from dynuq.time_step import TimeStep, steps_differ
+from dynuq.training.calibration import calibrate
 from dynuq.training.hardware import choose_device
 from dynuq.transitions import Transitions
 
@@ -33,6 +31,8 @@ class ModelKeeper:
 
     refit_growth = 0.1
     _refits = Refits()
+    _places: np.ndarray | None = None  # of `_data`'s rows; None for 0, 1, 2 and so on
+    _time_step: TimeStep | None = None
 
     def _start_keeping(
         self, data: Transitions | None, refit_every: int, settings: Mapping[str, Any] | None
@@ -51,7 +51,7 @@ class ModelKeeper:
         self.task.check_sizes(*sizes)
         if config_of(self.model_settings).target != "state":
             raise InputError("an agent's model must simulate the environment. Leave its target at state.")
-        if config_of(self.model_settings).search:
+        if self.refit_every and config_of(self.model_settings).search:
             raise InputError(
                 "an agent refits too often to search. Give history and unroll, and no preset logs."
             )
@@ -62,13 +62,26 @@ class ModelKeeper:
                     "a dataset to start from needs rewards, and goals if the environment has them."
                 )
 
+    def _keep_time(self, step: TimeStep | None) -> None:
+        """Take the environment's time step, and refuse it if the transitions so far have another."""
+        known = (self._data and self._data.time_step) or self._time_step
+        if steps_differ(known, step):
+            raise InputError(
+                f"the environment has a time step of {step}, and the agent's data of {known}.\n"
+                "Use data of the environment's step, or lengthen a log's step with convert's --every."
+            )
+        self._time_step = step
+
     @property
     def transitions(self) -> Transitions | None:
         """All real transitions: the dataset it started from, and what it has done since."""
         parts = [] if self._data is None else [self._data.replace(task=self.task)]
         for rows in filter(None, self._pending.values()):
             arrays: dict[str, Any] = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-            parts.append(Transitions(**arrays, task=self.task))
+            if not arrays["next_unknown"].any():
+                del arrays["next_unknown"]
+            meta = self._time_step and self._time_step.to_json()
+            parts.append(Transitions(**arrays, task=self.task, meta=meta))
         return Transitions.join(parts) if parts else None
 
     @property
@@ -76,35 +89,29 @@ class ModelKeeper:
         """The length of `transitions`."""
         return len(self._data or ()) + sum(map(len, self._pending.values()))
 
-    def _record(
-        self,
-        before: Any,
-        actions: np.ndarray,
-        after: Any,
-        rewards: np.ndarray,
-        dones: np.ndarray,
-        infos: list,
-    ) -> None:
-        """One step of a `VecEnv`, whose `after` is already the next episode's where one ended."""
-        (states, goals), (next_states, _) = unpack(before), unpack(after)
+    def recalibrate(self) -> None:
+        """Recalibrate the model on the rows that its refits have held out. The next refit undoes it."""
+        if self.dynamics and self.dynamics.ensemble.has_variance and (data := self.transitions):
+            _, held_out = parts_of(data, self._all_places(), self.task, config_of(self.model_settings))
+            self.dynamics = calibrate(self.dynamics, held_out)
+
+    def _all_places(self) -> np.ndarray:
+        """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""
+        settled = np.arange(len(self._data or ())) if self._places is None else self._places
+        recent = (len(settled) + index + np.arange(len(rows)) for index, rows in self._pending.items())
+        return np.concatenate([settled, *recent])
+
+    def _record(self, infos: list[dict[str, Any]]) -> None:
+        """One step of `RealEnvs`. An episode ends where someone else has used the environment."""
         for index, info in enumerate(infos):
-            cut = bool(dones[index] and info.get("TimeLimit.truncated"))
-            row = {
-                "observations": states[index].copy(),
-                "actions": np.array(actions[index], ndmin=1),
-                "next_observations": np.array(
-                    unpack(info["terminal_observation"])[0] if dones[index] else next_states[index]
-                ),
-                "rewards": rewards[index],
-                "terminals": dones[index] and not cut,
-                "timeouts": cut,
-            }
-            self._pending[index].append(
-                row if goals is None else row | {"desired_goals": goals[index].copy()}
-            )
+            row, rows = info[TRANSITION], self._pending[index]
+            if rows and not (row and np.array_equal(row["observations"], rows[-1]["next_observations"])):
+                rows[-1]["timeouts"] = not rows[-1]["terminals"]
+            if row:
+                rows.append(dict(row))
 
     def _end_episodes(self) -> None:
-        self._data, self._pending = self.transitions, defaultdict(list)
+        self._data, self._places, self._pending = self.transitions, self._all_places(), defaultdict(list)
 
     def _refit_if_due(self, agent: BaseAlgorithm) -> bool:
         rows, new_rows = self.real_steps, self.real_steps - self._fitted_rows
@@ -113,7 +120,10 @@ class ModelKeeper:
             return False
         init = None if self._refits.starts_anew(rows, self._rows_at_new_weights) else self.dynamics
         defaults = {"device": str(agent.device), "seed": (agent.seed or 0) * 2**32 + rows}
-        self.dynamics = refit(data, self.task, init, defaults, self.model_settings, self._refits, new_rows)
+        train, val = parts_of(data, self._all_places(), self.task, config_of(self.model_settings))
+        self.dynamics = refit(
+            train, val, self.task, init, defaults, self.model_settings, self._refits, new_rows
+        )
         self._rows_at_new_weights = self._rows_at_new_weights if init else rows
         self._fitted_rows = rows
         last = self.dynamics.history[-self.dynamics.members :]
@@ -122,20 +132,14 @@ class ModelKeeper:
         return True
 
 
-def check_units(agent: BaseAlgorithm) -> None:
-    if agent.get_vec_normalize_env():
-        raise InputError("the model learns in the environment's own units. Leave VecNormalize out.")
-
-
-def task_of_envs(envs: VecEnv) -> Task:
-    inner, own = envs.unwrapped, (envs.observation_space, envs.action_space)
-    if own != (inner.observation_space, inner.action_space):  # as under VecFrameStack
-        return describe("", *own)
-    if isinstance(inner, DummyVecEnv):
-        return task_of(inner.envs[0])
-    found = describe("", *own)
-    if not isinstance(inner, SubprocVecEnv) or not (spec := inner.get_attr("spec", 0)[0]):
-        return found
-    altered = [wrapper for wrapper in ALTERING_WRAPPERS if inner.env_is_wrapped(wrapper, 0)[0]]
-    known = task_of_spec(vars(spec) | {"additional_wrappers": altered}, *own)
-    return known if known.reward else replace(found, time_limit=known.time_limit)
+def sound_part(data: Any, model_settings: Mapping[str, Any] | None) -> Transitions:
+    """The rows of a user's dataset that count. No later step meets the others, so this tells of them."""
+    if not isinstance(data, Transitions):
+        raise InputError("an agent takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
+    sound = data.sound(config_of(model_settings or {}).robust)
+    if lost := len(data.sound(robust=False)) - len(sound):
+        warn_of_data(
+            f"the dataset has bad readings, so the agent leaves out {lost:,} of its rows.\n"
+            "data.bad_readings() and dynuq inspect list them."
+        )
+    return sound

@@ -6,14 +6,18 @@ import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import RolloutReturn
 
-from dynuq.agents.keeping import task_of_envs
+from dynuq.agents.imagination import Imagination
+from dynuq.agents.keeping import sound_part
 from dynuq.agents.mbpo_presets import VERSION_1, preset_for, with_changes
-from dynuq.agents.online import ModelBasedAgent, checked_env
+from dynuq.agents.online import ModelBasedAgent
+from dynuq.agents.real_envs import RealEnvs
 from dynuq.agents.rollout_settings import RolloutSettings
 from dynuq.agents.sac.agent import TunedSAC
+from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.agents.supply import PoolSupplier
 from dynuq.envs.spaces import observation_space_of
 from dynuq.envs.tasks import complete_task
+from dynuq.errors import InputError
 from dynuq.models.features import NO_TASK
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -43,11 +47,16 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
         preset: str = "default",
         **settings: Any,
     ) -> None:
-        env, loading = checked_env(env, settings.get("seed")), not settings.get("_init_setup_model", True)
-        known = NO_TASK
+        check_names(settings, "agent", RolloutSettings, TunedSAC, SAC, Imagination)
+        check_values(settings)
+        loading, known = not settings.get("_init_setup_model", True), NO_TASK
         if env is not None and not loading:
-            env = self._wrap_env(env, settings.get("verbose", 0))
-            known = complete_task(task_of_envs(env), task)
+            env = RealEnvs.of(self._wrap_env(env, settings.get("verbose", 0)))
+            known = complete_task(env.task(), task)
+            if known.action_space and known.action_space.discrete:
+                raise InputError(
+                    "MBPO needs continuous actions, and these are discrete. Use PETS (--agent pets)."
+                )
         usual = preset_for(preset, known) | ({"learning_starts": 0} if data else {})
         chosen = with_changes(usual, settings | (VERSION_1 if loading else {}))
         self._start_supplying(RolloutSettings.taken_from(chosen), chosen.pop("refit_growth"))
@@ -55,6 +64,8 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
         if preset == "paper" and isinstance(policy, str):
             policy = SAC.policy_aliases.get(policy, policy)
         TunedSAC.__init__(self, policy, env, **chosen)
+        self._check_delay(settings)
+        data = None if data is None else sound_part(data, model_settings)
         self._set_up_dynamics(task, data, refit_every, model_settings, loading)
         if self.env and not loading:
             observation_space_of(self.task)  # refuses goals that it could not imagine
@@ -76,7 +87,7 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
         dones: np.ndarray,
         infos: list,
     ) -> None:
-        self._record(self._last_obs, self.policy.unscale_action(buffer_action), new_obs, reward, dones, infos)
+        self._record(infos)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:

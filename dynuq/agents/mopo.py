@@ -1,30 +1,36 @@
 """MOPO (Yu et al., 2020): a policy from a dataset alone, by SAC on rollouts that pay for uncertainty."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import gymnasium as gym
+import numpy as np
+from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from dynuq.agents.data_tasks import spaces_of, task_for
 from dynuq.agents.imagining import Imaginer
+from dynuq.agents.keeping import sound_part
 from dynuq.agents.mbpo_presets import for_sac
-from dynuq.agents.online import ModelBasedAgent, checked_env
+from dynuq.agents.online import ModelBasedAgent
 from dynuq.agents.rollout_settings import RolloutSettings
 from dynuq.agents.sac.agent import TunedSAC
 from dynuq.agents.sac.policies import NormalizedPolicy
+from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import NO_TASK
-from dynuq.task import Task
+from dynuq.task import Space, Task
 from dynuq.training.fitting import fit
 from dynuq.training.presets import UNCALIBRATED
 from dynuq.transitions import Transitions
 
 # Nothing new has to be kept up with, and at MBPO's learning rate the return swings by a third.
 _OWN_DEFAULTS = {"learning_rate": 3e-4, "rollout_every": 250, "real_ratio": 0.05, "buffer_size": 1}
+_OF_ACTING = {"learning_starts", "train_freq", "gradient_steps", "buffer_size", "colour", "action_noise"}
 _UPDATES_AT_ONCE = 25
 _PENALTY = 1.0  # times the standard deviation of the rewards
 
@@ -51,13 +57,16 @@ class MOPO(ModelBasedAgent, TunedSAC):
     ) -> None:
         loading, self._real = not settings.get("_init_setup_model", True), NO_TASK
         if not loading:
+            _check_settings(settings, model_settings, model)
+            data = sound_part(data, {"robust": model.config.get("robust", True)} if model else model_settings)
             self._real = _task_of(data, model, task)
-            assert data and data.rewards is not None
+            assert data.rewards is not None
             settings = {"penalty": _PENALTY * float(data.rewards.std()), **settings}
         chosen = {**for_sac(self._real), **_OWN_DEFAULTS, **settings}
-        chosen["env"] = None if loading else checked_env(_NoEnvironment(self._real), chosen.get("seed"))
+        chosen["env"] = None if loading else _NoEnvironment(self._real)
         vars(self).update(vars(RolloutSettings.taken_from(chosen)))
         TunedSAC.__init__(self, policy, **chosen)
+        self._check_delay(settings)
         self._set_up_dynamics(task, data, 0, model_settings, loading)
         self.dynamics, self._imaginer, self._imagined_at = model, Imaginer(), 0
 
@@ -128,19 +137,35 @@ class _NoEnvironment(gym.Env):
         raise InputError("MOPO has no environment. To evaluate it, give SB3 a real one.")
 
 
-def _task_of(data: Transitions | None, model: DynamicsModel | None, given: str | Task | None) -> Task:
-    if not isinstance(data, Transitions):
-        raise InputError("MOPO takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
+def _check_settings(settings: Mapping[str, Any], model_settings: Any, model: Any) -> None:
+    check_names(settings, "agent", RolloutSettings, TunedSAC, SAC)
+    check_values({**settings, "model_settings": model_settings})
+    if idle := settings.keys() & _OF_ACTING:
+        raise InputError(f"MOPO never acts, so {min(idle)} would do nothing. Leave it out.")
+    if not isinstance(model, DynamicsModel | None):
+        raise InputError("MOPO stores its model, so that must be one that dynuq trained.")
+    if model and (idle := {*(model_settings or {})} - {"network", "prior"}):
+        raise InputError(f"the model is already trained, so {min(idle)} would do nothing. Leave one out.")
+
+
+def _task_of(data: Transitions, model: DynamicsModel | None, given: str | Task | None) -> Task:
     if data.rewards is None:
         raise InputError("offline learning needs the rewards, and the data has none.\nConvert it with them.")
+    if not data.actions.shape[1]:
+        raise InputError("MOPO learns to choose actions, and the data has none.\nConvert it with them.")
     if model is None:
         task = complete_task(data.task or NO_TASK, given).with_spaces_of(spaces_of(data))
-    elif not isinstance(model, DynamicsModel):
-        raise InputError("MOPO stores its model, so that must be one that dynuq trained.")
     else:
         model.features.check_simulates()
         model.features.check(data)
         task = task_for(model, data, given)
-    if task.action_space and task.action_space.discrete:
+    space = task.action_space
+    assert space
+    if space.discrete:
         raise InputError("MOPO needs continuous actions, and the data's are discrete. Use a Planner.")
-    return task
+    # Where the Task leaves an action without bounds, it stays within those seen.
+    bounded = np.subtract(space.high, space.low) < np.finfo(np.float32).max
+    low, high = np.where(
+        bounded, [space.low, space.high], [data.actions.min(0), data.actions.max(0)]
+    ).tolist()
+    return replace(task, action_space=Space(tuple(low), tuple(high), space.dtype))

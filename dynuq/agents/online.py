@@ -3,18 +3,20 @@
 import io
 import os
 import tempfile
+import warnings
 import zipfile
 from collections.abc import Mapping
 from contextlib import nullcontext
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from dynuq._support.files import check_version, reading, replacing
-from dynuq.agents.keeping import ModelKeeper, check_units, task_of_envs
-from dynuq.envs.making import make_env
+from dynuq.agents.keeping import ModelKeeper
+from dynuq.agents.real_envs import RealEnvs, as_env
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
@@ -41,13 +43,24 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         self.format_version = FORMAT_VERSION
         self._start_keeping(data, refit_every, settings)
         if self.env is not None and not loading:  # `load` fills in the rest
-            check_units(self)
             self._meet(self._real_task(), task, self)
+            self._keep_time(self._envs.time_step())
             self._stored_task = self.task.to_json()
 
+    @staticmethod
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        """SB3 passes each environment through here: the constructor's, `load`'s and `set_env`'s."""
+        return RealEnvs.of(BaseAlgorithm._wrap_env(as_env(env), verbose, monitor_wrapper))  # noqa: SLF001
+
+    @property
+    def _envs(self) -> RealEnvs:
+        if self.env is None:
+            raise InputError("the agent has no environment to learn in. Pass one to load, or call set_env.")
+        self.env = RealEnvs.of(self.env)
+        return self.env
+
     def _real_task(self) -> Task:
-        assert self.env is not None
-        return task_of_envs(self.env)
+        return self._envs.task()
 
     def _setup_learn(
         self,
@@ -57,10 +70,14 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        check_units(self)
+        self._keep_time(self._envs.time_step())
+        if not self._envs.are_at(self._last_obs):
+            self._last_obs = None
         if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset
             self._end_episodes()
-        return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
+        with warnings.catch_warnings():  # EvalCallback takes `RealEnvs` for a wrapper that its own lacks
+            warnings.filterwarnings("ignore", "Training and eval env are not of the same type")
+            return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "task", "dynamics", "_data", "_pending"]
@@ -68,9 +85,11 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """SB3's zip file, with the model and the real transitions inside it in dynuq's formats."""
         content = io.BytesIO()
-        super().save(content, exclude, include)
+        whole = copy(self)
+        whole._end_episodes()  # noqa: SLF001
+        super(ModelBasedAgent, whole).save(content, exclude, include)
         with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "a") as archive:
-            for name, part in ((_MODEL, self.dynamics), (_DATA, self.transitions)):
+            for name, part in ((_MODEL, self.dynamics), (_DATA, whole.transitions)):
                 if part is not None:
                     part.save(Path(folder, name))
                     archive.write(Path(folder, name), name)
@@ -90,7 +109,7 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
             path = Path(f"{path}.zip" if not Path(path).is_file() and Path(f"{path}.zip").exists() else path)
             checking = reading(path, "dynuq agent", (zipfile.BadZipFile,))
         with checking, zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            agent = super().load(path, as_env(env), *args, **kwargs)
+            agent = super().load(path, env, *args, **kwargs)
             agent._open_parts(archive, folder, task)  # noqa: SLF001
         return agent
 
@@ -98,25 +117,10 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         check_version(self.format_version, FORMAT_VERSION)
         self.task = complete_task(Task.from_json(self._stored_task), task)
         if _MODEL in archive.namelist():
-            code = {name: self.model_settings.get(name) for name in ("network", "prior")}
-            self.dynamics = DynamicsModel.load(archive.extract(_MODEL, folder), self.device, **code)
+            self.dynamics = self._model_from(archive.extract(_MODEL, folder))
         if _DATA in archive.namelist():
             self._data = Transitions.load(archive.extract(_DATA, folder))
 
-
-def as_env(env: Any) -> Any:
-    """SB3 takes Gymnasium's ids. This adds the built-in Tasks' names."""
-    return make_env(env) if isinstance(env, str) else env
-
-
-def checked_env(env: Any, seed: int | None) -> Any:
-    """`as_env`, with a remedy for what SB3 would only assert."""
-    if seed is not None and not 0 <= seed < 2**32:
-        raise InputError(f"an agent's seed must be from 0 to {2**32 - 1}; got {seed}.")
-    space = getattr(env := as_env(env), "action_space", None)
-    if isinstance(space, spaces.Box) and not space.is_bounded():
-        raise InputError(
-            f"an agent needs the actions' bounds, and the environment's are {space}.\n"
-            "Give it finite ones: gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))."
-        )
-    return env
+    def _model_from(self, path: str | Path) -> DynamicsModel:
+        code = {name: self.model_settings.get(name) for name in ("network", "prior")}
+        return DynamicsModel.load(path, self.device, **code)

@@ -1,9 +1,12 @@
 """PETS (Chua et al., 2018): plan through an ensemble, and refit it to what then happens."""
 
+import tempfile
 import zlib
 from collections.abc import Mapping
-from copy import deepcopy
+from copy import copy, deepcopy
+from dataclasses import replace
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +16,18 @@ from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
 from dynuq.agents.exploration import Exploration, Explorer
+from dynuq.agents.keeping import sound_part
 from dynuq.agents.observations import pack, unpack
-from dynuq.agents.online import ModelBasedAgent, checked_env
-from dynuq.agents.planner import Planner, planning_settings
-from dynuq.errors import unknown
+from dynuq.agents.online import ModelBasedAgent
+from dynuq.agents.planner import Planner
+from dynuq.agents.planning_settings import merged_settings, planning_settings
+from dynuq.agents.real_envs import as_env
+from dynuq.agents.refitting import config_of
+from dynuq.agents.setting_checks import check_names, check_values
+from dynuq.agents.tracking import Limits
+from dynuq.errors import InputError, unknown
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import Features
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -26,12 +37,13 @@ _DEFAULTS: dict[str, Any] = {
     "planner_settings": {},
     "exploration": {},
 }
+_OF_SB3 = ("seed", "device", "verbose", "tensorboard_log", "stats_window_size", "monitor_wrapper")
 
 
 def defaults_for(task: Task) -> dict[str, Any]:
     """PETS's settings where the caller gives none."""
-    for name in task.learning.keys() - _DEFAULTS.keys():
-        raise unknown("learning setting", name, _DEFAULTS)
+    if strange := task.learning.keys() - _DEFAULTS.keys():
+        raise unknown("learning setting", min(strange), _DEFAULTS)
     return {**_DEFAULTS, **task.learning}
 
 
@@ -67,27 +79,52 @@ class PETS(ModelBasedAgent):
         **sb3: Any,
     ) -> None:
         sb3.pop("policy", None)  # SB3's `load` passes one
+        if strange := sb3.keys() - {*_OF_SB3}:
+            raise unknown("setting of PETS", min(strange), [*_DEFAULTS, "model_settings", *_OF_SB3])
+        check_values(sb3 | {"planner_settings": planner_settings, "model_settings": model_settings})
         supported = (spaces.Box, spaces.Discrete)
         super().__init__(
             BasePolicy,
-            checked_env(env, sb3.get("seed")),
+            as_env(env),
             0.0,
             support_multi_env=True,
             supported_action_spaces=supported,
             **sb3,
         )
         self._planners: dict[str, Planner] = {}
-        self._set_up_dynamics(task, data, 0, model_settings, loading=not _init_setup_model)
+        data = None if data is None else sound_part(data, model_settings)
+        self._set_up_dynamics(
+            task, data, _DEFAULTS["refit_every"], model_settings, loading=not _init_setup_model
+        )
         self.format_version = 1
         suited = defaults_for(self.task) if _init_setup_model and self.env else _DEFAULTS
         self.learning_starts = suited["learning_starts"] if learning_starts is None else learning_starts
         self.refit_every = suited["refit_every"] if refit_every is None else refit_every
-        self.planner_settings = {**suited["planner_settings"], **(planner_settings or {})}
+        check_values({"learning_starts": self.learning_starts, "refit_every": self.refit_every})
+        self.planner_settings = merged_settings(suited["planner_settings"], planner_settings or {})
         self.exploration = Exploration.of(suited["exploration"], exploration or {})
         if _init_setup_model:
-            if self.env:  # a mistake shows now, and not after the first fit
-                planning_settings(self.task, self.planner_settings)
+            if self.env:
+                self._check_planning()
             self._setup_model()
+
+    def _check_planning(self) -> None:
+        """A mistake shows now, and not after the random steps and the first fit."""
+        settings, observations, actions = (
+            self.planner_settings,
+            self.task.observation_space,
+            self.task.action_space,
+        )
+        assert observations and actions
+        check_names(settings, "planner", Planner)
+        if taken := settings.keys() & {"model", "task"}:
+            raise InputError(f"PETS gives its planner the {min(taken)}. Leave it out of planner_settings.")
+        planning_settings(self.task, settings)
+        check_values({"margin": settings.get("margin", 0)})
+        if settings.get("limits"):
+            Limits(
+                Features(self.task, observations.size, actions.size, (), self.task.name), settings["limits"]
+            )
 
     def _setup_model(self) -> None:
         self.set_random_seed(self.seed)
@@ -120,7 +157,7 @@ class PETS(ModelBasedAgent):
             else:
                 actions = np.array([self.action_space.sample() for _ in range(self.n_envs)])
             new_obs, rewards, dones, infos = self.env.step(actions)
-            self._record(self._last_obs, actions, new_obs, rewards, dones, infos)
+            self._record(infos)
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             self.num_timesteps += self.n_envs
             self._update_info_buffer(infos, dones)
@@ -152,6 +189,16 @@ class PETS(ModelBasedAgent):
             actions = np.array([space.sample() for _ in np.atleast_2d(states)])
             return (actions[0] if states.ndim == 1 else actions), None
         return self._planner("predict").predict(observation, state, episode_start, deterministic)
+
+    def policy_state(self) -> Any:
+        """What decides its actions, as plain data for `set_policy_state`: the model."""
+        return self.dynamics and self.dynamics.to_bytes()
+
+    def set_policy_state(self, state: Any) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, "model.safetensors")).write_bytes(state)
+            self.dynamics = self._model_from(path)
+        self._planners.clear()
 
     def dump_logs(self) -> None:
         if self.ep_info_buffer:
@@ -196,8 +243,16 @@ class PETS(ModelBasedAgent):
             settings: dict[str, Any] = {"seed": self.seed or 0, **self.planner_settings}
             if use == "learn":
                 settings = self.exploration.planner_settings(settings)
-            self._planners[use] = Planner(self.dynamics, task=self.task, **settings)
+            self._planners[use] = Planner(self._as_fitted(self.dynamics), task=self.task, **settings)
         return self._planners[use]
+
+    def _as_fitted(self, model: DynamicsModel) -> DynamicsModel:
+        """`recalibrate` must not change the policy, whose penalties weigh the model's uncertainty."""
+        if model.ensemble.recalibration is None or config_of(self.model_settings).calibrate:
+            return model
+        raw = copy(model)
+        raw.ensemble, raw.persistence = replace(model.ensemble, recalibration=None), None
+        return raw
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_planners"]

@@ -52,8 +52,24 @@ def config_of(settings: Mapping[str, Any]) -> Config:
     return resolve({name: value for name, value in settings.items() if name != "watch"}, base=UNCALIBRATED)
 
 
+def parts_of(
+    data: Transitions, places: np.ndarray, task: Task, config: Config
+) -> tuple[Transitions, Transitions]:
+    """The rows to train on, and those held out. A row's place [B] decides its side."""
+    # A past or a free run needs its rows side by side.
+    block = 2 * ((config.history or 0) + (config.unroll or 0)) + 1
+    held_out = places // block % HELD_OUT == HELD_OUT - 1
+    if held_out.sum() < block or held_out.all():
+        held_out = np.arange(len(data)) >= len(data) - block
+    useful = task.physics.within_workspace(data.observations)
+    if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
+        useful[:] = True
+    return data[useful & ~held_out], data[useful & held_out]
+
+
 def refit(
-    data: Transitions,
+    train: Transitions,
+    val: Transitions,
     task: Task,
     init: DynamicsModel | None,
     defaults: Mapping[str, Any],
@@ -63,16 +79,7 @@ def refit(
 ) -> DynamicsModel:
     """A new model, or `init` trained a little further. The user's `settings` outrank those chosen here."""
     config = config_of(settings)
-    # A past or a free run needs its rows side by side.
-    block = 2 * ((config.history or 0) + (config.unroll or 0)) + 1
-    held_out = np.arange(len(data)) // block % HELD_OUT == HELD_OUT - 1
-    if not held_out[: len(data) - block + 1].any():
-        held_out = np.arange(len(data)) >= len(data) - block
-    useful = task.physics.within_workspace(data.observations)
-    if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
-        useful[:] = True
-    train, val = data[useful & ~held_out], data[useful & held_out]
-    steps = refits.further_steps(new_rows) if init else np.clip(2 * len(data), *_NEW_STEPS)
+    steps = refits.further_steps(new_rows) if init else np.clip(2 * (len(train) + len(val)), *_NEW_STEPS)
     epochs = math.ceil(config.effort * steps / steps_an_epoch(config, len(train)))
     if not init:  # a large dataset gets at least the usual length
         epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)

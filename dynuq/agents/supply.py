@@ -7,7 +7,6 @@ from dynuq.agents.keeping import ModelKeeper
 from dynuq.agents.pool import Pool
 from dynuq.agents.refitting import Refits
 from dynuq.agents.rollout_settings import RolloutSettings
-from dynuq.errors import InputError
 
 REFIT_EVERY, REFIT_GROWTH = 250, 0.01
 
@@ -24,8 +23,6 @@ class PoolSupplier(ModelKeeper):
     _refits = Refits(anew=2.0, settled=5000, steps_a_row=1.2, rate=6e-3)
 
     def _start_supplying(self, settings: RolloutSettings, refit_growth: float) -> None:
-        if not refit_growth >= 0:
-            raise InputError(f"refit_growth must be at least 0; got {refit_growth!r}.")
         vars(self).update(vars(settings))
         self.refit_growth, self.blown_up = refit_growth, 0
         self._imaginer, self._imagined_at, self._looked_at = Imaginer(), 0, 0
@@ -42,7 +39,7 @@ class PoolSupplier(ModelKeeper):
         if stale or steps >= self._looked_at + max(_LOOK_EVERY, REFIT_GROWTH * steps):
             data = self.transitions
             assert data
-            imaginer.look_at(data, self.dynamics, self.task, agent)
+            imaginer.look_at(self.dynamics.sound_rows(data), self.dynamics, self.task, agent)
             self._looked_at = steps
         imaginer.draw(agent, settings, steps, seed=(agent.seed or 0) * 1_000_003 + steps)
         self._imagined_at, self.blown_up = steps, self.blown_up + imaginer.blown_up

@@ -13,7 +13,7 @@ def control(
     env: Env,
     model: Annotated[Path, Option(help="A training folder or a model file.")],
     episodes: Annotated[int, Option(help="Episodes to run.")] = 10,
-    planner: Annotated[str, Option(help="icem, cem or mppi.")] = "icem",
+    planner: Annotated[str | None, Option(help="icem, cem or mppi. By default the Task's.")] = None,
     horizon: Annotated[int | None, Option(help="Steps to look ahead. By default the Task's.")] = None,
     penalty: Annotated[
         float | None, Option(help="Weight of the members' spread. By default the Task's.")
@@ -58,11 +58,15 @@ def print_measured(measured: dict[str, Any], json: bool, written: Path | None) -
 
 def in_words(measured: dict[str, Any]) -> str:
     episodes = measured["episodes"]
-    text = f"{episodes} episode{'s' * (episodes != 1)}: mean return {measured['mean_return']:.1f}"
+    text = f"{episodes} episode{'' if episodes == 1 else 's'}: mean return {measured['mean_return']:.1f}"
     if measured["success_rate"] is not None:
         text += f", success {measured['success_rate']:.0%}"
     if goals := measured.get("goals"):
         counts = (f"{kind} {each['successes']} of {each['episodes']}" for kind, each in goals.items())
         text += f" ({', '.join(counts)})"
     text += f", {measured['ms_per_step']:.1f} ms a step"
-    return text + (f", after {measured['real_steps']:,} real steps" if "real_steps" in measured else "")
+    if "real_steps" in measured:
+        text += f", after {measured['real_steps']:,} real steps"
+        if measured.get("policy_steps", measured["real_steps"]) < measured["real_steps"]:
+            text += f" (its best policy, from step {measured['policy_steps']:,})"
+    return text

@@ -12,6 +12,7 @@ from dynuq.agents.mbpo_presets import preset_for
 from dynuq.agents.optimizers import OPTIMIZERS, name_and_keywords
 from dynuq.agents.refitting import config_of
 from dynuq.agents.sac.agent import TunedSAC
+from dynuq.agents.setting_checks import check_values
 from dynuq.errors import InputError, unknown
 from dynuq.models.features import NO_TASK
 from dynuq.training.options import normalised, read_toml
@@ -51,12 +52,13 @@ def offline_settings(file: Path | None, options: Mapping[str, Any]) -> dict[str,
 def _by_loss(kind: str, file: Path | None, options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     agent, planner, model = _read_tables(file) if file else ({}, {}, {})
     _check_keywords(agent, "agent", *_TAKERS[kind])
+    check_values(agent)
     if planner:
         if kind != "pets":
             raise InputError(f"'{file}' has a [planner] table, and only PETS plans.\nRemove it.")
         agent["planner_settings"] = _checked_planner(planner)
-    for name in model.keys() & _NOT_FROM_A_FILE:
-        raise InputError(f"'{file}' sets the model's {name}, which the agent decides.\nRemove it.")
+    if taken := model.keys() & _NOT_FROM_A_FILE:
+        raise InputError(f"'{file}' sets the model's {min(taken)}, which the agent decides.\nRemove it.")
     given = {name: value for name, value in options.items() if value is not None}
     if kind == "mbpo" and given.get("preset") == "paper" and "target" not in model:
         agent["preset"] = given.pop("preset")  # the β-NLL paper's model cannot simulate
@@ -93,11 +95,12 @@ def _normalised(table: Mapping[str, Any], file: Path) -> dict[str, Any]:
 
 def _checked_planner(settings: dict[str, Any]) -> dict[str, Any]:
     _check_keywords(settings, "planner", Planner)
-    optimizer = settings.get("optimizer", "icem")
+    optimizer = settings.get("optimizer", {})
     if not isinstance(optimizer, str | dict):
         raise InputError(f"the planner's optimizer must be a name or a table; got {optimizer!r}.")
-    name, sizes = name_and_keywords(optimizer)
-    _check_keywords(sizes, "optimizer", OPTIMIZERS[name])
+    # Without a name it is the Task's optimizer, which PETS holds the settings against.
+    sizes = name_and_keywords(optimizer)[1]
+    _check_keywords(sizes, "optimizer", *OPTIMIZERS.values())
     return settings
 
 

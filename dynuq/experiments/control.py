@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dynuq.agents.optimizers import optimizer_from
 from dynuq.agents.planner import Planner
 from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import complete_task
+from dynuq.envs.timing import time_step_of
 from dynuq.envs.video import Recorder, prepare_video
 from dynuq.experiments.measuring import check_measurable, measure_policy
 from dynuq.experiments.runs import read_run
@@ -22,7 +22,7 @@ def control(
     episodes: int,
     seed: int,
     *,
-    planner: str = "icem",
+    planner: str | None = None,
     candidates: int | None = None,
     iterations: int | None = None,
     task: str | None = None,
@@ -32,9 +32,8 @@ def control(
     code: OwnCode = NO_CODE,
     **planning: Any,
 ) -> dict[str, Any]:
-    """Plan through a stored model. `planning` are `Planner`'s keywords."""
-    sizes = {"name": planner, "candidates": candidates, "iterations": iterations}
-    optimizer = optimizer_from({name: size for name, size in sizes.items() if size is not None})
+    """Plan through a stored model. `planning` are `Planner`'s keywords. What is None is left to the Task."""
+    optimizer = {"name": planner, "candidates": candidates, "iterations": iterations}
     if video:
         prepare_video(video, overwrite)
     model = read_run(run, code)[0].to(choose_device(device))
@@ -47,6 +46,7 @@ def control(
         model.features.check_origin(
             "the environment", real.name, real.observation_space.size, real.action_space.size
         )
+        model.features.check_time_step(time_step_of(env), "the environment")
         # A model of plain data has no Task, but the environment may.
         known = complete_task(model.task if model.task and model.task.name else real, task).with_spaces_of(
             real

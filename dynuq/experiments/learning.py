@@ -1,7 +1,7 @@
 """Train PETS or MBPO in the real environment, into a folder that it can resume from."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
@@ -18,13 +18,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from dynuq import formats
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import check_writable, reading
-from dynuq._support.progress import progress_bar, progress_lines
-from dynuq.agents.online import checked_env
+from dynuq._support.progress import announce, progress_bar, progress_lines
 from dynuq.agents.pets import defaults_for
+from dynuq.agents.setting_checks import check_values
+from dynuq.collectors.instances import Instances, try_instances
 from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.video import Recorder, prepare_video
 from dynuq.errors import InputError
+from dynuq.experiments import best_policy
 from dynuq.experiments.agent_settings import AGENTS
 from dynuq.experiments.learning_log import CHECKPOINT, WRITES, LearningLog
 from dynuq.experiments.measuring import PROGRESS_EPISODES, check_measurable, measure_policy
@@ -34,6 +36,7 @@ from dynuq.training.hardware import choose_device
 _SIDE_BY_SIDE = 10  # environments; planning for more at once saves little
 _MOST_ENVS = 1000
 _STEPS_PER_EVALUATED_STEP = 5
+_MBPO_EVALUATIONS, _LEAST_BETWEEN = 10, 250
 _VIDEO_EPISODES = 4
 
 
@@ -69,6 +72,7 @@ class LearningJob:
     label: str = ""
 
     def __post_init__(self) -> None:
+        check_values({"seed": self.seed})
         if (self.eval_every or 0) < 0 or self.eval_episodes < 1:
             raise InputError("--eval-every must be at least 0, and --eval-episodes at least 1.")
         if self.envs is not None and not 1 <= self.envs <= _MOST_ENVS:
@@ -88,39 +92,63 @@ def learn(job: LearningJob) -> dict[str, Any]:
         stack.enter_context(claim_folder(job.out, job.overwrite or resuming, CHECKPOINT, WRITES))
 
         def opened(render: bool = False) -> gym.Env:
-            return stack.enter_context(closing(checked_env(make_env(job.env, render), job.seed)))
+            """It stays open to the end, since closing one may switch a shared rig off."""
+            return stack.enter_context(closing(make_env(job.env, render)))
 
-        test_envs = [opened()]
-        check_measurable(test_envs[0], job.episodes, job.seed)
-        real = task_of(test_envs[0])
+        first = opened(render=bool(job.video))
+        check_measurable(first, job.episodes, job.seed)
+        real, recorder = task_of(first), Recorder(first)
         if job.video:
-            recorder = Recorder(opened(render=True))
             recorder.check()
         stored = stored_agent(job.out) if resuming else None
         steps_left = max(job.steps - (stored or {}).get("num_timesteps", 0), 0)
-        envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real, steps_left))
+        if alone := _needs_one_instance(job, first, opened):
+            envs, copies = DummyVecEnv([lambda: Monitor(first)]), 1
+        else:
+            envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real, steps_left))
+            copies = min(max(job.episodes, job.eval_episodes), _SIDE_BY_SIDE)
         agent = _agent(job, envs, real, stored)
         if job.tensorboard:
             agent.set_logger(configure(str(job.tensorboard), ["tensorboard"]))
             stack.callback(agent.logger.close)
 
-        test_envs += [opened() for _ in range(min(max(job.episodes, job.eval_episodes), _SIDE_BY_SIDE) - 1)]
+        test_envs = [first, *(opened() for _ in range(copies - 1))]
         measure = partial(measure_policy, test_envs, agent, seed=job.seed, task=agent.task)
-        usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * (real.time_limit or 0)
-        every = usual if job.eval_every is None else job.eval_every
+        evaluate = partial(measure, job.eval_episodes, first=PROGRESS_EPISODES)
         with progress_bar("step", job.steps, not job.label) as bar:
             report = progress_lines(f"{job.label}: step", job.steps) if job.label else bar
-            log = LearningLog(
-                job.out, report, partial(measure, job.eval_episodes, first=PROGRESS_EPISODES), every
-            )
+            log = LearningLog(job.out, report, evaluate, _between_evaluations(job, real, alone), alone)
             agent.learn(steps_left, log, reset_num_timesteps=False)
         log.save()
-        measured = measure(job.episodes, progress=not job.label) | {"real_steps": agent.real_steps}
+        counts = {"real_steps": agent.real_steps, "policy_steps": log.choose_policy()}
+        if job.settings.get("model_settings", {}).get("calibrate", True):
+            agent.recalibrate()
+        measured = measure(job.episodes, progress=not job.label) | counts
         log.finish(measured, real.name)
         if job.video:
             measure_policy([recorder], agent, min(job.episodes, _VIDEO_EPISODES), job.seed)
             recorder.save(job.video)
     return measured
+
+
+def _needs_one_instance(job: LearningJob, first: gym.Env, opened: Callable[[], gym.Env]) -> bool:
+    found = try_instances(first, opened)
+    if found is Instances.SEPARATE:
+        return False
+    if (job.envs or 1) > 1:
+        raise InputError(f"{found.value}.\nLeave --envs out.")
+    announce(f"Learning and evaluating in one instance: {found.value}.")
+    return True
+
+
+def _between_evaluations(job: LearningJob, real: Task, alone: bool) -> int:
+    """SAC's policy swings, and is quick to evaluate. A planner is slow to evaluate, and so is a rig."""
+    if job.eval_every is not None:
+        return job.eval_every
+    usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * (real.time_limit or 0)
+    if job.kind == "pets" or alone:
+        return usual
+    return min(usual, max(job.steps // _MBPO_EVALUATIONS, _LEAST_BETWEEN))
 
 
 def _environments(job: LearningJob, real: Task, steps: int) -> int:
@@ -143,11 +171,8 @@ def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, An
         agent = AGENTS[job.kind].load(job.out / CHECKPOINT, envs, device=device, task=job.task)
         # Loading reseeds, which would replay the first episodes.
         agent.set_random_seed((job.seed * 1_000_003 + agent.num_timesteps) % 2**31)
+        best_policy.act_by_latest(agent)
     else:
-        if job.kind == "mbpo" and real.action_space and real.action_space.discrete:
-            raise InputError(
-                f"MBPO needs continuous actions, and {real.name}'s are discrete. Use --agent pets."
-            )
         policy = [] if job.kind == "pets" else ["MultiInputPolicy" if real.goal_space else "MlpPolicy"]
         own = {"task": job.task, "data": start, "seed": job.seed, "device": device}
         agent = AGENTS[job.kind](*policy, envs, **own, **job.settings)

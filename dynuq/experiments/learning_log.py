@@ -9,6 +9,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from dynuq._support.files import replacing, write_text
 from dynuq._support.progress import Report
+from dynuq.agents.real_envs import restart
+from dynuq.experiments import best_policy
 from dynuq.report.records import to_csv, to_json
 from dynuq.report.returns import Curve, LearningCurves, learning_figure
 
@@ -19,11 +21,18 @@ _SAVE_EVERY = 200  # steps
 
 
 class LearningLog(BaseCallback):
-    """Evaluates, shows progress and saves. The curves are kept on the agent, so one file holds everything."""
+    """Evaluates, shows progress and saves. The curves are kept on the agent, so one file holds everything.
 
-    def __init__(self, out: Path, report: Report, evaluate: Callable[[], dict[str, Any]], every: int) -> None:
+    Args:
+        borrows_env: `evaluate` runs in the agent's own environment, so it waits for an episode's end.
+    """
+
+    def __init__(
+        self, out: Path, report: Report, evaluate: Callable[[], dict[str, Any]], every: int, borrows_env: bool
+    ) -> None:
         super().__init__()
         self._out, self._report, self._evaluate, self._every = out, report, evaluate, every
+        self._borrows_env = borrows_env
 
     def _init_callback(self) -> None:
         self._agent: Any = self.model
@@ -45,11 +54,21 @@ class LearningLog(BaseCallback):
     def _on_rollout_start(self) -> None:
         """Here, unlike in `_on_step`, the agent has learned from every step that it has counted."""
         steps = self._agent.num_timesteps
-        if self._every and steps // self._every > self._checked_at // self._every:
-            self._add_evaluation(self._evaluate())
-        self._checked_at = steps
+        due = self._every and steps // self._every > self._checked_at // self._every
+        if due and (self._agent.env.starting.all() or not self._borrows_env):
+            self._add_evaluation(measured := self._evaluate())
+            best_policy.consider(self._agent, measured["mean_return"])
+            self._checked_at = steps
+            if self._borrows_env:
+                restart(self._agent)
         if steps >= self._saved_at + _SAVE_EVERY:
             self.save()
+
+    def choose_policy(self) -> int:
+        """Make the agent act by its best policy, and give the real steps from which that had learned."""
+        if best_policy.has_earlier_candidate(self._agent):
+            best_policy.consider(self._agent, self._evaluate()["mean_return"])
+        return best_policy.act_by_best(self._agent)
 
     def save(self) -> None:
         self._saved_at = self._agent.num_timesteps

@@ -2,10 +2,12 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import joblib
 
 from dynuq import formats
@@ -14,7 +16,8 @@ from dynuq._support.claims import claim_folder
 from dynuq._support.files import replacing
 from dynuq._support.progress import announce
 from dynuq._support.workers import Processes, workers
-from dynuq.envs.making import make_env
+from dynuq.collectors.instances import Instances, try_instances
+from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
 from dynuq.experiments.learning import LearningJob, learn
@@ -37,11 +40,27 @@ def learn_all(runs: Sequence[LearningJob], jobs: int | None, scheduler: str | No
     """Each run's result. They differ only in their folders, labels, seeds and settings."""
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs must be at least 1; got {jobs}.")
+    side_by_side = scheduler or (jobs != 1 and len(runs) > 1)
+    if side_by_side and (found := _instances(runs[0].env)) is not Instances.SEPARATE:
+        if scheduler or jobs:
+            raise InputError(f"{found.value}.\nLeave --jobs and --scheduler out.")
+        jobs = 1
     results = dict(_on_a_cluster(runs, scheduler) if scheduler else _here(runs, jobs))
     for index, result in results.items():
         if isinstance(result, WorkerLostError):
             raise ChildProcessError(f"{runs[index].label}: {result}\nPass --resume to go on.")
     return [results[index] for index in range(len(runs))]
+
+
+def _instances(env: str) -> Instances:
+    with ExitStack() as stack:
+
+        def opened() -> gym.Env:
+            return stack.enter_context(closing(make_env(env)))
+
+        first = opened()
+        task_of(first)  # refuses spaces that no agent takes
+        return try_instances(first, opened)
 
 
 def _here(runs: Sequence[LearningJob], jobs: int | None) -> Iterator[tuple[int, Any]]:
@@ -66,11 +85,10 @@ def _on_a_cluster(runs: Sequence[LearningJob], scheduler: str) -> Iterator[tuple
         raise InputError(
             "--video and --tensorboard write where the agent runs. Leave them or --scheduler out."
         )
-    make_env(first.env).close()  # which also loads the user's modules, so that they are sent along
-    if first.task:
+    if first.task:  # loads the user's module, so that it is sent along as the environment's is
         get_task(first.task)
     data = formats.read(first.data) if first.data else None
-    parcels = [_Parcel(run, _files_in(run.out, [CHECKPOINT] * run.resume)) for run in runs]
+    parcels = [_Parcel(run, _files_in(run.out, [CHECKPOINT] if run.resume else [])) for run in runs]
     with workers(1, scheduler) as cluster:
         for index, result in cluster.map(_in_a_temporary_folder, data, parcels):
             if isinstance(result, _Parcel):

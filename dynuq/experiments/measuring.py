@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from dynuq._support.progress import progress_bar
+from dynuq.envs.guard import Guarded
 from dynuq.envs.making import task_of
 from dynuq.errors import InputError
 from dynuq.task import Task
@@ -40,19 +41,17 @@ def measure_policy(
     Episodes run side by side in the copies `envs`, which is quicker. The first runs alone, and so do all that
     `ms_per_step` is of.
     """
+    envs = [Guarded(env) for env in envs]
     done, seconds = list[_Episode](), list[float]()
     with progress_bar("episode", episodes, progress) as report:
         while len(done) < episodes:
             numbers = range(len(done), min(len(done) + len(envs), episodes) if done else 1)
             finished, times = _side_by_side(envs, policy, [seed << 32 | first + each for each in numbers])
-            done, seconds = done + finished, seconds + times * (len(finished) == 1)
+            done, seconds = done + finished, seconds + times if len(finished) == 1 else seconds
             returns = [sum(each.rewards) for each in done]
             successes = [each.success for each in done if each.success is not None]
-            report(
-                len(done),
-                f"mean return so far {np.mean(returns):.1f}"
-                + f", {sum(successes)} succeeded" * bool(successes),
-            )
+            succeeded = f", {sum(successes)} succeeded" if successes else ""
+            report(len(done), f"mean return so far {np.mean(returns):.1f}{succeeded}")
     measured: dict[str, Any] = {
         "episodes": episodes,
         "mean_return": float(np.mean(returns)),

@@ -87,9 +87,9 @@ def test_pets_explores_while_it_learns_and_never_when_it_is_asked():
 def test_a_refit_starts_from_new_weights_once_the_data_has_grown_by_half(monkeypatch):
     fits, real = [], keeping.refit
 
-    def refit(data, task, init, *settings):
-        fits.append((len(data), init is None))
-        return real(data, task, init, *settings)
+    def refit(train, val, task, init, *settings):
+        fits.append((len(train) + len(val), init is None))
+        return real(train, val, task, init, *settings)
 
     monkeypatch.setattr(keeping, "refit", refit)
     make(PETS, "ObjectSlide", learning_starts=60, refit_every=30).learn(210)

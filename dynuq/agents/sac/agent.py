@@ -1,9 +1,11 @@
 """SB3's SAC, trained from batches that someone else draws."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
+from gymnasium import spaces
 from stable_baselines3 import SAC
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
@@ -32,16 +34,34 @@ class TunedSAC(SAC):
     )
 
     def __init__(self, *args: Any, policy_delay: int = 1, colour: float = 0.0, **sac: Any) -> None:
-        if not isinstance(policy_delay, int) or policy_delay < 1 or not 0 <= colour <= 10:
-            raise InputError("policy_delay must be a whole number from 1 up, and colour from 0 to 10.")
-        if sac.get("replay_buffer_class") or sac.get("n_steps", 1) != 1:
+        if sac.get("replay_buffer_class") or sac.get("replay_buffer_kwargs") or sac.get("n_steps", 1) != 1:
             raise InputError(
                 f"{type(self).__name__} draws its own batches. For n-step returns, set return_steps.\n"
                 "For HER, train SAC in an SB3ModelEnv."
             )
-        SAC.__init__(self, *args, **sac)
+        if isinstance(sac.get("train_freq"), list):  # as TOML spells it
+            sac["train_freq"] = tuple(sac["train_freq"])
+        try:
+            SAC.__init__(self, *args, **sac)
+        except (TypeError, KeyError, AssertionError, RuntimeError) as error:
+            if not sac.get("policy_kwargs"):
+                raise
+            raise InputError(
+                f"SAC cannot be built with policy_kwargs={sac['policy_kwargs']}.\n{error}"
+            ) from error
         self.policy_delay, self.colour = policy_delay, colour
         self._noise: list[torch.Tensor] = []
+
+    def policy_state(self) -> Any:
+        """What decides its actions, as plain data for `set_policy_state`: the networks' weights."""
+        return {name: values.cpu().numpy().copy() for name, values in self.policy.state_dict().items()}
+
+    def set_policy_state(self, state: Any) -> None:
+        self.policy.load_state_dict({name: torch.tensor(values) for name, values in state.items()})
+
+    def _check_delay(self, given: Mapping[str, Any]) -> None:
+        if given.get("policy_delay", 1) > 1 and not TunedUpdate.can_run(self):
+            raise InputError("these networks need SB3's own update, which has no policy_delay. Leave it out.")
 
     def _train_on(self, pool: Pool, gradient_steps: int, batch_size: int) -> None:
         if not TunedUpdate.can_run(self):
@@ -67,18 +87,34 @@ class TunedSAC(SAC):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        if self.num_timesteps < learning_starts or self.use_sde or not self.colour:
-            return super()._sample_action(learning_starts, action_noise, n_envs)
+        """As SB3's, which divides by zero where an action's bounds are equal."""
         assert self._last_obs is not None
-        with torch.no_grad():
-            mean, log_std, _ = self.actor.get_action_dist_params(self.policy.obs_to_tensor(self._last_obs)[0])
-        if not self._noise or len(self._noise[0]) != mean.numel():
-            white = torch.randn(_NOISE_STEPS, mean.numel(), dtype=torch.float32, device="cpu")
-            self._noise = [*colouring(_NOISE_STEPS, self.colour) @ white]
-        scaled = (mean + log_std.exp() * self._noise.pop().view_as(mean).to(mean)).tanh().cpu().numpy()
+        if self.num_timesteps < learning_starts and not (self.use_sde and self.use_sde_at_warmup):
+            scaled = scaled_actions(
+                np.array([self.action_space.sample() for _ in range(n_envs)]), self.action_space
+            )
+        elif self.use_sde or not self.colour:
+            scaled = scaled_actions(self.predict(self._last_obs)[0], self.action_space)
+        else:
+            scaled = self._coloured_action(self._last_obs)
         if action_noise is not None:
             scaled = np.clip(scaled + action_noise(), -1, 1)
         return self.policy.unscale_action(scaled), scaled
 
+    def _coloured_action(self, observation: Any) -> np.ndarray:
+        with torch.no_grad():
+            mean, log_std, _ = self.actor.get_action_dist_params(self.policy.obs_to_tensor(observation)[0])
+        if not self._noise or len(self._noise[0]) != mean.numel():
+            white = torch.randn(_NOISE_STEPS, mean.numel(), dtype=torch.float32, device="cpu")
+            self._noise = [*colouring(_NOISE_STEPS, self.colour) @ white]
+        return (mean + log_std.exp() * self._noise.pop().view_as(mean).to(mean)).tanh().cpu().numpy()
+
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_noise"]
+
+
+def scaled_actions(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
+    """From the space's bounds to [-1, 1]. A column whose bounds are equal becomes 0."""
+    assert isinstance(space, spaces.Box)
+    free = space.high > space.low
+    return np.where(free, 2.0 * ((actions - space.low) / np.where(free, space.high - space.low, 1)) - 1.0, 0)
