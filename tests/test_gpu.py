@@ -46,3 +46,9 @@ def test_the_checks_need_only_torch_numpy_and_scipy():
     result = run_checks("--pretend", "--only", "planners", "agents", before=hide)
     assert result.returncode == 0, result.stdout + result.stderr
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["passed", "skipped"]
+
+
+def test_examples_that_read_a_models_results_run_on_the_stand_in():
+    """scripts/gpu/manual.py runs them all, and the manual's pages, in some minutes."""
+    command = [sys.executable, FOLDER / "manual.py", "--pretend", "--only", "known_physics"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "passed   known_physics.py\n"

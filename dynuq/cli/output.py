@@ -23,11 +23,11 @@ def printing(command: Callable[..., str | None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**options: Any) -> None:
-        if options.get("json"):  # C code may hold its text until the process ends
-            atexit.register(os.dup2, _ERROR, _OUT)
         prints = command.__annotations__["return"] is None
         with _diverted(), redirect_stdout(printed := io.StringIO() if prints else sys.stderr):
             text = command(**options)
+        if options.get("json"):  # for what is printed as the process ends. The last handler runs first.
+            atexit.register(os.dup2, _ERROR, _OUT)
         print(
             (printed.getvalue() if isinstance(printed, io.StringIO) and prints else text or "").rstrip("\n"),
             flush=True,

@@ -17,11 +17,6 @@ class Layer(NamedTuple):
     weight: Tensor  # [E, in, out]
     bias: Tensor  # [E, 1, out]
 
-    def __call__(self, inputs: Tensor) -> Tensor:
-        if torch.compiler.is_compiling():  # torch 2.6 cannot trace baddbmm for a batch of any size
-            return inputs.bmm(self.weight) + self.bias
-        return torch.baddbmm(self.bias, inputs, self.weight)
-
 
 @dataclass(frozen=True)
 class Mlp:
@@ -43,16 +38,16 @@ class Mlp:
     ) -> Tensor:
         layers = self.layers(parameters)
         units = self.hidden(layers, inputs, self.dropout_factors(generators, inputs.shape[1], inputs.device))
-        return layers[-1](units)
+        return torch.baddbmm(layers[-1].bias, units, layers[-1].weight)
 
     def bound(self, parameters: Tensor, buffers: Tensor) -> Callable[[Tensor], Tensor]:
         layers = self.layers(parameters)
-        return lambda inputs: layers[-1](self.hidden(layers, inputs))
+        return lambda inputs: torch.baddbmm(layers[-1].bias, self.hidden(layers, inputs), layers[-1].weight)
 
     def hidden(self, layers: Sequence[Layer], inputs: Tensor, keep: Sequence[Tensor] = ()) -> Tensor:
         """[E, B, in] -> the last hidden layer's [E, B, units]. `keep` are `dropout_factors`."""
-        for index, layer in enumerate(layers[:-1]):
-            inputs = ACTIVATIONS[self.activation](layer(inputs))
+        for index, (weight, bias) in enumerate(layers[:-1]):
+            inputs = ACTIVATIONS[self.activation](torch.baddbmm(bias, inputs, weight))
             inputs = inputs * keep[index].mT if keep else inputs
         return inputs
 

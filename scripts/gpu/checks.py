@@ -118,7 +118,21 @@ def a_history_a_prior_and_free_runs_train_like_the_cpu(device: torch.device) -> 
     for obs in data.observations[:2]:
         planner.predict({"observation": obs, "desired_goal": [0.5]})
     assert planner.planned().simulation.mean.is_cuda
+    planner.predict(
+        {"observation": there.with_past(data.observations[:3], data.actions[:2]), "desired_goal": [0.5]}
+    )
     assert np.isfinite(dynuq.evaluation.evaluate_rollouts(there, data, horizon=3).rmse).all()
+
+
+@check()
+def a_prior_may_keep_its_matrix_on_either_device(device: torch.device) -> None:
+    def fitted(place: Any, matrix: torch.Tensor) -> dynuq.DynamicsModel:
+        return fit(place, prior=lambda obs, action: obs @ matrix, unroll=2)
+
+    matrix = -0.01 * torch.eye(4)
+    here = fitted("cpu", matrix)
+    for own in (matrix, matrix.to(device)):
+        assert_alike(fitted(device, own), here)
 
 
 @check()

@@ -10,8 +10,6 @@ from torch import nn
 
 import dynuq
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
 
 def assert_same(model, path, obs, actions):
     session = onnxruntime.InferenceSession(path)
@@ -47,6 +45,43 @@ def test_a_history_and_a_prior_go_through_the_commands(cli):
     assert cli("export run --prior drag_prior:drag --out model.onnx --json").json["history"] == 2
     model = dynuq.load_run("run", prior="drag_prior:drag")
     assert_same(model, "model.onnx", model.observations(data).numpy(), data.actions)
+
+
+@pytest.fixture(scope="module")
+def far_away(tmp_path_factory):
+    """Positions in UTM, in a log without actions."""
+    near, path = late_plant(noise=0.01), tmp_path_factory.mktemp("export") / "model.onnx"
+    data = near.replace(
+        observations=near.observations + 5.4e6,
+        next_observations=near.next_observations + 5.4e6,
+        actions=None,
+        step_seconds=0.1,
+    )
+    model = dynuq.fit(data, history=1, linear=True, epochs=2, members=2, width=8, progress=False)
+    model.export(path)
+    return data, model, path
+
+
+def test_a_large_offset_keeps_its_precision(far_away):
+    data, model, path = far_away
+    given = {"observation": model.observations(data[:50]).numpy()[1:], "action": np.zeros((49, 0))}
+    found, expected = onnxruntime.InferenceSession(path).run(None, given), model.predict(*given.values())
+    np.testing.assert_allclose(found, [expected.mean, expected.variance], rtol=1e-3, atol=1e-6)
+
+
+def test_the_file_says_its_time_step(far_away):
+    assert (
+        onnxruntime.InferenceSession(far_away[2]).get_modelmeta().custom_metadata_map["step_seconds"] == "0.1"
+    )
+
+
+def test_the_file_names_no_source_file_of_this_machine(far_away):
+    content = far_away[2].read_bytes()
+    assert [
+        text
+        for text in (Path(dynuq.__file__).parent.as_posix(), '.py"', "site-packages")
+        if text.encode() in content
+    ] == []
 
 
 def test_a_prior_that_cannot_be_traced_is_refused(quick_fit, tmp_path):
