@@ -12,9 +12,9 @@ from typing import Any, Self
 import gymnasium as gym
 import numpy as np
 
-from dynuq._support.claims import check_same
 from dynuq._support.memory import check_fits
 from dynuq._support.progress import announce, progress_bar
+from dynuq._support.recipes import check_same
 from dynuq._support.workers import Processes, Workers, workers
 from dynuq._version import __version__
 from dynuq.collectors import global_generators
@@ -27,6 +27,9 @@ from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
 from dynuq.transitions import Transitions
+
+_LATER_META = {"time_step": "time steps", "policy_checksum": "weights in the policy's file"}
+"""With their names in a recipe. Earlier releases did not store them."""
 
 
 def collect(
@@ -106,7 +109,9 @@ class Collection:
 
     def run(self, progress: bool, journal: Journal | None = None) -> Transitions:
         wanted, meta = self.transitions, self._meta()
-        blocks = journal.open(_recipe(self.task, wanted, meta)) if journal else []
+        blocks = journal.open(self._recipe(self.task, wanted, meta)) if journal else []
+        if blocks:
+            self._check_repeats(blocks[0])
         done = sum(len(rows["actions"]) for rows in blocks)
         if here := self.workers == Processes(1):
             source: Iterator[Rows] = map(self.rollouts.run, itertools.count(len(blocks)))
@@ -148,9 +153,30 @@ class Collection:
 
     def check_gave(self, data: Transitions) -> None:
         """Refuse to resume onto a finished dataset that was collected otherwise."""
-        check_same(
-            _recipe(data.task, len(data), data.meta), _recipe(self.task, self.transitions, self._meta())
-        )
+        stored, now = (data.task, len(data), data.meta), (self.task, self.transitions, self._meta())
+        check_same(self._recipe(*stored), self._recipe(*now))
+        self._check_repeats(data.arrays())
+
+    def _check_repeats(self, stored: Rows) -> None:
+        """An edited policy or environment shows in the first block, if that repeats at all."""
+        if not self.rollouts.may_repeat():  # which spares a rig the episodes
+            return
+        again = self.rollouts.run(0)
+        if not _begin_alike(stored, again) and _begin_alike(again, self.rollouts.run(0)):
+            raise InputError(
+                "the policy or the environment has changed since the collection was started.\n"
+                "Restore it, or choose another --out."
+            )
+
+    def _recipe(self, task: Task | None, transitions: int, meta: Mapping[str, Any]) -> dict[str, Any]:
+        settings = {"transitions": transitions} | {
+            name: meta.get(name) for name in ("policy", "noise", "seed")
+        }
+        recipe: dict[str, Any] = {"environments or Tasks": task and task.identity()}
+        recipe |= {f"values of {name}": value for name, value in settings.items()}
+        if task and self.rollouts.recipe.task:
+            recipe["fields of the Task"] = task.to_json()
+        return recipe | {label: meta[name] for name, label in _LATER_META.items() if name in meta}
 
     def _meta(self) -> dict[str, Any]:
         rollouts = self.rollouts
@@ -159,15 +185,18 @@ class Collection:
             "noise": rollouts.noise,
             "seed": rollouts.recipe.seed,
             "versions": _versions(),
+            **({"policy_checksum": rollouts.policy.checksum} if rollouts.policy.checksum else {}),
             **(rollouts.time_step.to_json() if rollouts.time_step else {}),
         }
 
 
-def _recipe(task: Task | None, transitions: int, meta: Mapping[str, Any]) -> dict[str, Any]:
-    settings = {"transitions": transitions} | {name: meta.get(name) for name in ("policy", "noise", "seed")}
-    return {"environments or Tasks": task and task.identity()} | {
-        f"values of {k}": v for k, v in settings.items()
-    }
+def _begin_alike(first: Rows, second: Rows) -> bool:
+    rows = min(len(first["actions"]), len(second["actions"]))
+    return all(
+        first[name].shape[1:] == second[name].shape[1:]
+        and np.allclose(first[name][:rows], second[name][:rows], rtol=1e-5, atol=1e-9)
+        for name in ("observations", "actions", "next_observations", "rewards", "terminals")
+    )
 
 
 def _stored_task(given: Task | None, found: Task) -> Task:

@@ -33,8 +33,7 @@ def try_instances(first: gym.Env, open_second: Callable[[], gym.Env]) -> Instanc
     """
     with global_generators.restored(), _keeping_generator(first), ExitStack() as stack:
         env, (push, pull) = Guarded(first), _two_actions(first.action_space)
-        start = _reset(env, 0)
-        if not same_observation(start, _reset(env, 0)):
+        if (start := repeatable_start(env)) is None:
             return Instances.UNSURE
         steps, moved, ended = 0, start, False
         while same_observation(moved, start) and not ended and steps < _MOST_STEPS:
@@ -56,6 +55,26 @@ def try_instances(first: gym.Env, open_second: Callable[[], gym.Env]) -> Instanc
         _reset(Guarded(second), 1)
         _steps(Guarded(second), pull, steps)
         return Instances.SEPARATE if same_observation(_steps(env, *rest)[0], alone) else Instances.SHARED
+
+
+def repeatable_start(env: gym.Env) -> Any:
+    """The observation after a seeded reset, or None if two such resets differ."""
+    first, second = (_reset(Guarded(env), 0) for _ in range(2))
+    return first if same_observation(first, second) else None
+
+
+def first_steps(env: gym.Env) -> np.ndarray:
+    """[steps, O + 1]: a few observations and rewards, which show if a simulator has been changed."""
+    rows = []
+    with global_generators.restored(), _keeping_generator(env):
+        _reset(env := Guarded(env), 0)
+        for action in _two_actions(env.action_space) * 3:
+            observation, reward, terminated, truncated, _ = env.step(action)
+            parts = observation.values() if isinstance(observation, dict) else [observation]
+            rows.append(np.hstack([*parts, reward]))
+            if terminated or truncated:
+                break
+    return np.array(rows)
 
 
 def _two_actions(space: gym.Space) -> tuple[Any, Any]:

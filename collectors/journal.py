@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dynuq._support.claims import SaveTimer, check_same
+from dynuq._support.claims import SaveTimer
 from dynuq._support.files import check_version, reading, replacing, write_text
 from dynuq._support.npz import open_npz, read_arrays
+from dynuq._support.recipes import check_same
 from dynuq.collectors.rollouts import Rows
 
 FORMAT_VERSION = 1

@@ -1,9 +1,10 @@
 """Everything that can choose actions, behind one interface."""
 
+import hashlib
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +28,14 @@ class Policy:
     Attributes:
         noise: Each episode draws one of these levels for its Gaussian action noise.
         built_in: Ours act on many episodes at once. Others may keep state, and so get one at a time.
+        checksum: Of the file that it was loaded from.
     """
 
     name: str
     act: Act
     noise: Sequence[float] = ()
     built_in: bool = False
+    checksum: str | None = None
 
 
 def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
@@ -58,7 +61,8 @@ def make_policy(policy: Any, env: gym.Env, task: Task) -> Policy:
     if is_agent_file(name):
         from dynuq.collectors.sb3 import load_agent
 
-        return _from_object(Path(name).name, load_agent(Path(name)), env, task.action_space)
+        loaded = _from_object(Path(name).name, load_agent(Path(name)), env, task.action_space)
+        return replace(loaded, checksum=hashlib.sha256(Path(name).read_bytes()).hexdigest()[:16])
     if ":" in name:
         return _from_object(name, load_reference(name), env, task.action_space)
     raise unknown("policy", name, ["random", "expert", "AGENT.zip", "module:function"])

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from dynuq.collectors import global_generators
-from dynuq.collectors.instances import Instances, try_instances
+from dynuq.collectors.instances import Instances, repeatable_start, try_instances
 from dynuq.collectors.policies import make_policy
 from dynuq.envs.guard import Guarded, checked_observation, checked_reward
 from dynuq.envs.making import make_env, plain_task_of, task_of
@@ -110,6 +110,9 @@ class Rollouts:
 
     def try_instances(self) -> Instances:
         return try_instances(self._env, self._open)
+
+    def may_repeat(self) -> bool:
+        return repeatable_start(self._env) is not None
 
     def _open(self) -> Any:
         """An instance that stays open to the end, since closing one may switch a shared rig off."""

@@ -90,6 +90,8 @@ def refit(
         "validate_every": math.ceil(epochs / _VALIDATIONS),
     }
     chosen |= {"learning_rate": refits.rate, **settings, "network": None, "prior": None} if init else settings
+    if not config.unroll:  # the epochs hold it already
+        chosen["effort"] = None
     with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
         warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
         warnings.filterwarnings("ignore", "the training actions are too poor", DataWarning)

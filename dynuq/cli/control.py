@@ -1,5 +1,3 @@
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +27,7 @@ def control(
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Plan through a model in the real environment."""
     from dynuq.experiments import control as experiment
     from dynuq.models.own_code import OwnCode
@@ -37,23 +35,13 @@ def control(
     search: dict[str, Any] = {"planner": planner, "candidates": candidates, "iterations": iterations}
     planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
     options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
-    with redirect_stdout(sys.stderr):
-        measured = experiment.control(
-            env,
-            model,
-            episodes,
-            seed,
-            code=OwnCode(networks or (), priors or ()),
-            **options | search | planning,
-        )
-    print_measured(measured, json, video)
+    code = OwnCode(networks or (), priors or ())
+    measured = experiment.control(env, model, episodes, seed, code=code, **options | search | planning)
+    return measured_text(measured, json, video)
 
 
-def print_measured(measured: dict[str, Any], json: bool, written: Path | None) -> None:
-    if json:
-        print(to_json(measured), end="")
-    else:
-        print(in_words(measured) + (f"\nWrote {written}" if written else ""))
+def measured_text(measured: dict[str, Any], json: bool, written: Path | None) -> str:
+    return to_json(measured) if json else in_words(measured) + (f"\nWrote {written}" if written else "")
 
 
 def in_words(measured: dict[str, Any]) -> str:

@@ -1,13 +1,11 @@
 import re
-import sys
-from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.control import in_words, print_measured
+from dynuq.cli.control import in_words, measured_text
 from dynuq.cli.options import Device, Env, Json, Overwrite, Scheduler, Seed, TaskName, with_settings
 from dynuq.report.records import to_json
 
@@ -25,7 +23,7 @@ def learn(
     episodes: Annotated[int, Option(help="Episodes on which the final agent is measured.")] = 10,
     eval_every: Annotated[
         int | None,
-        Option(help="Steps between evaluations; 0 for none. By default five times as many as one can take."),
+        Option(help="Steps between evaluations; 0 for none. The best evaluated policy is kept."),
     ] = None,
     eval_episodes: Annotated[int, Option(help="Episodes in each of those evaluations.")] = 10,
     seeds: Annotated[int, Option(help="Agents for each loss, from --seed upward.")] = 1,
@@ -55,7 +53,7 @@ def learn(
     overwrite: Overwrite = False,
     json: Json = False,
     **settings: Any,
-) -> None:
+) -> str:
     """Learn a model and act with it, in the real environment."""
     from dynuq.experiments import learning
     from dynuq.experiments.agent_settings import agent_settings
@@ -82,13 +80,9 @@ def learn(
     )
     by_loss = agent_settings(agent, config, settings | {"loss": losses})
     if seeds == len(by_loss) == 1 and scheduler is None:
-        with redirect_stdout(sys.stderr):
-            measured = learning.learn(replace(job, settings=next(iter(by_loss.values()))))
-        print_measured(measured, json, out)
-        return
-    with redirect_stdout(sys.stderr):
-        summaries = learn_several(job, by_loss, seeds, jobs, scheduler)
-    print(to_json(summaries) if json else f"{_table(summaries)}Wrote {out}\n", end="")
+        return measured_text(learning.learn(replace(job, settings=next(iter(by_loss.values())))), json, out)
+    summaries = learn_several(job, by_loss, seeds, jobs, scheduler)
+    return to_json(summaries) if json else f"{_table(summaries)}Wrote {out}"
 
 
 def _table(summaries: list[dict[str, Any]]) -> str:

@@ -1,9 +1,9 @@
 """Train PETS or MBPO in the real environment, into a folder that it can resume from."""
 
 import json
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,16 +19,19 @@ from dynuq import formats
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import check_writable, reading
 from dynuq._support.progress import announce, progress_bar, progress_lines
+from dynuq._support.recipes import check_same, probe
 from dynuq.agents.pets import defaults_for
 from dynuq.agents.setting_checks import check_values
-from dynuq.collectors.instances import Instances, try_instances
+from dynuq.collectors.instances import Instances, first_steps, try_instances
 from dynuq.envs.making import make_env, task_of
 from dynuq.envs.tasks import complete_task
+from dynuq.envs.timing import time_step_of
 from dynuq.envs.video import Recorder, prepare_video
 from dynuq.errors import InputError
 from dynuq.experiments import best_policy
+from dynuq.experiments.agent_recipe import agent_recipe
 from dynuq.experiments.agent_settings import AGENTS
-from dynuq.experiments.learning_log import CHECKPOINT, WRITES, LearningLog
+from dynuq.experiments.learning_log import CHECKPOINT, WRITES, LearningLog, make_room
 from dynuq.experiments.measuring import PROGRESS_EPISODES, check_measurable, measure_policy
 from dynuq.task import Task, present_name
 from dynuq.training.hardware import choose_device
@@ -71,6 +74,10 @@ class LearningJob:
     overwrite: bool = False
     label: str = ""
 
+    @property
+    def resumes(self) -> bool:
+        return self.resume and (self.out / CHECKPOINT).exists()
+
     def __post_init__(self) -> None:
         check_values({"seed": self.seed})
         if (self.eval_every or 0) < 0 or self.eval_episodes < 1:
@@ -83,18 +90,14 @@ class LearningJob:
 
 def learn(job: LearningJob) -> dict[str, Any]:
     """Act until `job.steps`, and then measure the agent on fresh episodes."""
-    resuming = job.resume and (job.out / CHECKPOINT).exists()
+    resuming = job.resumes
     if job.video:
         prepare_video(job.video, job.overwrite or resuming)
     if job.tensorboard:
         check_writable(job.tensorboard)
     with ExitStack() as stack:
         stack.enter_context(claim_folder(job.out, job.overwrite or resuming, CHECKPOINT, WRITES))
-
-        def opened(render: bool = False) -> gym.Env:
-            """It stays open to the end, since closing one may switch a shared rig off."""
-            return stack.enter_context(closing(make_env(job.env, render)))
-
+        opened = stack.enter_context(_instances_of(job.env))
         first = opened(render=bool(job.video))
         check_measurable(first, job.episodes, job.seed)
         real, recorder = task_of(first), Recorder(first)
@@ -107,7 +110,7 @@ def learn(job: LearningJob) -> dict[str, Any]:
         else:
             envs = DummyVecEnv([lambda: Monitor(opened())] * _environments(job, real, steps_left))
             copies = min(max(job.episodes, job.eval_episodes), _SIDE_BY_SIDE)
-        agent = _agent(job, envs, real, stored)
+        agent = _agent(job, envs, _inputs(job, first, alone), stored)
         if job.tensorboard:
             agent.set_logger(configure(str(job.tensorboard), ["tensorboard"]))
             stack.callback(agent.logger.close)
@@ -115,6 +118,9 @@ def learn(job: LearningJob) -> dict[str, Any]:
         test_envs = [first, *(opened() for _ in range(copies - 1))]
         measure = partial(measure_policy, test_envs, agent, seed=job.seed, task=agent.task)
         evaluate = partial(measure, job.eval_episodes, first=PROGRESS_EPISODES)
+        make_room(job.out, resuming)
+        if job.video:
+            job.video.unlink(missing_ok=True)
         with progress_bar("step", job.steps, not job.label) as bar:
             report = progress_lines(f"{job.label}: step", job.steps) if job.label else bar
             log = LearningLog(job.out, report, evaluate, _between_evaluations(job, real, alone), alone)
@@ -129,6 +135,27 @@ def learn(job: LearningJob) -> dict[str, Any]:
             measure_policy([recorder], agent, min(job.episodes, _VIDEO_EPISODES), job.seed)
             recorder.save(job.video)
     return measured
+
+
+def check_runs(runs: Sequence[LearningJob]) -> Instances:
+    """Refuse what `learn` would, before any run starts. They have one environment, which is tried."""
+    with _instances_of(runs[0].env) as opened:
+        check_measurable(first := opened(), runs[0].episodes, runs[0].seed)
+        found = try_instances(first, opened)
+        for run in runs:
+            stored, inputs = (
+                stored_agent(run.out) if run.resumes else None,
+                _inputs(run, first, found is not Instances.SEPARATE),
+            )
+            _agent(replace(run, device="cpu"), DummyVecEnv([lambda: first]), inputs, stored)
+    return found
+
+
+@contextmanager
+def _instances_of(env: str) -> Iterator[Callable[..., gym.Env]]:
+    """A function that opens one. All stay open to the end, since closing one may switch a shared rig off."""
+    with ExitStack() as stack:
+        yield lambda render=False: stack.enter_context(closing(make_env(env, render)))
 
 
 def _needs_one_instance(job: LearningJob, first: gym.Env, opened: Callable[[], gym.Env]) -> bool:
@@ -161,7 +188,22 @@ def _environments(job: LearningJob, real: Task, steps: int) -> int:
     return next((count for count in range(most, 1, -1) if steps % count == 0), 1)
 
 
-def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, Any] | None) -> Any:
+def _inputs(job: LearningJob, env: gym.Env, alone: bool) -> dict[str, Any]:
+    """What a resume must find unchanged of the environment, and of how it is used. A rig is not moved."""
+    return {
+        "time steps": time_step_of(env),
+        "time limits": task_of(env).time_limit,
+        "dynamics or rewards in the environment": {"probe": None}
+        if alone
+        else probe(lambda: first_steps(env)),
+        "values of --envs": job.envs,
+        "values of --eval-every": job.eval_every,
+        "values of --eval-episodes": job.eval_episodes,
+    }
+
+
+def _agent(job: LearningJob, envs: DummyVecEnv, inputs: dict[str, Any], stored: dict[str, Any] | None) -> Any:
+    real = task_of(envs.envs[0])
     start, device = formats.read(job.data) if job.data else None, choose_device(job.device)
     recipe = {"env": present_name(real.name), "agent": job.kind, "seed": job.seed, "task": job.task}
     recipe |= {"dataset_rows": len(start or ()), "data": start and start.fingerprint()}
@@ -177,6 +219,8 @@ def _agent(job: LearningJob, envs: DummyVecEnv, real: Task, stored: dict[str, An
         own = {"task": job.task, "data": start, "seed": job.seed, "device": device}
         agent = AGENTS[job.kind](*policy, envs, **own, **job.settings)
         agent.recipe = recipe
+    agent.inputs = inputs | agent_recipe(agent.task, start, job.settings.get("model_settings", {}))
+    check_same((stored or {}).get("inputs", {}), agent.inputs)
     if job.steps < 1 or job.steps + len(start or ()) <= agent.learning_starts:
         raise InputError(
             f"--steps must be more than {agent.learning_starts}, the random steps that come first."

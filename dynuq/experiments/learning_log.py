@@ -8,6 +8,7 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback
 
 from dynuq._support.files import replacing, write_text
+from dynuq._support.ownership import clear_outputs, remove_signed
 from dynuq._support.progress import Report
 from dynuq.agents.real_envs import restart
 from dynuq.experiments import best_policy
@@ -16,7 +17,9 @@ from dynuq.report.returns import Curve, LearningCurves, learning_figure
 
 CHECKPOINT, FIGURE = "agent.zip", "learning_curve.png"
 _EPISODES, _EVALUATIONS = "learning_curve.csv", "evaluations.csv"
-WRITES = (CHECKPOINT, "model.safetensors", "result.json", _EPISODES, _EVALUATIONS, FIGURE)
+_MODEL, _RESULT = "model.safetensors", "result.json"
+WRITES = (CHECKPOINT, _EPISODES, _EVALUATIONS, _MODEL, FIGURE, _RESULT)
+"""In the order of writing, so that a folder with a result has all the rest."""
 _SAVE_EVERY = 200  # steps
 
 
@@ -76,17 +79,15 @@ class LearningLog(BaseCallback):
         for name, records in ((_EPISODES, self._agent.curve), (_EVALUATIONS, self._agent.evaluations)):
             if records:
                 write_text(self._out / name, to_csv(records))
-            else:  # an overwritten run's
-                (self._out / name).unlink(missing_ok=True)
 
     def finish(self, measured: dict[str, Any], title: str) -> None:
         """The final measurement is the curve's last point."""
         self._add_evaluation(measured)
         self.save()
-        write_text(self._out / "result.json", to_json(measured))
         if self._agent.dynamics:
-            self._agent.dynamics.save(self._out / "model.safetensors", overwrite=True)
+            self._agent.dynamics.save(self._out / _MODEL, overwrite=True)
         save_figure(self._out, title, {type(self._agent).__name__: [read_curves(self._out)]})
+        write_text(self._out / _RESULT, to_json(measured))
 
     def _add_evaluation(self, measured: dict[str, Any]) -> None:
         record = {"real_steps": self._agent.real_steps, "episodes": measured["episodes"]}
@@ -108,6 +109,15 @@ class LearningLog(BaseCallback):
             )
             note += f", evaluated at {last['real_steps']:,}: {result}"
         return note.lstrip(", ")
+
+
+def make_room(folder: Path, resuming: bool) -> None:
+    """Remove what would not belong to the agent that is about to be saved there."""
+    remove_signed(folder, [_RESULT, _MODEL])
+    if resuming:
+        remove_signed(folder, [FIGURE])
+    else:
+        clear_outputs(folder)
 
 
 def read_curves(folder: Path) -> LearningCurves:

@@ -11,10 +11,11 @@ import numpy as np
 
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import write_text
+from dynuq._support.ownership import clear_outputs, remove_signed
 from dynuq.errors import InputError
 from dynuq.experiments.learning import LearningJob
-from dynuq.experiments.learning_log import FIGURE, read_curves, save_figure
-from dynuq.experiments.learning_workers import learn_all
+from dynuq.experiments.learning_log import FIGURE, make_room, read_curves, save_figure
+from dynuq.experiments.learning_workers import checked_jobs, learn_all
 from dynuq.report.records import to_json
 from dynuq.report.style import loss_label
 
@@ -36,7 +37,15 @@ def learn_several(
     }
     first, *others = chain(*runs.values())
     with claim_folder(job.out, job.overwrite or job.resume, writes=(_SUMMARY, FIGURE)):
-        results = iter(learn_all([replace(first, video=job.video), *others], jobs, scheduler))
+        everything = [replace(first, video=job.video), *others]
+        jobs = checked_jobs(everything, jobs, scheduler)
+        if job.resume:
+            remove_signed(job.out, [FIGURE, _SUMMARY])
+        else:  # all at once, or a later resume would take the old seeds for finished ones
+            for run in everything:
+                make_room(run.out, resuming=False)
+            clear_outputs(job.out)
+        results = iter(learn_all(everything, jobs, scheduler))
         summaries = [
             {
                 "loss": loss,

@@ -2,12 +2,10 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import joblib
 
 from dynuq import formats
@@ -16,12 +14,10 @@ from dynuq._support.claims import claim_folder
 from dynuq._support.files import replacing
 from dynuq._support.progress import announce
 from dynuq._support.workers import Processes, workers
-from dynuq.collectors.instances import Instances, try_instances
-from dynuq.envs.making import make_env, task_of
-from dynuq.envs.tasks import get_task
+from dynuq.collectors.instances import Instances
 from dynuq.errors import InputError
-from dynuq.experiments.learning import LearningJob, learn
-from dynuq.experiments.learning_log import CHECKPOINT, WRITES
+from dynuq.experiments.learning import LearningJob, check_runs, learn
+from dynuq.experiments.learning_log import CHECKPOINT, WRITES, make_room
 from dynuq.training.fast.cores import threads
 from dynuq.training.hardware import choose_device
 from dynuq.transitions import Transitions
@@ -36,31 +32,29 @@ class _Parcel(NamedTuple):
     files: dict[str, bytes]
 
 
-def learn_all(runs: Sequence[LearningJob], jobs: int | None, scheduler: str | None) -> list[Measured]:
-    """Each run's result. They differ only in their folders, labels, seeds and settings."""
+def checked_jobs(runs: Sequence[LearningJob], jobs: int | None, scheduler: str | None) -> int | None:
+    """The `jobs` for `learn_all`. It refuses here whatever can be refused."""
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs must be at least 1; got {jobs}.")
-    side_by_side = scheduler or (jobs != 1 and len(runs) > 1)
-    if side_by_side and (found := _instances(runs[0].env)) is not Instances.SEPARATE:
-        if scheduler or jobs:
-            raise InputError(f"{found.value}.\nLeave --jobs and --scheduler out.")
-        jobs = 1
+    if scheduler and (runs[0].video or runs[0].tensorboard):
+        raise InputError(
+            "--video and --tensorboard write where the agent runs. Leave them or --scheduler out."
+        )
+    # This also loads the user's modules, so that they are sent along to a cluster.
+    if (found := check_runs(runs)) is Instances.SEPARATE:
+        return jobs
+    if scheduler or (jobs or 1) > 1:
+        raise InputError(f"{found.value}.\nLeave --jobs and --scheduler out.")
+    return 1
+
+
+def learn_all(runs: Sequence[LearningJob], jobs: int | None, scheduler: str | None) -> list[Measured]:
+    """Each run's result. They differ only in their folders, labels, seeds and settings."""
     results = dict(_on_a_cluster(runs, scheduler) if scheduler else _here(runs, jobs))
     for index, result in results.items():
         if isinstance(result, WorkerLostError):
             raise ChildProcessError(f"{runs[index].label}: {result}\nPass --resume to go on.")
     return [results[index] for index in range(len(runs))]
-
-
-def _instances(env: str) -> Instances:
-    with ExitStack() as stack:
-
-        def opened() -> gym.Env:
-            return stack.enter_context(closing(make_env(env)))
-
-        first = opened()
-        task_of(first)  # refuses spaces that no agent takes
-        return try_instances(first, opened)
 
 
 def _here(runs: Sequence[LearningJob], jobs: int | None) -> Iterator[tuple[int, Any]]:
@@ -80,19 +74,13 @@ def _with_threads(count: int, run: LearningJob) -> Measured:
 
 
 def _on_a_cluster(runs: Sequence[LearningJob], scheduler: str) -> Iterator[tuple[int, Any]]:
-    first = runs[0]
-    if first.video or first.tensorboard:
-        raise InputError(
-            "--video and --tensorboard write where the agent runs. Leave them or --scheduler out."
-        )
-    if first.task:  # loads the user's module, so that it is sent along as the environment's is
-        get_task(first.task)
-    data = formats.read(first.data) if first.data else None
+    data = formats.read(runs[0].data) if runs[0].data else None
     parcels = [_Parcel(run, _files_in(run.out, [CHECKPOINT] if run.resume else [])) for run in runs]
     with workers(1, scheduler) as cluster:
         for index, result in cluster.map(_in_a_temporary_folder, data, parcels):
             if isinstance(result, _Parcel):
                 with claim_folder(runs[index].out, overwrite=True, writes=WRITES) as folder:
+                    make_room(folder, runs[index].resumes)
                     _write_to(folder, result.files)
                 announce(f"{runs[index].label}: done")
                 result = result.content

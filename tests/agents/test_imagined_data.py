@@ -19,7 +19,7 @@ from dynuq.agents.pool import Pool, Rows
 MODEL = {"members": 2, "width": 32, "layers": 2, "epochs": 2}
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
 
-pytestmark = pytest.mark.usefixtures("short_refits")
+pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from dynuq.agents import ICEM, MBPO, PETS, keeping
 MODEL = {"members": 2, "width": 32, "layers": 2}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
 
-pytestmark = pytest.mark.usefixtures("short_refits")
+pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
 
 
 def make(kind, env, **options):

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import dynuq
 from dynuq.agents import PETS
 
-pytestmark = pytest.mark.usefixtures("short_refits")
+pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
 
 SMALL = """
 [agent]
