@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from dynuq._support.references import load_module
 from dynuq.envs.spaces import describe
@@ -69,6 +70,20 @@ def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_s
             TASKS[name].check_sizes(found.observation_space.size, found.action_space.size)
             found = TASKS[name].with_spaces_of(found)
     return replace(found, time_limit=limit)
+
+
+def check_action_units(recorded: Task | None, real: Task, role: str) -> None:
+    """One environment with two sets of bounds was wrapped once, so that its actions mean other things."""
+    if not (recorded and recorded.name == real.name and recorded.action_space and real.action_space):
+        return
+    ours, theirs = (
+        [list(space.low), list(space.high)] for space in (recorded.action_space, real.action_space)
+    )
+    if np.isfinite([*ours, *theirs]).all() and not np.allclose(ours, theirs):
+        raise InputError(
+            f"{role} has actions from {ours[0]} to {ours[1]}, and the environment from {theirs[0]} to "
+            f"{theirs[1]}.\nUse the environment under the same wrappers, such as RescaleAction."
+        )
 
 
 def _register_robotics(env_id: str) -> None:

@@ -14,6 +14,7 @@ from dynuq.agents.rollout_settings import RolloutSettings
 from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.agents.supply import REFIT_EVERY, REFIT_GROWTH, PoolSupplier
 from dynuq.envs.spaces import observation_space_of
+from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -68,7 +69,7 @@ class Imagination(PoolSupplier, BaseCallback):
         envs = self._envs if self._envs and self._envs.venv is self.training_env else None
         self._envs = envs = envs or RealEnvs.of(self.training_env)
         self._meet(envs.task(), self._given_task, self.model)
-        self._keep_time(envs.time_step())
+        self._keep_time(time_step_of_vec_env(envs.venv))
         observation_space_of(self.task)  # refuses goals that it could not imagine
         self._end_episodes()
         self._on_rollout_start()  # an exception may have ended the last call in the middle of an update

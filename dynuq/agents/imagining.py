@@ -47,7 +47,8 @@ class Imaginer:
         self._draws: deque[Rows] = deque()
 
     def look_at(self, data: Transitions, model: Model, task: Task, agent: Any) -> None:
-        """Take these sound real transitions and this model, and whiten the agent's observations by them."""
+        """Take these as the real transitions and the model, and whiten the agent's observations by them."""
+        data = model.sound_rows(data)  # the environment's own readings may be bad too
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
         model = model if model.device == agent.device else copy(model).to(agent.device)

@@ -9,6 +9,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from dynuq.agents.real_envs import TRANSITION
 from dynuq.agents.refitting import HELD_OUT, Refits, config_of, parts_of, refit
+from dynuq.envs.making import check_action_units
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.dynamics import DynamicsModel
@@ -57,6 +58,8 @@ class ModelKeeper:
             )
         if (data := self._data) is not None:
             Features(self.task, *sizes, (), real.name).check(data, "the dataset")
+            if self.refit_every and given is None:  # it acts, and no Task overrules the bounds
+                check_action_units(data.task, real, "the dataset")
             if data.rewards is None or (self.task.goal_space and data.desired_goals is None):
                 raise InputError(
                     "a dataset to start from needs rewards, and goals if the environment has them."

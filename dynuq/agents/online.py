@@ -18,6 +18,7 @@ from dynuq._support.files import check_version, reading, replacing
 from dynuq.agents.keeping import ModelKeeper
 from dynuq.agents.real_envs import RealEnvs, as_env
 from dynuq.envs.tasks import complete_task
+from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
@@ -44,7 +45,7 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         self._start_keeping(data, refit_every, settings)
         if self.env is not None and not loading:  # `load` fills in the rest
             self._meet(self._real_task(), task, self)
-            self._keep_time(self._envs.time_step())
+            self._keep_time(time_step_of_vec_env(self._envs.venv))
             self._stored_task = self.task.to_json()
 
     @staticmethod
@@ -70,7 +71,7 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        self._keep_time(self._envs.time_step())
+        self._keep_time(time_step_of_vec_env(self._envs.venv))
         if not self._envs.are_at(self._last_obs):
             self._last_obs = None
         if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset

@@ -9,12 +9,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
-    VecCheckNan,
     VecEnv,
     VecEnvWrapper,
-    VecFrameStack,
-    VecMonitor,
-    VecVideoRecorder,
     unwrap_vec_normalize,
 )
 
@@ -23,16 +19,13 @@ from dynuq.collectors.instances import Instances, try_instances
 from dynuq.envs.guard import Guarded, checked_action, checked_observation, checked_reward, same_observation
 from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
-from dynuq.envs.timing import as_time_step, take_one_step, time_step_of
 from dynuq.errors import InputError
 from dynuq.task import Task
-from dynuq.time_step import TimeStep
 
 TRANSITION = "dynuq_transition"
 """The key of an `info` under which `RealEnvs` puts the step, as a row of `Transitions`."""
 
 _TRIALS = 3  # a rare random event may spoil one
-_ONE_STEP_WRAPPERS = (VecMonitor, VecCheckNan, VecFrameStack, VecVideoRecorder)
 
 
 class RealEnvs(VecEnvWrapper):
@@ -105,17 +98,6 @@ class RealEnvs(VecEnvWrapper):
         altered = [wrapper for wrapper in ALTERING_WRAPPERS if inner.env_is_wrapped(wrapper, 0)[0]]
         known = task_of_spec(vars(spec) | {"additional_wrappers": altered}, *own)
         return known if known.reward else replace(found, time_limit=known.time_limit)
-
-    def time_step(self) -> TimeStep | None:
-        inner = self.venv
-        while isinstance(inner, _ONE_STEP_WRAPPERS):
-            inner = inner.venv
-        if isinstance(inner, DummyVecEnv):
-            return time_step_of(inner.envs[0])
-        if not isinstance(inner, SubprocVecEnv) or not (spec := inner.get_attr("spec", 0)[0]):
-            return None
-        plain = take_one_step(wrapper.name for wrapper in spec.additional_wrappers)
-        return as_time_step(inner.get_attr("dt", 0)[0]) if plain and inner.has_attr("dt") else None
 
     def _arrived(self, observations: Any, starting: np.ndarray) -> Any:
         self.last = checked_observation(observations, self.observation_space)

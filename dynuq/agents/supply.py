@@ -39,7 +39,7 @@ class PoolSupplier(ModelKeeper):
         if stale or steps >= self._looked_at + max(_LOOK_EVERY, REFIT_GROWTH * steps):
             data = self.transitions
             assert data
-            imaginer.look_at(self.dynamics.sound_rows(data), self.dynamics, self.task, agent)
+            imaginer.look_at(data, self.dynamics, self.task, agent)
             self._looked_at = steps
         imaginer.draw(agent, settings, steps, seed=(agent.seed or 0) * 1_000_003 + steps)
         self._imagined_at, self.blown_up = steps, self.blown_up + imaginer.blown_up

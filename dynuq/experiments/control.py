@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dynuq.agents.planner import Planner
-from dynuq.envs.making import make_env, task_of
+from dynuq.envs.making import check_action_units, make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.timing import time_step_of
 from dynuq.envs.video import Recorder, prepare_video
@@ -47,6 +47,8 @@ def control(
             "the environment", real.name, real.observation_space.size, real.action_space.size
         )
         model.features.check_time_step(time_step_of(env), "the environment")
+        if task is None:
+            check_action_units(model.task, real, "the model")
         # A model of plain data has no Task, but the environment may.
         known = complete_task(model.task if model.task and model.task.name else real, task).with_spaces_of(
             real

@@ -62,9 +62,11 @@ def test_mopo_keeps_unbounded_actions_within_those_seen(swings):
     assert MOPO(swings.replace(task=task)).action_space.high == swings.actions.max()
 
 
-def test_mopo_may_search_for_its_model(swings):
-    agent = MOPO(swings, model_settings={"preset": "logs"})
-    assert agent.model_settings == {"preset": "logs"}
+def test_mopo_may_search_for_its_model(swings, monkeypatch):
+    asked = []
+    monkeypatch.setattr("dynuq.agents.mopo.fit", lambda data, **settings: asked.append(settings["preset"]))
+    MOPO(swings, model_settings={"preset": "logs"}).fit_model()
+    assert asked == ["logs"]
 
 
 def test_imagining_on_another_device_leaves_the_callers_model_where_it_is(swings, quick_fit, monkeypatch):
@@ -182,6 +184,14 @@ def test_collect_refuses_an_agent_of_rescaled_actions_and_takes_it_under_that_wr
     with pytest.raises(InputError, match="RescaleAction"):
         dynuq.collect("Pendulum", 5, policy=agent)
     assert len(dynuq.collect(rescaled, 5, policy=agent)) == 5
+
+
+def test_a_dataset_of_rescaled_actions_starts_an_agent_only_under_that_wrapper():
+    raw = gym.make("MountainCarContinuous-v0")
+    data = dynuq.collect(rescaled := gym.wrappers.RescaleAction(raw, np.float32(0), np.float32(1)), 20)
+    with pytest.raises(InputError, match="same wrappers"):
+        PETS(raw, data=data)
+    assert PETS(rescaled, data=data).real_steps == 20
 
 
 def test_collect_refuses_a_file_that_lacks_its_statistics_and_takes_the_agent(tmp_path):
