@@ -1,9 +1,14 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 ROOT = Path(__file__).parents[1]
 
@@ -44,3 +49,17 @@ def test_every_module_imports_from_the_wheel_outside_the_checkout(tmp_path):
     }
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["dynuq"]
     assert (site / "dynuq/py.typed").exists()
+
+
+def test_the_minimum_constraints_are_the_declared_minimums():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = project["optional-dependencies"]
+    declared = map(Requirement, [*project["dependencies"], *extras["data"], *extras["export"]])
+    least = {
+        each.name: Version(bound.version)
+        for each in declared
+        for bound in each.specifier
+        if bound.operator == ">="
+    }
+    pinned = re.findall(r"(?m)^([-\w]+)==(.*)", (ROOT / "constraints-minimum.txt").read_text("utf-8"))
+    assert {name: Version(version) for name, version in pinned} == least

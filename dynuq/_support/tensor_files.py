@@ -28,11 +28,12 @@ def to_bytes(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> bytes:
 
 def with_entries(content: bytes, entries: Mapping[str, Any]) -> bytes:
     """A file's content, with more entries in its header."""
-    from safetensors.torch import load
-
-    length = int.from_bytes(content[:8], "little")
-    header = json.loads(json.loads(content[8 : 8 + length])["__metadata__"][_KEY])
-    return to_bytes(header | dict(entries), load(content))
+    end = 8 + int.from_bytes(content[:8], "little")  # the file starts with its table's length, then the table
+    table = json.loads(content[8:end])
+    table["__metadata__"][_KEY] = json.dumps(json.loads(table["__metadata__"][_KEY]) | dict(entries))
+    text = json.dumps(table, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text + content[end:]
 
 
 @contextmanager

@@ -43,7 +43,7 @@ def recalibrate(
             raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
         part = "val"  # the file that was split, whose other parts must stay out
     source, rows = recorded_rows(origins, data, part if data else "val", load)
-    model.features.check(rows, f"'{source}'")
+    sound = model.sound_rows(rows, f"'{source}'")
 
     with nullcontext() if model_only else claim_folder(out, overwrite, writes=RUN):
         calibrated = calibrate(model, rows)
@@ -52,4 +52,4 @@ def recalibrate(
         else:
             found = {name: replace(own, path=str(own.find(load))) for name, own in origins.items()}
             write_run(out, calibrated, found)
-    return scores_of(model, rows), scores_of(calibrated, rows)
+    return scores_of(model, sound), scores_of(calibrated, sound)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import warnings
 from copy import copy
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from dynuq._support.files import check_output_file, replacing
 from dynuq._support.torch_defaults import cpu_by_default
@@ -27,13 +29,23 @@ _INPUTS, _OUTPUTS = ["observation", "action"], ["mean", "variance"]
 _TRACED_ROWS = 3
 
 
+class _CosineBySine(TorchFunctionMode):
+    """Most releases of ONNX Runtime have a sine in float64, and no cosine."""
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        if function in (torch.cos, Tensor.cos) and args and args[0].dtype == torch.float64:
+            return (args[0] + torch.tensor([math.pi / 2], dtype=torch.float64)).sin()
+        return function(*args, **kwargs or {})
+
+
 class _Moments(torch.nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
         self._model = model
 
     def forward(self, observation: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        prediction = self._model.predict(observation, action)
+        with _CosineBySine():
+            prediction = self._model.predict(observation, action)
         return prediction.mean.float(), prediction.variance.float()
 
 

@@ -42,10 +42,13 @@ def run(path: Path) -> None:
 @contextmanager
 def shortened() -> Iterator[None]:
     """Every part of a training and of a search still runs, and none for long."""
-    from dynuq.agents import ICEM
+    from dynuq.agents import ICEM, Planner
     from dynuq.training.schedule import with_lengths
 
-    search = ICEM.__call__
+    search, make_planner = ICEM.__call__, Planner.__init__
+
+    def near_sighted(*given: Any, **settings: Any) -> None:
+        make_planner(*given, **settings | {"horizon": 2})
 
     def once(optimizer: ICEM, *given: Any) -> Any:
         return search(replace(optimizer, candidates=16, elites=4, iterations=1), *given)
@@ -56,6 +59,7 @@ def shortened() -> Iterator[None]:
         "dynuq.training.persistence_fitting._STARTS": 8,
         "dynuq.training.persistence_fitting._WIDENINGS": (0.5,),
         "dynuq.training.judging._HISTORIES": (1,),
+        "dynuq.agents.Planner.__init__": near_sighted,
         "dynuq.agents.ICEM.__call__": once,
     }
     with ExitStack() as patches:
