@@ -138,9 +138,9 @@ class Collection:
         """An environment that the caller made may be wrapped or set up in ways that only its steps show."""
         task = self.task
         if task != self.rollouts.plain_task:
-            _, screened, disagreements = screen(data, task)
-            if {"reward", "terminated"} & {*screened.overruled}:
-                cause = disagreements[0].partition("\n")[0]
+            found = screen(data.sound(), task)
+            if {"reward", "terminated"} & {*found.task.overruled}:
+                cause = found.disagreements[0].partition("\n")[0]
                 warn_of_data(f"{cause}\nThe data gets no built-in Task, so models learn from its rows.")
                 task = self.rollouts.plain_task
         ends = data.episode_ends()[:-1]  # the last episode was cut to size

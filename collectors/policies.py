@@ -118,7 +118,7 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
 
 def _remembering(agent: Any) -> Act:
     """SB3's protocol, in which planners and recurrent policies are told when an episode starts."""
-    state, normaliser = None, _normaliser(agent)
+    state, normaliser = None, normaliser_of(agent)
 
     def choose(observation: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
         nonlocal state
@@ -132,7 +132,7 @@ def _remembering(agent: Any) -> Act:
     return choose
 
 
-def _normaliser(agent: Any) -> Any:
+def normaliser_of(agent: Any) -> Any:
     """The agent's `VecNormalize`, or None."""
     return agent.get_vec_normalize_env() if hasattr(agent, "get_vec_normalize_env") else None
 

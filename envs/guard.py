@@ -50,6 +50,15 @@ def checked_action(action: Any) -> Any:
     return copy if copy.ndim else copy[()]
 
 
+def check_actable(observation: Any) -> None:
+    """For a policy's `predict`, whose caller may have no guard."""
+    parts = observation.values() if isinstance(observation, Mapping) else [observation]
+    if not all(np.isfinite(np.asarray(part)).all() for part in parts):
+        raise InputError(
+            "the observation is not finite, so no action is chosen.\nPass the last good reading."
+        )
+
+
 def same_observation(first: Any, second: Any) -> bool:
     if isinstance(first, Mapping):
         return all(np.array_equal(first[key], second[key]) for key in first)

@@ -94,9 +94,9 @@ class ModelKeeper:
 
     def recalibrate(self) -> None:
         """Recalibrate the model on the rows that its refits have held out. The next refit undoes it."""
-        if self.dynamics and self.dynamics.ensemble.has_variance and (data := self.transitions):
-            _, held_out = parts_of(data, self._all_places(), self.task, config_of(self.model_settings))
-            self.dynamics = calibrate(self.dynamics, held_out)
+        model, data, config = self.dynamics, self.transitions, config_of(self.model_settings)
+        if model and data and model.ensemble.has_variance and not config.calibrate:
+            self.dynamics = calibrate(model, parts_of(data, self._all_places(), self.task, config)[1])
 
     def _all_places(self) -> np.ndarray:
         """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""

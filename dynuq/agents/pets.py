@@ -25,6 +25,7 @@ from dynuq.agents.real_envs import as_env
 from dynuq.agents.refitting import config_of
 from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.agents.tracking import Limits
+from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError, unknown
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
@@ -182,6 +183,7 @@ class PETS(ModelBasedAgent):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, None]:
         """Before the first fit it acts at random, as it does in `learn`."""
+        check_actable(observation)
         if self.dynamics is None:
             states = np.asarray(unpack(observation)[0])
             space = deepcopy(self.action_space)  # whose own draws `learn` depends on

@@ -95,4 +95,6 @@ def refit(
     with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
         warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
         warnings.filterwarnings("ignore", "the training actions are too poor", DataWarning)
+        warnings.filterwarnings("ignore", "init could not be trained further", DataWarning)
+        warnings.filterwarnings("ignore", "training further did not improve init", DataWarning)
         return fit(train, val, task=task, init=init, progress=False, **chosen)

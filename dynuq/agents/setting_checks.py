@@ -52,12 +52,13 @@ _AMOUNT: _Rule = (lambda value: _is_number(value, 0), "at least 0")
 _SWITCH: _Rule = (lambda value: isinstance(value, bool), "true or false")
 _TABLE: _Rule = (lambda value: value is None or isinstance(value, Mapping), "settings by name")
 _RULES: dict[str, _Rule] = {
-    **dict.fromkeys(("batch_size", "buffer_size", "policy_delay", "refit_every"), _whole(1)),
+    **dict.fromkeys(("batch_size", "buffer_size", "policy_delay"), _whole(1)),
     **dict.fromkeys(("target_update_interval", "stats_window_size"), _whole(1)),
     **dict.fromkeys(("gradient_steps", "sde_sample_freq"), _whole(-1)),
     **dict.fromkeys(("use_sde", "use_sde_at_warmup"), _SWITCH),
     **dict.fromkeys(("policy_kwargs", "model_settings", "planner_settings"), _TABLE),
     **dict.fromkeys(("gamma", "tau"), _between(0, 1)),
+    "refit_every": (lambda value: value == math.inf or _is_number(value, 1), "at least 1"),
     "colour": _between(0, 10),
     **dict.fromkeys(("learning_starts", "refit_growth", "margin"), _AMOUNT),
     "seed": (

@@ -54,7 +54,7 @@ class Cart(gym.Env):
 
     def _reading(self):
         if "noisy" in self.habits:
-            return self.x + np.random.default_rng().normal(0, 1e-6, 1).astype(self.x.dtype)
+            return self.x + next(_numbers) % 5 * 1e-5
         return self.x if "reuses" in self.habits else self.x.copy()
 
 
@@ -166,6 +166,12 @@ def test_a_value_that_is_not_finite_is_refused_and_learning_can_go_on(make, lost
     with pytest.raises(InputError, match=f"returned .*{lost}"):
         agent.learn(20)
     assert_happened(agent.learn(5, reset_num_timesteps=False).transitions)
+
+
+@pytest.mark.parametrize("name", ["pets", "mbpo"])
+def test_predict_chooses_no_action_for_a_lost_reading(name):
+    with pytest.raises(InputError, match="not finite"):
+        AGENTS[name](cart()).predict(np.float32([np.inf]))
 
 
 def test_no_policy_is_shown_a_lost_reading():

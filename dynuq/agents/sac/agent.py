@@ -14,6 +14,7 @@ from dynuq.agents.coloured_noise import colouring
 from dynuq.agents.pool import Pool
 from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.agents.sac.update import TunedUpdate
+from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError
 
 _NOISE_STEPS = 1000
@@ -51,6 +52,10 @@ class TunedSAC(SAC):
             ) from error
         self.policy_delay, self.colour = policy_delay, colour
         self._noise: list[torch.Tensor] = []
+
+    def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
+        check_actable(observation)
+        return super().predict(observation, *args, **kwargs)
 
     def policy_state(self) -> Any:
         """What decides its actions, as plain data for `set_policy_state`: the networks' weights."""
