@@ -1,20 +1,28 @@
 """Refuse what cannot fit in memory, before the system kills the process for it."""
 
-import math
-import os
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from dynuq.errors import InputError
+
+LESS_DATA = "Use a part of the data, or a machine with more memory."
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def total_memory() -> float:
-    """The machine's bytes, or its container's if that has fewer. Infinite where the system does not say."""
-    limits = [math.inf]
-    with suppress(AttributeError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    with suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    """The machine's bytes, or fewer if its container, `ulimit -v` or `ulimit -d` allows fewer."""
+    limits = [psutil.virtual_memory().total]
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    if hasattr(process := psutil.Process(), "rlimit"):
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(max(limit - taken, 0))
     return min(limits)
 
 
@@ -27,4 +35,4 @@ def check_fits(needed: float, what: str, fix: str, available: float | None = Non
 
 def check_data_fits(size: float) -> None:
     """Reading and checking data takes up to twice its size."""
-    check_fits(2 * size, "reading it", "Use a part of the data, or a machine with more memory.")
+    check_fits(2 * size, "reading it", LESS_DATA)

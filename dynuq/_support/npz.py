@@ -41,9 +41,11 @@ def read_arrays(archive: NpzFile, names: Iterable[str]) -> dict[str, np.ndarray]
     return {name: archive[name] for name in sizes}
 
 
-def is_scalar(archive: NpzFile, name: str) -> bool:
+def declared_arrays(archive: NpzFile) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """Each array's shape and dtype, without reading it."""
     assert archive.zip
-    return f"{name}.npy" in archive.zip.namelist() and _header(archive, name)[0] == ()
+    names = [name.removesuffix(".npy") for name in archive.zip.namelist() if name.endswith(".npy")]
+    return {name: _header(archive, name)[:2] for name in names}
 
 
 def _declared_sizes(archive: NpzFile, name: str) -> tuple[int, int]:

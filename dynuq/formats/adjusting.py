@@ -1,21 +1,47 @@
-"""What `--angles` and `--every` do to transitions that have been read."""
+"""What `--step-seconds`, `--angles` and `--every` do to transitions that have been read."""
 
 import math
+import re
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from dynuq.errors import InputError, unknown, warn_of_data
+from dynuq.errors import InputError, unknown
 from dynuq.formats.layout import Columns, matching, patterns
 from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
+from dynuq.time_step import TimeStep, steps_differ
 from dynuq.transitions import Transitions
 
 
-def with_angles(data: Transitions, angles: Columns) -> Transitions:
+def adjusted(
+    data: Transitions, step_seconds: float | None, every: int | None, angles: Columns | None, radians: bool
+) -> Transitions:
+    data = data if step_seconds is None else with_step(data, step_seconds)
+    data = with_angles(data, angles, radians) if angles else data
+    return data if every is None else with_longer_step(data, every)
+
+
+def with_step(data: Transitions, seconds: float) -> Transitions:
+    step = TimeStep.in_seconds(seconds)
+    if data.step_seconds and steps_differ(step, data.time_step):
+        wrong = (
+            f" If {data.meta['clock']!r} is wrong, read the log with --time none."
+            if "clock" in data.meta
+            else ""
+        )
+        raise InputError(
+            f"the data has a time step of {data.time_step}, and --step-seconds says {step}.\n"
+            f"Leave it out, and use --every for a longer step.{wrong}"
+        )
+    return data.replace(
+        meta={name: own for name, own in data.meta.items() if name != "clock"} | step.to_json()
+    )
+
+
+def with_angles(data: Transitions, angles: Columns, radians: bool = False) -> Transitions:
     """The Task says that these columns wrap around, and their values are brought within ±π."""
     task, numbers = data.task or Task(""), [*map(str, range(data.observations.shape[1]))]
     names, columns = list(task.observation_names or numbers), set(task.angles)
@@ -35,10 +61,13 @@ def with_angles(data: Transitions, angles: Columns) -> Transitions:
             or np.abs(after[:, k] - before[:, k]).max() > 1.01 * math.tau
         ):
             raise InputError(f"the angle {names[k]!r} is not in radians.\nMultiply degrees by π / 180 first.")
-        if (largest := np.abs(before[:, k]).max()) > 1.01 * math.tau:
-            warn_of_data(
-                f"the angle {names[k]!r} reaches {largest:.3g}, and is taken for radians that count "
-                "whole turns.\nIf it is in degrees, multiply it by π / 180 first."
+        largest = np.abs(before[:, k]).max()
+        if largest > 1.01 * math.tau and not (
+            radians or re.search(r"(?<![a-z])rad(ians?)?\b", names[k].lower())
+        ):
+            raise InputError(
+                f"the angle {names[k]!r} reaches {largest:.3g}, so it may be in degrees.\n"
+                "If so, multiply it by π / 180 first. If it counts whole turns in radians, pass --radians."
             )
         for values in (before, after):
             values[:, k] -= math.tau * np.round(values[:, k] / math.tau)
@@ -51,6 +80,7 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
     """Each transition spans so many of the old ones, under their mean action.
 
     No row is wasted: an episode gives one new episode for each phase, that is, for each of its first rows.
+    If it ends in a terminal, so does each phase. A last transition that is cut short has no next observation.
     """
     if not isinstance(every, Integral) or every < 1:
         raise InputError(f"--every must be a whole number, at least 1; got {every!r}.")
@@ -58,28 +88,41 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
         return data
     if data.task and data.task.action_space and data.task.action_space.discrete:
         raise InputError("--every averages the actions, and discrete ones have no average. Leave it out.")
-    data = data.with_known_next()
+    unknown = np.zeros(len(data), dtype=bool) if data.next_unknown is None else data.next_unknown
+    data = data.replace(timeouts=data.timeouts | (unknown & ~data.terminals))
     rows, behind, ahead = np.arange(len(data)), steps_behind(data), steps_ahead(data)
-    if ahead.max() < every:
-        raise InputError(f"no episode has {every} steps in a row; the most is {ahead.max()}. Lower --every.")
+    end = rows + ahead - 1
+    if (most := (ahead - unknown[end]).max()) < every:
+        raise InputError(f"no episode has {every} steps in a row; the most is {most}. Lower --every.")
     order = np.lexsort((rows, behind % every, rows - behind))  # by stretch, then by phase
-    first = order[ahead[order] >= every]
-    last = first + every - 1
+    first = order[((ahead >= every) | (data.terminals | unknown)[end])[order]]
+    spans = np.minimum(ahead[first], every)
+    last = first + spans - 1
+    lost = unknown[last] | (spans < every)
 
-    def over_the_step(values: np.ndarray | None, reduce: Any) -> Any:
-        return None if values is None else reduce(sliding_window_view(values, every, axis=0), axis=-1)[first]
+    def total(values: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(first), *values.shape[1:]))
+        for later in range(every):
+            sums[later < spans] += values[first[later < spans] + later]
+        return sums.astype(values.dtype) if values.dtype.kind == "f" else sums
 
     arrays: dict[str, Any] = {name: values[first] for name, values in data.arrays().items()}
+    actions = total(data.actions)
     arrays |= {
-        "actions": over_the_step(data.actions, np.mean),
-        "rewards": over_the_step(data.rewards, np.sum),
-        "contacts": over_the_step(data.contacts, np.any),
-        "next_observations": data.next_observations[last],
+        "actions": actions / spans[:, None].astype(actions.dtype),
+        "rewards": None if data.rewards is None else total(data.rewards),
+        "contacts": None if data.contacts is None else total(data.contacts) > 0,
+        "next_observations": np.where(lost[:, None], data.observations[first], data.next_observations[last]),
+        "next_unknown": lost if lost.any() else None,
         "terminals": data.terminals[last],
-        "timeouts": (ahead[last] <= every) & ~data.terminals[last],
+        "timeouts": np.append(first[1:] != first[:-1] + every, True) | (ahead[last] == 1),
         "moments": first if data.moments is None else data.moments[first],
     }
-    meta = data.meta | {"every": every}
-    meta |= {"time_step": float(f"{meta['time_step'] * every:.4g}")} if "time_step" in meta else {}
+    arrays["timeouts"] &= ~arrays["terminals"]
+    if data.sample_weights is not None:
+        arrays["sample_weights"] = np.where(total(data.sample_weights == 0), 0, arrays["sample_weights"])
+    meta = data.meta | {"every": every * data.meta.get("every", 1)}
+    if step := data.time_step:
+        meta |= step._replace(size=float(f"{step.size * every:.12g}")).to_json()
     # A built-in Task's reward and time limit are of the environment's own step.
     return Transitions(**arrays, task=data.task and replace(data.task, name="", time_limit=None), meta=meta)

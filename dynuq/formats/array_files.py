@@ -1,10 +1,12 @@
 """npz, npy, HDF5, MATLAB and Parquet files as named arrays, each by its usual library."""
 
-import re
+import json
+import math
+import struct
+import warnings
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,87 +15,143 @@ import numpy as np
 
 from dynuq._support.files import reading
 from dynuq._support.memory import check_data_fits
-from dynuq._support.npz import is_scalar, open_npz, read_arrays
+from dynuq._support.npz import declared_arrays, open_npz, read_arrays
 from dynuq.errors import InputError
 from dynuq.formats.arrays import Arrays
-from dynuq.formats.layout import Layout, in_natural_order, matching, patterns
+from dynuq.formats.layout import Layout
+from dynuq.formats.naming import Declared, check_dataset_fits, named_arrays, with_single_columns
 
 HDF5_DAMAGE = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
+
+_MATLAB_HEADER, _MATLAB_COMPRESSED = 128, 15
 
 
 @contextmanager
 def open_npz_arrays(path: Path, layout: Layout) -> Iterator[Arrays]:
-    """Single numbers, such as a count of `episodes`, are no columns."""
     with open_npz(path) as archive:
-        names = [name for name in archive.files if not is_scalar(archive, name)]
-        load = cache(lambda name: read_arrays(archive, [name])[name])
-        yield Arrays(names, lambda name, kind: load(name))
+        declared = {name: Declared(*own) for name, own in declared_arrays(archive).items()}
+        yield named_arrays(declared, lambda name: read_arrays(archive, [name])[name], layout)
 
 
 @contextmanager
 def open_npy(path: Path, layout: Layout) -> Iterator[Arrays]:
     with reading(path, "NumPy", (ValueError, EOFError, OSError)):
+        check_data_fits(path.stat().st_size)
         try:
-            mapped = np.lib.format.open_memmap(path, mode="r")
+            array = np.array(np.lib.format.open_memmap(path, mode="r"))
         except ValueError as error:
             if "Python objects" not in str(error):
                 raise
             raise InputError("it holds pickled objects, which could run code.\nSave plain arrays.") from None
-        check_data_fits(mapped.nbytes)
-        array = np.array(mapped)
         fields = array.dtype.names
-        yield _in_memory({name: array[name] for name in fields} if fields else {path.stem: array})
+        yield _in_memory({name: array[name] for name in fields} if fields else {path.stem: array}, layout)
 
 
 @contextmanager
 def open_mat(path: Path, layout: Layout) -> Iterator[Arrays]:
-    from scipy.io import loadmat
+    from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 
-    with reading(path, "MATLAB", (MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error)):
+    damage = (MatReadError, ValueError, TypeError, OSError, IndexError, zlib.error, struct.error)
+    with reading(path, "MATLAB", damage):
         try:
-            variables = loadmat(path, simplify_cells=True)
+            doubles = sum(8 * math.prod(shape) for _, shape, kind in whosmat(path) if kind == "double")
         except NotImplementedError:
             raise InputError(
                 "it is a MATLAB 7.3 file, which dynuq does not read.\nSave it with -v7, or export CSV."
             ) from None
-        yield _in_memory(dict(_matlab_arrays(variables)))
+        check_data_fits(max(doubles, _unpacked_size(path)))
+        arrays = dict(_matlab_arrays(loadmat(path, simplify_cells=True)))
+        # MATLAB stores doubles that are whole numbers as small integers. Only `mat_dtype` gives their class,
+        # and that would drop the imaginary part of a complex array.
+        if any(array.dtype.kind in "iu" for array in arrays.values()):
+            with warnings.catch_warnings(action="ignore"):
+                classes = _matlab_arrays(loadmat(path, simplify_cells=True, mat_dtype=True))
+                arrays |= {name: array for name, array in classes if name in arrays}
+        yield _in_memory(arrays, layout)
 
 
-def _matlab_arrays(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    """MATLAB's users keep time along either axis of a matrix, so it is taken to be the longer one."""
-    for name, value in struct.items():
-        if isinstance(value, Mapping):
-            yield from _matlab_arrays(value, f"{prefix}{name}.")
-        elif isinstance(value, np.ndarray) and value.size > 1 and value.dtype.kind in "biuf":
-            yield prefix + name, value.T if value.ndim == 2 and value.shape[1] > value.shape[0] else value
+def _unpacked_size(path: Path) -> int:
+    """A MATLAB 5 file is a row of elements, each after its type and size. A compressed one holds another."""
+    with path.open("rb") as file:
+        order = {b"IM": "<II", b"MI": ">II"}.get(file.read(_MATLAB_HEADER)[-2:])
+        total = 0
+        while order and (tag := file.read(8)):
+            kind, size = struct.unpack(order, tag)
+            end = file.tell() + size
+            if kind == _MATLAB_COMPRESSED:
+                _, size = struct.unpack(order, zlib.decompressobj().decompress(file.read(min(size, 4096)), 8))
+            total += size
+            file.seek(end)
+    return total
+
+
+def _matlab_arrays(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray]]:
+    """A struct's fields are named `log.speed`, and the cells of a cell or struct array `runs_0`, `runs_1`."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _matlab_arrays(item, f"{name}.{key}" if name else key)
+    elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim):
+        for number, item in enumerate(value):
+            yield from _matlab_arrays(item, f"{name}_{number}")
+    elif (array := np.asarray(value)).size and array.dtype.kind in "biuf":
+        yield name, array
 
 
 @contextmanager
 def open_parquet(path: Path, layout: Layout) -> Iterator[Arrays]:
     """A cell may hold a list of numbers, as LeRobot's do."""
     import pyarrow as pa
+    import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    def load(name: str, kind: str) -> np.ndarray:
-        values = file.read([name]).column(0).to_numpy()
-        if not (len(values) and isinstance(values[0], np.ndarray)):
-            return values
-        if len({np.shape(cell) for cell in values}) > 1:
+    @cache
+    def load(name: str) -> np.ndarray:
+        check_data_fits(sizes[name])
+        column = file.read([name]).column(0)
+        if not (len(column) and hasattr(column.type, "value_field")):
+            return column.to_numpy()
+        if column.null_count or len(pc.unique(pc.list_value_length(column))) > 1:
             raise InputError(
                 f"the lists in column {name!r} differ in length, or some are missing. Repair them."
             )
-        return np.stack(values)
+        return pc.list_flatten(column).to_numpy().reshape(len(column), -1)
+
+    def first_cell(name: str) -> object:
+        kind = file.schema_arrow.field(name).type if name in sizes else pa.null()
+        if not (pa.types.is_temporal(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
+            return None
+        return next(iter(load(name)), None)
 
     with reading(path, "Parquet", (pa.ArrowException, OSError)), pq.ParquetFile(path) as file:
-        yield Arrays(file.schema_arrow.names, load)
+        sizes = _parquet_sizes(file)
+        check_dataset_fits(sizes, layout)
+        arrays = Arrays([*sizes], lambda name, kind: load(name), _lerobot_rate(path), first_cell)
+        yield with_single_columns(arrays, layout, [])
 
 
-def _in_memory(arrays: dict[str, np.ndarray]) -> Arrays:
-    """The columns of a file's only matrix also go by their numbers."""
-    if len(arrays) == 1 and (only := np.atleast_1d(*arrays.values())).ndim > 1:
-        arrays = arrays | {str(k): only[..., k : k + 1] for k in range(only.shape[-1])}
-    return Arrays(list(arrays), lambda name, kind: np.atleast_1d(arrays[name]))
+def _parquet_sizes(file: Any) -> dict[str, int]:
+    """Each column's bytes once it is unpacked, from the count of its values."""
+    sizes = dict.fromkeys(file.schema_arrow.names, 0)
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            owners = [name for name in sizes if f"{chunk.path_in_schema}.".startswith(f"{name}.")]
+            width = 4 if chunk.physical_type in ("FLOAT", "INT32") else 8
+            sizes[max(owners, key=len)] += width * chunk.num_values
+    return sizes
+
+
+def _lerobot_rate(path: Path) -> dict[str, float]:
+    """A LeRobot dataset has data/chunk-000/file-000.parquet beside meta/info.json."""
+    with suppress(OSError, ValueError, KeyError, TypeError, IndexError):
+        info = path.absolute().parents[2] / "meta/info.json"
+        return {"fps": float(json.loads(info.read_text("utf-8-sig"))["fps"])}
+    return {}
+
+
+def _in_memory(arrays: Mapping[str, np.ndarray], layout: Layout) -> Arrays:
+    declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
+    return named_arrays(declared, arrays.__getitem__, layout)
 
 
 @contextmanager
@@ -101,42 +159,13 @@ def open_hdf5(path: Path, layout: Layout) -> Iterator[Arrays]:
     import h5py
 
     with reading(path, "HDF5", HDF5_DAMAGE), h5py.File(path, "r") as file:
-        arrays = {name: array for name, array in hdf5_arrays(file).items() if array.shape}
-
-        def load(names: list[str]) -> list[np.ndarray]:
-            check_data_fits(sum(arrays[name].nbytes for name in names))
-            return [arrays[name][()] for name in names]
-
-        if not (groups := _episode_groups([*arrays], layout)):
-            yield Arrays([*arrays], lambda name, kind: load([name])[0])
-            return
-
-        def in_each(name: str, kind: str) -> list[np.ndarray]:
-            for group in (group for group in groups if f"{group}/{name}" not in arrays):
-                raise InputError(f"the episode {group} has no {name}. Remove it, or choose other arrays.")
-            return load([f"{group}/{name}" for group in groups])
-
-        inner = [name.removeprefix(f"{groups[0]}/") for name in arrays if name.startswith(f"{groups[0]}/")]
-        # robomimic's `dones` are true for as long as the task is solved, and end nothing.
-        idle = {"dones"} - {layout.done, layout.terminal}
-        yield Arrays([name for name in inner if name not in idle], in_each)
-
-
-def _episode_groups(paths: list[str], layout: Layout) -> list[str]:
-    """The groups that each have actions of their own. There are none if a path from the root names them."""
-    action = (patterns(layout.actions) or ["actions"])[0]
-    if len({re.sub("/?[^/]*$", "", name) for name in matching(action, paths)}) == 1:
-        return []
-    owners = defaultdict(list)
-    for path in paths:
-        for slash in re.finditer("/", path):
-            owners[path[slash.end() :]].append(path[: slash.start()])
-    if not (found := matching(action, [*owners])) and len(matching(action, paths)) > 1:
-        raise InputError(
-            f"{action!r} matches arrays of several groups, which would be read side by side.\n"
-            "If each group is an episode, name the arrays as they are called inside it."
-        )
-    return in_natural_order(owners[found[0]]) if found else []
+        arrays = {name: array for name, array in hdf5_arrays(file).items() if array.shape is not None}
+        declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
+        found = named_arrays(declared, lambda name: np.asarray(arrays[name][()]), layout)
+        numbers = {
+            name: float(own) for name, own in file.attrs.items() if isinstance(own, np.integer | np.floating)
+        }
+        yield found._replace(scalars={**numbers, **found.scalars})
 
 
 def hdf5_arrays(file: Any) -> dict[str, Any]:

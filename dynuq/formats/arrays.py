@@ -1,12 +1,15 @@
 """Named arrays as a table with one row a step, however they hold their episodes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynuq._support.arrays import as_flags, as_matrix
 from dynuq.errors import InputError
+from dynuq.formats.axes import Axes, find_axes, with_time_first
+from dynuq.formats.columns import OtherRowsError
 from dynuq.formats.layout import Layout
 
 Stored = np.ndarray | list[np.ndarray]
@@ -14,82 +17,127 @@ Stored = np.ndarray | list[np.ndarray]
 
 
 class Arrays(NamedTuple):
-    """`load` reads an array when it is asked for, as "numbers", "flags" or "labels"."""
+    """`load` reads an array when it is asked for, as "numbers", "flags", "labels" or "unchecked".
+
+    `scalars` and `first_cell` are those of a `ColumnReader`.
+    """
 
     names: list[str]
     load: Callable[[str, str], Stored]
+    scalars: Mapping[str, float] = {}
+    first_cell: Callable[[str], object] = lambda name: None
 
 
 class ArrayTable:
     """A `ColumnReader`. With one more state than actions, an episode ends in a row of only a state."""
 
+    sections: np.ndarray | None = None
+
     def __init__(self, arrays: Arrays, layout: Layout) -> None:
-        self.names, self._arrays = arrays.names, arrays
+        self.names, self.scalars, self._arrays = arrays.names, arrays.scalars, arrays
         self.episodes: np.ndarray | None = None
-        self._first: tuple[str, int] | None = None
+        self._load = cache(arrays.load)
+        self._axes = Axes(0)
+        self._first = "", 0  # the states' name and rows, in a file without episodes of its own
         self._sizes: list[int] = []  # of each episode's actions, as they are stored
         self._rows: list[int] = []
-        if all(chosen := layout.first_columns(self.names)):
-            self._find_episodes(*chosen)
+        obs, action = layout.first_columns(self.names)
+        if obs:
+            self._find_episodes(obs, action, layout.time_axis)
 
     def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
-        values, filled = self._column(name, "numbers")
+        values, filled = self._column(name, "numbers", used)
         if (filled if used is None else filled & used).any():
             raise InputError(f"{name} has no value for the last state of an episode.")
-        if used is not None and values.dtype.kind == "f" and not np.isfinite(values[~used]).all():
-            values = values.copy()
-            values[~used] = 0
-        return as_matrix(name, values)
+        return values if values.shape[1:] == (0,) else as_matrix(name, values)
 
-    def flags(self, name: str) -> np.ndarray:
+    def flags(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
         """The flag of an episode's last action moves to the state that follows it."""
-        values, filled = self._column(name, "flags")
+        values, filled = self._column(name, "flags", used)
         return as_flags(name, values) & ~np.roll(filled, -1)
 
-    def labels(self, name: str) -> np.ndarray:
-        values, _ = self._column(name, "labels")
+    def labels(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
+        values, _ = self._column(name, "labels", used)
         if values.size != len(values):
             raise InputError(f"{name} has shape {values.shape}, and must have one value a row.")
-        return values.ravel()
+        return values.ravel().astype(str) if values.dtype.hasobject else values.ravel()
 
-    def _find_episodes(self, obs_name: str, action_name: str) -> None:
-        obs, actions = (self._arrays.load(name, "numbers") for name in (obs_name, action_name))
+    def unchecked(self, name: str) -> np.ndarray:
+        values, filled = self._column(name, "unchecked", None)
+        if values.dtype.kind in "iufMm" and values.size == len(values) > 2 and filled.any():
+            # A clock with a time for each action goes on to the last state.
+            values, rows = values.copy(), np.flatnonzero(filled)
+            values[rows] += values[rows - 1] - values[np.maximum(rows - 2, 0)]
+        return values
+
+    def first_cell(self, name: str) -> object:
+        return self._arrays.first_cell(name)
+
+    def place(self, row: int) -> str:
+        return f"row {row:,} (counting from 0)"
+
+    def _find_episodes(self, obs_name: str, action_name: str, time_axis: int | None) -> None:
+        obs = self._load(obs_name, "unchecked")
+        actions = self._load(action_name, "unchecked") if action_name else obs
         if isinstance(obs, list):
-            self._sizes, self._rows = [*map(len, actions)], [*map(len, obs)]
-        elif _is_stacked(obs, np.asarray(actions)):
-            _check_time_is_second(obs_name, obs)
-            self._sizes, self._rows = [*map(len, actions)], _without_padding(obs)
-        elif (cuts := self._cuts(len(obs) - len(actions))) is not None:
-            self._sizes = np.diff([0, *cuts, len(actions)]).tolist()
-            self._rows = [size + 1 for size in self._sizes]
+            longest = max(range(len(obs)), key=lambda number: obs[number].size)
+            self._axes = find_axes(
+                obs_name, obs[longest], actions[longest] if action_name else None, time_axis
+            )
+            self._rows = [piece.shape[self._axes.time] for piece in obs]
+            self._sizes = [*map(len, self._turned(actions))]
+        else:
+            self._axes = find_axes(obs_name, obs, np.asarray(actions) if action_name else None, time_axis)
+            self._first = obs_name, obs.shape[self._axes.time]
+            obs, actions = (np.asarray(self._turned(each)) for each in (obs, actions))
+            if self._axes.episodes is not None:
+                self._sizes, self._rows = [actions.shape[1]] * len(obs), _without_padding(obs)
+            elif (cuts := self._cuts(len(obs) - len(actions))) is not None:
+                self._sizes = np.diff([0, *cuts, len(actions)]).tolist()
+                self._rows = [size + 1 for size in self._sizes]
         if self._rows:
             self.episodes = np.repeat(np.arange(len(self._rows)), self._rows)
+
+    def _turned(self, stored: Stored) -> Stored:
+        """With time as the first axis, or as the second after the episodes."""
+        transposed = self._axes.time > 0
+        if isinstance(stored, list):
+            return [with_time_first(*each, transposed) for each in zip(stored, self._rows, strict=True)]
+        if self._axes.episodes is not None:
+            return self._axes.first(stored)
+        return with_time_first(stored, self._first[1], transposed)
 
     def _cuts(self, more_states: int) -> Sequence[int] | None:
         """Where the actions of a new episode begin. The imitation library stores that as `indices`."""
         if more_states == 1:
             return []
-        cuts = np.ravel(self._arrays.load("indices", "labels")) if "indices" in self.names else ()
+        cuts = np.ravel(self._load("indices", "labels")) if "indices" in self.names else ()
         return [*map(int, cuts)] if len(cuts) == more_states - 1 > 0 else None
 
-    def _column(self, name: str, kind: str) -> tuple[np.ndarray, np.ndarray]:
+    def _column(self, name: str, kind: str, used: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Its values [B, ...], and the rows [B] in which they only repeat the last."""
-        stored = self._arrays.load(name, kind)
-        if not self._rows:
-            values = np.atleast_1d(stored)
-            first, rows = self._first = self._first or (name, len(values))
-            if len(values) != rows:
-                raise InputError(
-                    f"{name} has {len(values)} rows and {first} has {rows}.\n"
+        stored = self._turned(self._load(name, kind))
+        if self._rows:
+            values, filled = self._of_episodes(name, stored)
+        else:
+            values, filled = np.asarray(stored), np.zeros(self._first[1], dtype=bool)
+            if len(values) != len(filled):
+                raise OtherRowsError(
+                    f"{name} has {len(values)} rows and {self._first[0]} has {len(filled)}.\n"
                     "Every array needs one row a step."
                 )
-            return values, np.zeros(rows, dtype=bool)
+        if used is not None and values.dtype.kind == "f" and not np.isfinite(values[~used]).all():
+            values = values.copy()
+            values[~used] = np.nan_to_num(values[~used], posinf=0, neginf=0)
+        return values, filled
+
+    def _of_episodes(self, name: str, stored: Stored) -> tuple[np.ndarray, np.ndarray]:
         pieces, filled = [], []
         for number, (piece, size, rows) in enumerate(
             zip(self._pieces(name, stored), self._sizes, self._rows, strict=True)
         ):
             if len(piece) not in (size, size + 1) or len(piece) < max(rows - 1, 1):
-                raise InputError(
+                raise OtherRowsError(
                     f"in episode {number}, {name} has {len(piece)} rows for {size} actions.\n"
                     "Every array needs one row a step, and the states may have one more."
                 )
@@ -101,7 +149,9 @@ class ArrayTable:
 
     def _pieces(self, name: str, stored: Stored) -> list[np.ndarray]:
         if isinstance(stored, list):
-            return stored
+            if any(piece.ndim for piece in stored):
+                return stored
+            stored = np.array(stored, dtype=bool)
         for sizes in (np.array(self._sizes), np.array(self._sizes) + 1):
             if len(stored) == sizes.sum():
                 return np.split(stored, sizes.cumsum()[:-1])
@@ -113,31 +163,9 @@ class ArrayTable:
             ]
         if stored.ndim == 1 and len(stored) - max(self._sizes) in (0, 1):  # a clock that all episodes share
             return [stored] * len(self._sizes)
-        raise InputError(
+        raise OtherRowsError(
             f"{name} has shape {stored.shape}, which does not fit {len(self._sizes)} episodes with "
             f"{sum(self._sizes)} actions in all.\nEvery array needs one row a step."
-        )
-
-
-def _is_stacked(obs: np.ndarray, actions: np.ndarray) -> bool:
-    """Whether they are [episodes, time, columns]. One action may lack the last axis."""
-    return (
-        obs.ndim == 3
-        and actions.ndim in (2, 3)
-        and obs.size > 0
-        and (obs.shape[0] - actions.shape[0] in (0, 1) and obs.shape[1] - actions.shape[1] in (0, 1))
-    )
-
-
-def _check_time_is_second(name: str, obs: np.ndarray) -> None:
-    """A state is nearer to the next one in time than to that of another episode."""
-    if min(obs.shape[:2]) < 2 or obs.dtype.kind not in "iuf":
-        return
-    across, along = (np.nanmean(np.abs(np.diff(obs[:200, :200].astype(float), axis=axis))) for axis in (0, 1))
-    if len(obs) > obs.shape[1] and across < along / 2:
-        raise InputError(
-            f"{name} has shape {obs.shape} and changes slowly along its first axis, so that seems to be "
-            "time.\nSave the arrays as [episodes, time, columns]."
         )
 
 

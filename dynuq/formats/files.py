@@ -3,17 +3,18 @@
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
-
-import numpy as np
+from typing import NamedTuple
 
 from dynuq._support.files import check_input_file
 from dynuq.errors import InputError
 from dynuq.formats import array_files
-from dynuq.formats.arrays import Arrays, ArrayTable, Stored
+from dynuq.formats.arrays import Arrays, ArrayTable
 from dynuq.formats.clock import find_clock
-from dynuq.formats.layout import Layout
-from dynuq.formats.tables import ColumnReader
+from dynuq.formats.columns import OWN_KEYS, USUAL_NAMES, ColumnReader
+from dynuq.formats.layout import Layout, all_matching, matching, plain
 
 _TEXT = (".csv", ".tsv", ".txt", ".log", ".dat")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -24,6 +25,7 @@ _ARRAYS = {
     ".mat": array_files.open_mat,
 }
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth")
+_USUAL_NAMES = (*chain(*USUAL_NAMES.values()), *OWN_KEYS, "next_*", "t", "time", "timestamp*")
 
 Content = Arrays | ColumnReader
 
@@ -70,38 +72,70 @@ def as_table(content: Content, layout: Layout) -> ColumnReader:
     return ArrayTable(content, layout) if isinstance(content, Arrays) else content
 
 
-def holds(content: Content, layout: Layout) -> tuple[bool, bool]:
-    """Whether it has states, and whether it has actions."""
-    obs, action = layout.first_columns(content.names)
-    return bool(obs), bool(action)
+class Piece(NamedTuple):
+    """A file, or a sheet of a workbook."""
+
+    path: Path
+    sheet: int
+
+
+def held(content: Content, layout: Layout) -> frozenset[str]:
+    """Which of the columns that the options ask for it has, and which of those with a usual name."""
+    wanted = [*chain(*layout.chosen(content.names)), *layout.named(), *_USUAL_NAMES]
+    return frozenset(pattern for pattern in wanted if matching(pattern, content.names))
+
+
+def is_whole(content: Content, layout: Layout) -> bool:
+    """Whether it needs no other file beside it."""
+    obs, actions = layout.chosen(content.names)
+    acts = actions or layout.without_actions or len(content.names) > 1
+    return bool(acts) and {*obs, *actions, *layout.named()} <= held(content, layout)
 
 
 @contextmanager
-def side_by_side(states: Path, actions: Path, layout: Layout) -> Iterator[Arrays]:
-    """A name that both files have is that of the states' file."""
+def side_by_side(pieces: Sequence[Piece], layout: Layout) -> Iterator[Arrays]:
+    """A name that several files have is that of the first, which holds states."""
     with ExitStack() as stack:
-        both = [_as_arrays(stack.enter_context(opened(path, layout))[0]) for path in (states, actions)]
-        clocks = [find_clock(own.names, lambda name: np.ravel(own.load(name, "labels"))) for own in both]  # noqa: B023
-        if clocks[0] and clocks[1] and not clocks[0].agrees_with(clocks[1]):
-            raise InputError(
-                f"by their clocks, the rows of '{states}' and of '{actions}' are of different times.\n"
-                "Resample them to the same times, as pandas.merge_asof does."
-            )
-        owners = {name: own for own in reversed(both) for name in own.names}
+        contents = [stack.enter_context(opened(path, layout))[sheet] for path, sheet in pieces]
+        each = [*map(_as_arrays, contents)]
+        owners = {name: own for own in reversed(each) for name in own.names}
         try:
+            _check_rows_are_of_the_same_times(contents, layout)
             yield Arrays(
-                [*dict.fromkeys(both[0].names + both[1].names)],
+                [*dict.fromkeys(name for own in each for name in own.names)],
                 lambda name, kind: owners[name].load(name, kind),
+                {name: value for own in each for name, value in own.scalars.items()},
+                lambda name: owners[name].first_cell(name),
             )
         except InputError as error:
-            failure = InputError(f"'{states}' beside '{actions}': {error}")
+            paths = " beside ".join(dict.fromkeys(f"'{path}'" for path, _ in pieces))
+            failure = InputError(f"{paths}: {error}")
         else:
             return
     raise failure
 
 
-def _as_arrays(content: Content) -> Arrays:
-    def load(name: str, kind: str) -> Stored:
-        return getattr(content, kind)(name)
+def _check_rows_are_of_the_same_times(contents: Sequence[Content], layout: Layout) -> None:
+    clocks = []
+    for content in contents:
+        own = [*filter(None, layout.first_columns(content.names))]
+        if own and (not layout.time or matching(plain(layout.time), content.names)):
+            table = as_table(content, replace(layout, obs=own[:1], actions="none"))
+            taken = all_matching(chain(*layout.chosen(table.names)), table.names)
+            clocks.append(
+                find_clock(table, layout, [name for name in table.names if name not in taken], own[0])
+            )
+        if not isinstance(content, Arrays) and content.sections is not None:
+            raise InputError("a header comes again further down.\nPut each recording into files of its own.")
+    found = [clock for clock in clocks if clock]
+    if not all(found[0].agrees_with(clock) for clock in found[1:]):
+        raise InputError(
+            "by their clocks, their rows are of different times.\n"
+            "Resample them to the same times, as pandas.merge_asof does."
+        )
 
-    return content if isinstance(content, Arrays) else Arrays(content.names, load)
+
+def _as_arrays(content: Content) -> Arrays:
+    if isinstance(content, Arrays):
+        return content
+    return Arrays(content.names, lambda name, kind: getattr(content, kind)(name), {}, content.first_cell)

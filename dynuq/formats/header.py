@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dynuq.errors import InputError
-from dynuq.formats.layout import Layout, matching, patterns, plain
+from dynuq.formats.layout import Layout, matching, plain
 
 HEADER_WITHIN = 100  # lines
 
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d., ]*(e[-+]?\d+)?", re.IGNORECASE)
 
 
-class NoHeaderError(InputError):
-    pass
+class NoTableError(InputError):
+    """The text is no log, as a workbook's sheet of notes is not."""
 
 
 class Start(NamedTuple):
@@ -30,7 +30,7 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
 
     `stem` is the name that all columns of a file without a header go by.
     """
-    wanted = patterns(layout.obs) + patterns(layout.actions)
+    wanted = [pattern for own in layout.chosen([]) for pattern in own]
     numeric = [_share_of_numbers(_cells(line, _separator(line, layout.sep))) for line in lines]
 
     def merit(choice: tuple[int, str]) -> tuple[int, int]:
@@ -55,24 +55,21 @@ def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
     if not found and numbers and (plain(stem) in wanted or all(map(str.isdigit, wanted))):
         return numbers
     if not found and numbers and not "".join(lines[: numbers.line]).strip():
-        raise NoHeaderError(
+        raise NoTableError(
             "it has no header.\nChoose its columns by number, from 0, such as --obs 1,2 --actions 3."
         )
     if width < 2 and found != 1:
-        raise NoHeaderError(
+        raise NoTableError(
             f"no header in its first {HEADER_WITHIN} lines names the columns of --obs and --actions.\n"
             "Check those, --sep and --encoding."
         )
     return Start(*best, has_header=True)
 
 
-def rows_of_units(rows: Sequence[Sequence[str]]) -> int:
-    """How many of the rows under a header hold no number, but for the 1 of a column without a unit."""
-    for count, row in enumerate(rows):
-        texts = [cell.strip() for cell in row if cell.strip() not in ("", "1")]
-        if not texts or any(_NUMBER.fullmatch(text) for text in texts):
-            return count
-    return 0
+def holds_units(row: Sequence[str]) -> bool:
+    """Whether a row under a header holds no number, but for the 1 of a column without a unit."""
+    texts = [cell.strip() for cell in row if cell.strip() not in ("", "1")]
+    return bool(texts) and not any(_NUMBER.fullmatch(text) for text in texts)
 
 
 def _cells(line: str, sep: str) -> list[str]:

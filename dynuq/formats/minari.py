@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,56 +13,85 @@ from minari.dataset.minari_storage import MinariStorage
 
 from dynuq._support.files import reading
 from dynuq._support.memory import check_data_fits
-from dynuq.envs.making import task_of_spec
+from dynuq.envs.making import make_env, task_of_spec
+from dynuq.envs.tasks import ENV_IDS
+from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.formats.array_files import HDF5_DAMAGE, hdf5_arrays
-from dynuq.formats.observations import flatten
+from dynuq.formats.observations import Flat, flatten
+from dynuq.formats.resets import without_next
+from dynuq.task import Task
 from dynuq.transitions import Transitions
+
+_DAMAGE = (*HDF5_DAMAGE, AssertionError, AttributeError, NotImplementedError)
 
 
 def read_minari(folder: Path) -> Transitions:
     """`folder` is the dataset's, its `data`, or one further up that holds no other dataset."""
     path = _metadata_file(folder)
-    with reading(path, "Minari", (*HDF5_DAMAGE, AssertionError, AttributeError, NotImplementedError)):
+    with reading(path, "Minari", _DAMAGE):
         metadata = json.loads(path.read_text("utf-8-sig"))
         if not {"observation_space", "action_space"} <= metadata.keys():
             raise InputError(
                 "it does not store its spaces, and Minari would run code that it names to find them.\n"
                 "Write it again with a current Minari."
             )
-        _check_size(path.parent, metadata["data_format"])
         try:
             storage = MinariStorage.read(path.parent)
         except ImportError as error:
             raise InputError(f"its format needs another package.\n{error}") from None
         if not storage.total_episodes:
             raise InputError("the dataset has no episodes.")
-
-        columns, names = defaultdict(list), dict[str, Any]()
-        for episode in storage.get_episodes(range(storage.total_episodes)):
-            observations, actions = flatten(episode["observations"]), flatten(episode["actions"])
-            names = {"observation_names": observations.names, "action_names": actions.names}
-            for name, values in _rows(
-                episode, observations.values, actions.values, observations.goals
-            ).items():
-                columns[name].append(values)
         spec = json.loads(metadata.get("env_spec") or "{}")
         task = task_of_spec(spec, storage.observation_space, storage.action_space)
+        count, in_hdf5 = storage.total_episodes, metadata["data_format"] == "hdf5"
+
+    with reading(path.with_name("main_data.hdf5") if in_hdf5 else path, "Minari", _DAMAGE):
+        _check_size(path.parent, in_hdf5)
+        columns, names = defaultdict(list), dict[str, Any]()
+        for episode in storage.get_episodes(range(count)):
+            if not len(episode["rewards"]):
+                continue
+            observations, actions = flatten(episode["observations"]), flatten(episode["actions"])
+            names = {"observation_names": observations.names, "action_names": actions.names}
+            for name, values in _rows(episode, observations, actions.values).items():
+                columns[name].append(values)
         task = replace(task, **{key: own for key, own in names.items() if own})
         arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
-        return Transitions(**arrays, task=task, meta={"minari": metadata.get("dataset_id")})
+        lost = arrays.pop("lost")
+        meta = {"minari": metadata.get("dataset_id")}
+        data = Transitions(**arrays, task=task, meta=meta, step_seconds=_step_seconds(task, spec))
+        return without_next(data, lost) if lost.any() else data
 
 
-def _rows(
-    episode: dict, states: np.ndarray, actions: np.ndarray, goals: np.ndarray | None
-) -> dict[str, np.ndarray]:
+def _rows(episode: dict, states: Flat, actions: np.ndarray) -> dict[str, np.ndarray]:
+    """An episode may lack its final observation. Its last row is then marked `lost`."""
     terminals, timeouts = (np.array(episode[key], dtype=bool) for key in ("terminations", "truncations"))
-    if {len(states) - 1, len(episode["rewards"]), len(terminals), len(timeouts)} != {len(actions)}:
-        raise ValueError(f"the arrays of episode {episode['id']} differ in length")
-    timeouts[-1:] = True
-    rows = {"observations": states[:-1], "actions": actions, "next_observations": states[1:]}
-    rows |= {"rewards": episode["rewards"], "terminals": terminals, "timeouts": timeouts & ~terminals}
-    return rows if goals is None else rows | {"desired_goals": goals[:-1]}
+    steps, seen = np.arange(len(actions)), len(states.values)
+    if {len(episode["rewards"]), len(terminals), len(timeouts)} != {len(steps)} or seen - len(steps) not in (
+        0,
+        1,
+    ):
+        raise InputError(
+            f"episode {episode['id']} has {seen} observations, {len(steps)} actions, "
+            f"{len(episode['rewards'])} rewards and {len(terminals)} terminations.\n"
+            "Write the dataset again without it."
+        )
+    timeouts[-1] = True
+    rows = {"observations": states.values[steps], "actions": actions, "rewards": episode["rewards"]}
+    rows |= {"next_observations": states.values[np.minimum(steps + 1, seen - 1)], "lost": steps + 1 == seen}
+    rows |= {"terminals": terminals, "timeouts": timeouts & ~terminals}
+    return rows if states.goals is None else rows | {"desired_goals": states.goals[steps]}
+
+
+def _step_seconds(task: Task, spec: dict[str, Any]) -> float | None:
+    """Only a built-in environment is made to ask it, since the code that a file names is never run."""
+    if ENV_IDS.get(task.name) != spec.get("id", ""):
+        return None
+    with suppress(InputError), make_env(task.name) as env:
+        step = time_step_of(env)
+        return step.seconds if step else None
+    return None
 
 
 def _metadata_file(folder: Path) -> Path:
@@ -77,9 +107,9 @@ def _metadata_file(folder: Path) -> Path:
     )
 
 
-def _check_size(folder: Path, data_format: str) -> None:
+def _check_size(folder: Path, in_hdf5: bool) -> None:
     """The size counts double, because each observation is also held as a next observation."""
-    if data_format == "hdf5":
+    if in_hdf5:
         with h5py.File(folder / "main_data.hdf5", "r") as file:
             check_data_fits(2 * sum(array.nbytes for array in hdf5_arrays(file).values()))
     else:

@@ -1,18 +1,26 @@
 """Transitions from a Stable-Baselines3 replay buffer."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dynuq.errors import InputError, warn_of_data
+from dynuq.errors import InputError
+from dynuq.formats.ends import likely_limit
 from dynuq.formats.observations import flatten
+from dynuq.formats.resets import without_next, without_resets
 from dynuq.task import Task
+from dynuq.time_step import TimeStep
 from dynuq.transitions import Transitions
 
 
 def from_replay_buffer(
-    buffer: Any, *, task: str | Task | None = None, scaled_actions: bool | None = None
+    buffer: Any,
+    *,
+    task: str | Task | None = None,
+    scaled_actions: bool | None = None,
+    episode_length: int | None = None,
 ) -> Transitions:
     """The transitions of a plain, dictionary or HER replay buffer: each environment's in turn, oldest first.
 
@@ -23,6 +31,8 @@ def from_replay_buffer(
         task: Such as "Pendulum". A buffer knows its spaces, but not its environment.
         scaled_actions: Whether the buffer holds actions scaled to [-1, 1], as SB3's agents store them, and
             not in the environment's units, as a loop of your own may. By default their range decides.
+        episode_length: The time limit, for a buffer that marks it as it marks terminals. By default it is
+            that of the Task or of the agent's environment.
     """
     from gymnasium import spaces
     from stable_baselines3.common.buffers import ReplayBuffer
@@ -30,6 +40,7 @@ def from_replay_buffer(
     from dynuq.envs.making import task_of_spec
     from dynuq.envs.tasks import get_task
 
+    time_step, own_limit = _facts_of(getattr(buffer, "env", None))
     if scaled_actions is None and hasattr(buffer, "replay_buffer"):
         scaled_actions = True
     if not isinstance(buffer := getattr(buffer, "replay_buffer", buffer), ReplayBuffer):
@@ -58,13 +69,13 @@ def from_replay_buffer(
     found = found if task is None else get_task(task).with_spaces_of(found)
     done = rows(buffer.dones) > 0
     # A second call of learn() resets the environment without marking an end.
-    last = done | np.append((after.values[:-1] != before.values[1:]).any(1), True)
-    last[len(steps) - 1 :: len(steps)] = True
+    inside = np.arange(1, len(done) + 1) % len(steps) > 0
+    last = done | ~inside | np.append((after.values[:-1] != before.values[1:]).any(1), True)
     if buffer.handle_timeout_termination:
         terminals = done & ~(rows(buffer.timeouts) > 0)
     else:
         cut = np.arange(0, len(done), len(steps)) if buffer.full else np.arange(0)
-        terminals = _ended_early(done, last, cut, found.time_limit)
+        terminals = _ended_early(done, last, cut, episode_length or own_limit or found.time_limit)
     data = Transitions(
         before.values,
         actions,
@@ -74,12 +85,23 @@ def from_replay_buffer(
         timeouts=last & ~terminals,
         desired_goals=before.goals,
         task=found,
+        meta=time_step and time_step.to_json(),
     )
-    if not shared:
-        return data
-    # The first observation of the next episode has replaced the last of this one.
-    data.next_observations[terminals] = data.observations[terminals]
-    return data.replace(next_unknown=terminals if terminals.any() else None)[terminals | ~done]
+    # A shared row has the first observation of the next episode in place of the last of this one.
+    return without_next(data, done) if shared else without_resets(data, inside)
+
+
+def _facts_of(envs: Any) -> tuple[TimeStep | None, int | None]:
+    """The time step and the time limit of an agent's environments, as far as they tell."""
+    from stable_baselines3.common.vec_env import VecEnv
+
+    from dynuq.envs.timing import time_step_of_vec_env
+
+    if isinstance(envs, VecEnv):
+        with suppress(OSError, EOFError):  # their processes have been closed
+            spec = envs.get_attr("spec", 0)[0]
+            return time_step_of_vec_env(envs), spec and spec.max_episode_steps
+    return None, None
 
 
 def _are_scaled(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
@@ -89,9 +111,9 @@ def _are_scaled(actions: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
     # An agent starts with random actions, which fill [-1, 1].
     filled = (actions.min(0) < -0.8) & (actions.max(0) > 0.8)
     if could_be_scaled and could_be_real and (differs & ~filled).any():
-        warn_of_data(
-            "the buffer's actions fit both [-1, 1] and the action space. They are taken as scaled, as SB3's "
-            "agents store them.\nSay which they are with scaled_actions=True or False."
+        raise InputError(
+            "the buffer's actions fit both [-1, 1], to which SB3's agents scale them, and the action space.\n"
+            "Say which they are with scaled_actions=True or False (--scaled-actions or --unscaled-actions)."
         )
     return bool(could_be_scaled)
 
@@ -104,13 +126,13 @@ def _ended_early(done: np.ndarray, last: np.ndarray, cut: np.ndarray, limit: int
     """
     ends = np.flatnonzero(last)
     lengths = np.diff(ends, prepend=-1)
-    if limit is None and done.any():
-        limit = int(lengths[done[ends]].max())
-        warn_of_data(
-            "the buffer does not tell time limits from terminals (handle_timeout_termination=False). Its "
-            f"longest episodes, of {limit} steps, are taken to have run out of time.\n"
-            "Pass a task with the real time_limit."
+    whole = done[ends] & ~np.isin(ends - lengths + 1, cut)
+    if whole.any() and not (limit := limit or likely_limit(lengths[whole].tolist())):
+        raise InputError(
+            "the buffer does not tell time limits from terminals (handle_timeout_termination=False).\n"
+            "Give the limit as episode_length=N (--episode-length N). If there is none, make N larger than "
+            f"{lengths.max()}."
         )
     early = np.zeros_like(done)
-    early[ends] = done[ends] & (lengths < (limit or 0)) & ~np.isin(ends - lengths + 1, cut)
+    early[ends] = whole & (lengths < (limit or 0))
     return early

@@ -1,7 +1,7 @@
 """`read`: find what a name stands for, and hand it to the reader of its kind."""
 
-import math
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields
@@ -10,19 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._support.files import PathLike
+from dynuq._support.memory import LESS_DATA
 from dynuq._support.npz import open_npz
 from dynuq.envs.tasks import get_task
-from dynuq.errors import InputError, unknown, warn_of_data
-from dynuq.formats.adjusting import with_angles, with_longer_step
-from dynuq.formats.files import Content, as_table, holds, is_npz, opened, side_by_side
+from dynuq.errors import InputError, unknown
+from dynuq.formats.adjusting import adjusted
+from dynuq.formats.ends import check_time_ran_out
+from dynuq.formats.files import Content, Piece, as_table, held, is_npz, is_whole, opened, side_by_side
 from dynuq.formats.layout import Columns, Layout, in_natural_order
-from dynuq.formats.tables import to_transitions
+from dynuq.formats.tables import Log, to_transitions
 from dynuq.task import Task
+from dynuq.time_step import steps_differ
 from dynuq.transitions import Transitions, has_foreign_marks
 
 _EXTRAS = ("h5py", "minari", "pandas", "pyarrow", "openpyxl")
-_LOGS = ("*.[cC][sS][vV]", "data/**/*.parquet", "*.parquet")  # in a folder; the second is LeRobot's
-_SAME_STEP = 0.05
+_LOGS = ("*.[cC][sS][vV]", "data/**/*.parquet", "*.parquet", "*.npy")  # in a folder; the second is LeRobot's
 
 
 def read(
@@ -31,21 +33,25 @@ def read(
     task: str | Task | None = None,
     every: int | None = None,
     angles: Columns | None = None,
+    radians: bool = False,
+    step_seconds: float | None = None,
     **options: Any,
 ) -> Transitions:
     """Read a file, a folder of logs, a Minari dataset by its id or folder, or several of them in turn.
 
     Args:
-        source: A path may hold `*`. Each file starts a new episode. Files that have only the states are read
-            side by side with those that have only the actions.
+        source: A path may hold `*`. Each file starts a new episode. Files that have only some of the columns
+            are read side by side.
         task: Replaces the Task that is stored with the data.
         every: Makes each transition span so many rows.
         angles: The observation's columns that are in radians and wrap around.
+        radians: Says that `angles` beyond 2π are radians that count whole turns, and not degrees.
+        step_seconds: The time between two rows, where the source does not say it.
         options: The other options of `dynuq convert`, such as `obs="pos*,vel*"` or `episode="trial"`.
     """
-    known = [each.name for each in fields(Layout)]
-    for name in options.keys() - known:
-        raise unknown("option", name, known)
+    known = [each.name for each in fields(Layout) if each.init]
+    if strange := sorted(options.keys() - known):
+        raise unknown("option", strange[0], known)
     layout, given = (
         Layout(**{k: v for k, v in options.items() if v is not None}),
         None if task is None else get_task(task),
@@ -54,16 +60,11 @@ def read(
     if not (paths := [path for name in names for path in expand(Path(name))]):
         raise InputError("there is no source to read. Name at least one.")
 
-    with _needing_extras():
-        data = _joined(_parts(paths, layout))
-    if given:
-        data = data.replace(task=given.with_spaces_of(data.task or given))
-    return adjusted(data, every, angles)
-
-
-def adjusted(data: Transitions, every: int | None, angles: Columns | None) -> Transitions:
-    data = with_angles(data, angles) if angles else data
-    return data if every is None else with_longer_step(data, every)
+    with _needing_extras_and_memory(paths[0]):
+        data = _joined(_logs(paths, layout))
+        if given:
+            data = data.replace(task=given.with_spaces_of(data.task or given))
+        return adjusted(data, step_seconds, every, angles, radians)
 
 
 def locate(path: Path) -> Path:
@@ -80,32 +81,42 @@ def expand(path: Path) -> list[Path]:
     return next(filter(None, logs), [locate(path)])
 
 
-def _parts(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Transitions]]:
-    parts: list[tuple[Path, Transitions]] = []
-    halves: dict[tuple[bool, bool], list[Path]] = {(True, False): [], (False, True): []}
+def _logs(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Log]]:
+    logs: list[tuple[Path, Log]] = []
+    partial: dict[frozenset[str], list[Piece]] = defaultdict(list)  # by the columns that they have
 
     def add(path: Path, content: Content) -> None:
-        own = layout.following(parts[0][1]) if parts else layout
-        parts.append((path, to_transitions(as_table(content, own), own)))
+        own = layout.following(logs[0][1].data) if logs else layout
+        logs.append((path, to_transitions(as_table(content, own), own)))
 
     for path in paths:
         if whole := _self_describing(path, layout):
-            parts.append((path, whole))
+            logs.append((path, Log(whole)))
             continue
         with opened(path, layout) as contents:
-            if len(paths) > 1 and (held := holds(contents[0], layout)) in halves:
-                halves[held].append(path)
-                continue
-            for content in contents:
-                add(path, content)
-    states, actions = (in_natural_order(own) for own in halves.values())
-    for path in (states or actions)[:1] if len(states) != len(actions) else ():
-        with opened(path, layout) as contents:
-            add(path, contents[0])  # which says what the file lacks
-    for pair in zip(states, actions, strict=True):
-        with side_by_side(*pair, layout) as arrays:
-            add(pair[0], arrays)
-    return parts
+            for sheet, content in enumerate(contents):
+                if len(paths) == len(contents) == 1 or is_whole(content, layout):
+                    add(path, content)
+                else:
+                    partial[held(content, layout)].append(Piece(path, sheet))
+    if not partial:
+        return logs
+    obs = layout.chosen([])[0][0]
+    kinds = [in_natural_order(partial[key]) for key in sorted(partial, key=lambda key: obs not in key)]
+    if frozenset() in partial or len({*map(len, kinds)}) > 1 or len(kinds) == 1:
+        for path, sheet in partial.get(frozenset()) or max(kinds, key=len):
+            with opened(path, layout) as contents:
+                add(path, contents[sheet])  # which says what the file lacks
+        if len(kinds) > 1:
+            raise InputError(
+                f"'{kinds[-1][0].path}' has only some of the columns, and not every file of states has such "
+                "a file beside it.\nName as many files of each kind."
+            )
+        return logs
+    for pieces in zip(*kinds, strict=True):
+        with side_by_side(pieces, layout) as arrays:
+            add(pieces[0].path, arrays)
+    return logs
 
 
 def _self_describing(path: Path, layout: Layout) -> Transitions | None:
@@ -134,38 +145,45 @@ def _is_dataset(path: Path) -> bool:
         return {"next_observations", "meta"} <= {*archive} and not has_foreign_marks(archive)
 
 
-def _joined(parts: Sequence[tuple[Path, Transitions]]) -> Transitions:
+def _joined(logs: Sequence[tuple[Path, Log]]) -> Transitions:
     def shape(data: Transitions) -> Any:
         names = data.task and (data.task.name, data.task.observation_names, data.task.action_names)
         arrays = {name: own.shape[1:] for name, own in data.arrays().items()}
         return str(names).casefold(), arrays | {"next_unknown": (), "moments": ()}
 
-    (first_path, first), *others = parts
-    for path, part in others:
+    parts = [(path, log.data) for path, log in logs]
+    first_path, first = parts[0]
+    try:
+        check_time_ran_out([log.unexplained for _, log in logs if log.unexplained])
+    except InputError as error:
+        raise InputError(f"'{first_path}': {error}") from None
+    steps = {part.time_step: path for path, part in parts}
+    for path, part in parts[1:]:
         if shape(part) != shape(first):
             raise InputError(
                 f"'{path}' and '{first_path}' have different columns or Tasks.\nConvert them one by one."
             )
-        steps = [own.meta.get("time_step", 0) for own in (first, part)]
-        if all(steps) and not math.isclose(*steps, rel_tol=_SAME_STEP):
-            warn_of_data(
-                f"'{first_path}' has a time step of {steps[0]:g} and '{path}' of {steps[1]:g}, and a model "
-                "knows only one.\nConvert them one by one, with --every to make their steps equal."
+        if others := [step for step in steps if steps_differ(step, part.time_step)]:
+            raise InputError(
+                f"'{path}' has a time step of {part.time_step} and '{steps[others[0]]}' of {others[0]}, and "
+                "a model knows only one.\nConvert them one by one, with --every to make their steps equal."
             )
-    if not others:
+    if len(parts) == 1:
         return first
-    meta = {
-        name: first.meta[name]
-        for name in ("episode_ends", "clock", "time_step", "time_unit")
-        if name in first.meta
+    data = Transitions.join([part for _, part in parts])
+    timed = next((part for _, part in parts if part.time_step), first)
+    kept = {
+        name: own.meta[name] for name, own in (("episode_ends", first), ("clock", timed)) if name in own.meta
     }
-    return Transitions.join([part for _, part in parts]).replace(meta=meta)
+    return data.replace(meta=kept | data.meta)
 
 
 @contextmanager
-def _needing_extras() -> Iterator[None]:
+def _needing_extras_and_memory(path: Path) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise InputError(f"there is not enough memory to read '{path}'.\n{LESS_DATA}") from None
     except ModuleNotFoundError as error:
         if (error.name or "").partition(".")[0] not in _EXTRAS:
             raise

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
-from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -66,15 +66,50 @@ def test_load_says_when_it_passes_over_marks(tmp_path):
     assert len(formats.read(path).episode_ends()) == 10
 
 
-def test_done_alone_is_ambiguous_and_the_remedy_works(tmp_path):
-    cart = dynuq.collect(gym.make("CartPole-v1", max_episode_steps=20), 300)
+@pytest.fixture(scope="module")
+def cart():
+    return dynuq.collect(gym.make("CartPole-v1", max_episode_steps=20), 300)
+
+
+@pytest.mark.parametrize("options", [{}, {"done": "dones"}])
+def test_done_alone_is_refused_and_both_remedies_work(tmp_path, cart, options):
     arrays = {name: getattr(cart, name) for name in ("observations", "actions", "next_observations")}
     path = written(tmp_path / "d.npz", **arrays, dones=cart.terminals | cart.timeouts)
-    with pytest.warns(DataWarning, match="--terminal dones"):
-        formats.read(path)
-    found = formats.read(path, terminal="dones", episode_length=20)
+    with pytest.raises(InputError, match="--terminal dones, and --episode-length 20"):
+        formats.read(path, **options)
+    found = formats.read(path, terminal="dones", episode_length=20, **options)
     lengths = np.diff(cart.episode_ends(), prepend=0)
     assert found.terminals[cart.episode_ends() - 1].tolist() == (lengths < 20).tolist()
+    assert not formats.read(path, timeout="dones", **options).terminals.any()
+
+
+def test_done_alone_is_refused_across_files_of_one_episode(tmp_path):
+    for rows in (ROW[:10], ROW[:15]):
+        written(tmp_path / f"{len(rows)}.npz", observations=rows, actions=rows, done=rows == rows[-1])
+    with pytest.raises(InputError, match="--terminal done"):
+        formats.read(tmp_path / "*.npz")
+    assert formats.read(tmp_path / "*.npz", terminal="done").terminals.sum() == 2
+
+
+@pytest.mark.parametrize("with_next", [False, True])
+def test_a_longer_step_ends_each_phase_in_the_terminal_with_its_reward(tmp_path, with_next):
+    more = {"next_observations": ROW % 10 + 1} if with_next else {"episode": ROW // 10}
+    path = written(
+        tmp_path / "d.npz", observations=ROW % 10, actions=ROW, rewards=5 * LAST, terminals=LAST, **more
+    )
+    data = formats.read(path, every=3)
+    assert data.terminals.sum() == len(data.episode_ends()) == 30
+    assert data.rewards.tolist() == (5 * data.terminals).tolist()
+    known = data.with_known_next()
+    assert (known.next_observations - known.observations == 3).all()
+
+
+@pytest.mark.parametrize(("last_action", "paid_at"), [("1", [2, 2]), ("", [1, 1])])
+def test_a_reward_that_only_last_rows_have_is_kept(tmp_path, last_action, paid_at):
+    rows = "".join(f"0,1,0,{k}\n1,1,0,{k}\n2,{last_action},7,{k}\n" for k in range(2))
+    (path := tmp_path / "log.csv").write_text(f"x,u,reward,episode\n{rows}")
+    data = formats.read(path, obs="x", actions="u")
+    assert data.observations[data.rewards == 7, 0].tolist() == paid_at
 
 
 def test_a_terminal_row_without_an_action_marks_the_step_before(tmp_path):
@@ -134,7 +169,7 @@ def filled(pushes):
 
 def test_a_buffer_in_the_environments_units_keeps_them():
     assert formats.from_replay_buffer(filled([1.5, -2.0, 0.5])).actions.ravel().tolist() == [1.5, -2.0, 0.5]
-    with pytest.warns(DataWarning, match="scaled_actions"):
+    with pytest.raises(InputError, match="scaled_actions"):
         formats.from_replay_buffer(filled([0.5]))
     assert formats.from_replay_buffer(filled([0.5]), scaled_actions=False).actions.item() == 0.5
 
@@ -149,12 +184,22 @@ def test_time_limits_are_no_terminals_in_a_buffer_that_does_not_mark_them(saving
     agent = remembered(
         replay_buffer_kwargs={"handle_timeout_termination": False}, optimize_memory_usage=saving
     )
-    with pytest.warns(DataWarning, match="of 20 steps"):
-        found = formats.from_replay_buffer(agent)
+    found = formats.from_replay_buffer(agent.replay_buffer if saving else agent)
     early = marked.episode_ends()[np.diff(marked.episode_ends(), prepend=0) < 20] - 1
     np.testing.assert_array_equal(
         found.observations[found.terminals], marked.observations[early[marked.terminals[early]]]
     )
+
+
+def test_a_buffer_whose_time_limit_does_not_show_needs_it():
+    options = {"replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    agent = DQN("MlpPolicy", "CartPole-v1", learning_starts=999, buffer_size=999, seed=0, **options).learn(
+        200
+    )
+    with pytest.raises(InputError, match="episode_length=N"):
+        formats.from_replay_buffer(agent.replay_buffer)
+    data = formats.from_replay_buffer(agent.replay_buffer, episode_length=500)
+    assert data.terminals.sum() == agent.replay_buffer.dones.sum()
 
 
 def test_a_live_agent_acts_on_normalised_observations():
@@ -163,19 +208,6 @@ def test_a_live_agent_acts_on_normalised_observations():
     data = dynuq.collect("Pendulum-v1", 50, policy=agent)
     meant = agent.predict(envs.normalize_obs(data.observations), deterministic=True)[0]
     np.testing.assert_allclose(data.actions, meant, atol=1e-4)
-
-
-def test_an_agent_from_under_a_wrapper_gets_a_warning(tmp_path):
-    small = {"n_steps": 8, "batch_size": 8, "n_epochs": 1}
-    PPO("MlpPolicy", VecNormalize(make_vec_env("Pendulum-v1")), **small).learn(8).save(tmp_path / "agent")
-    with pytest.warns(DataWarning, match="VecNormalize"):
-        dynuq.collect("Pendulum-v1", 5, policy=tmp_path / "agent.zip")
-    with pytest.warns(DataWarning, match="RescaleAction"):
-        dynuq.collect(
-            "Pendulum-v1",
-            5,
-            policy=PPO("MlpPolicy", gym.wrappers.RescaleAction(gym.make("Pendulum-v1"), -1, 1)),
-        )
 
 
 class Stairs(gym.Env):

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dynuq
-from dynuq.experiments.parts import Origin
 from dynuq.formats import read
 from dynuq.formats.adjusting import with_longer_step
+from dynuq.formats.earlier import as_trained_on
 
 STATES = np.random.default_rng(0).normal(size=(3, 11, 2)).cumsum(1).round(4)
 ACTIONS = np.random.default_rng(1).normal(size=(3, 11, 1)).round(4)
@@ -167,10 +167,6 @@ def test_a_temperature_or_a_coarse_clock_cuts_nothing(name, values):
     assert_holds(read("a.csv", **NAMED), 1)
 
 
-def time_first(path):
-    np.savez(path, observations=np.arange(60.0).reshape(30, 1, 2) + [[0], [99]], actions=np.ones((30, 2, 1)))  # noqa: RUF005
-
-
 @pytest.mark.parametrize(
     ("name", "write", "options", "message"),
     [
@@ -186,7 +182,6 @@ def time_first(path):
         ("a.json", TABLE.to_json, NAMED, "a .json file, a format that"),
         ("a.feather", TABLE.to_feather, NAMED, "a .feather file, a format that"),
         ("a.npy", lambda path: np.save(path, {"x": 1}), NAMED, "pickled"),
-        ("a.npz", time_first, {}, "seems to be time"),
         ("a.hdf5", robomimic, {"obs": "*/obs/pos", "actions": "*/*/actions"}, "several groups"),
     ],
 )
@@ -203,6 +198,13 @@ def test_an_angle_passes_zero_the_short_way(cli):
     data = dynuq.Transitions.load("a.npz")
     assert data.task.angles == (0,)
     assert data.next_observations[:, 0] - data.observations[:, 0] == pytest.approx([0.2] * 9)
+
+
+def test_a_large_angle_is_not_taken_for_radians_unasked():
+    TABLE.assign(x=90 + TABLE.time).to_csv("a.csv")
+    with pytest.raises(dynuq.InputError, match="--radians"):
+        read("a.csv", **NAMED, angles="x")
+    assert np.abs(read("a.csv", **NAMED, angles="x", radians=True).observations[:, 0]).max() < np.pi
 
 
 @given(st.integers(2, 12), st.integers(1, 8), st.integers(0, 3))
@@ -222,9 +224,22 @@ def test_a_longer_step_uses_every_phase_and_a_split_keeps_them_together(every, e
     assert (np.diff(in_time) != 0).sum() <= max(episodes - 1, 2)
 
 
-@pytest.mark.filterwarnings("ignore:by the clock")
-def test_a_run_from_before_gaps_were_heeded_still_finds_its_rows(tmp_path):
-    np.savez("a.npz", observations=SECONDS, actions=SECONDS, timestamp=SECONDS, episode=np.zeros(39))
-    then = read("a.npz", time="none")
-    origin = Origin("a.npz", then.fingerprint(), [[10, 30]])
-    assert origin.take(read("a.npz"), tmp_path / "a.npz").fingerprint() == then[10:30].fingerprint()
+ROW = np.arange(40.0)
+
+
+@pytest.mark.parametrize(
+    ("more", "kept"),
+    [
+        ({"timestamp": ROW + (ROW > 20), "episode": 0 * ROW}, ROW < 39),  # gaps were not heeded at first
+        (
+            {"timestamp": (ROW / 80).round(2), "episode": 0 * ROW},
+            np.diff((ROW / 80).round(2), append=9) < 0.015,
+        ),
+        ({"dones": np.isin(ROW, [9, 14, 39])}, ~np.isin(ROW, [9, 14, 39])),
+        ({"terminals": ROW == 9, "timeouts": ROW == 39}, ~np.isin(ROW, [9, 39])),
+    ],
+)
+def test_a_run_of_an_earlier_release_still_finds_its_rows(more, kept):
+    np.savez("a.npz", observations=ROW, actions=ROW, **more)
+    then = dynuq.Transitions(ROW, ROW, ROW + 1)[kept]
+    assert as_trained_on(Path("a.npz"), then.fingerprint()).fingerprint() == then.fingerprint()
