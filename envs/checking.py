@@ -12,7 +12,8 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
 
     Checks the columns it names, that derived columns are the stated differences, that its functions
     take tensors with several leading dimensions, and that they give the recorded rewards and terminals.
-    Its physics must not make the transitions clearly harder to predict.
+    Its physics must not make the transitions clearly harder to predict. Bad readings and rows of
+    weight 0 are left out.
 
     Args:
         tolerance: The largest root mean squared error of the reward and of each derived column.
@@ -23,6 +24,7 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
     from dynuq.models.features import Features
 
     task.check_sizes(data.observations.shape[1], data.actions.shape[1])
+    data = data.sound()
     for column, (first, second) in task.derived.items():
         difference = data.observations[:, first] - data.observations[:, second]
         _compare(f"column {first} minus {second}", difference, data.observations[:, column], tolerance)
