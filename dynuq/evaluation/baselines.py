@@ -1,6 +1,7 @@
 """What simpler predictors achieve on the same rows. A model is only as good as its lead over them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -8,18 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq.evaluation.cross_fit import CrossFit, folds_of, rows_at_once, rows_to_fit
 from dynuq.models.features import Features
-from dynuq.models.trend import LinearPath
 from dynuq.physics import Physics
 from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
 NAMES = {"no_change": "No change", "linear": "Linear", "linear_history": "Linear with history"}
 
-_FOLDS = 5
 _USUAL_HISTORY = 4
-_MOST_VALUES = 4_000_000  # of the inputs, at once
-_LEAST_ROWS_AN_INPUT = 3
 
 
 class LinearBaseline:
@@ -33,23 +31,17 @@ class LinearBaseline:
     ) -> None:
         self._features = replace(features, physics=Physics(), history=history)
         self._data, self._has_past = data, steps_behind(data) >= history
-        self._folds = np.argsort(data.in_time()[0]) * _FOLDS // len(data)
-        self._without = without
-        self._at_once, rows = (
-            max(_MOST_VALUES // self._features.input_size, 1),
-            np.flatnonzero(self._has_past),
-        )
-        rows = rows[:: max(math.ceil(len(rows) / self._at_once), 1)]
-        self._paths: list[LinearPath] = []
-        if len(rows) >= _LEAST_ROWS_AN_INPUT * (self._features.input_size + 1) and np.ptp(self._folds[rows]):
-            inputs, targets = self._features.inputs(*self._given(rows)), self._targets(rows)
-            others = (torch.from_numpy(self._folds[rows] != fold) for fold in range(_FOLDS))
-            self._paths = [LinearPath.fit(inputs[own], targets[own]) for own in others]
+        self._folds, self._without = folds_of(data), without
+        self._fit: CrossFit | None = None
+        rows = rows_to_fit(np.flatnonzero(self._has_past), self._folds, self._features.input_size)
+        if rows is not None:
+            inputs = self._features.inputs(*self._given(rows))
+            self._fit = CrossFit(inputs, self._targets(rows), self._folds[rows])
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         """[H, B, D], of free runs along the consecutive rows [H, B]."""
-        errors = []
-        for part in np.array_split(rows, math.ceil(rows.shape[1] / self._at_once), axis=1):
+        errors, at_once = [], rows_at_once(self._features.input_size)
+        for part in np.array_split(rows, math.ceil(rows.shape[1] / at_once), axis=1):
             state, steps = self._given(part[0])[0], []
             for row in part:
                 action = _tensor(self._data.actions[row])
@@ -60,10 +52,9 @@ class LinearBaseline:
 
     def change(self, state: Tensor, action: Tensor, rows: np.ndarray) -> Tensor:
         """[B, D], by the fits that did not see these rows."""
-        if not self._paths:
+        if not self._fit:
             return state.new_full((len(rows), len(self._features.columns)), math.nan)
-        inputs = self._features.inputs(state, action)
-        change = torch.stack([path(inputs) for path in self._paths])[self._folds[rows], np.arange(len(rows))]
+        change = self._fit(self._features.inputs(state, action), self._folds[rows])
         if self._without and len(early := np.flatnonzero(~self._has_past[rows])):
             present = self._features.past.present(state[early])
             change[early] = self._without.change(present, action[early], rows[early])
@@ -85,6 +76,41 @@ def linear_errors(features: Features, data: Transitions, rows: np.ndarray) -> di
     plain = LinearBaseline(features, data, 0)
     with_history = LinearBaseline(features, data, features.history or _USUAL_HISTORY, without=plain)
     return {"linear": plain.errors(rows), "linear_history": with_history.errors(rows)}
+
+
+def baseline_rmse(errors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Each baseline's RMSE [..., D], given that of its own predictions.
+
+    A fit can be unstable in a free run, and would then flatter any model. Wherever it does worse than
+    assuming no change, the baseline assumes no change.
+    """
+    return {name: np.minimum(errors[name], errors["no_change"]) for name in NAMES}
+
+
+def share_of(errors: np.ndarray, baseline: np.ndarray, unchanged: np.ndarray) -> np.ndarray:
+    """A model's error as a share of a baseline's, with the columns weighed alike. RMSEs [..., D] -> [...].
+
+    A column's unit is the error of assuming no change, or the model's if that is larger. So each column adds
+    at most 1 to a sum, whatever it is measured in, and however wrong the model is about it.
+    """
+    errors = np.nan_to_num(errors, nan=np.finfo(float).max)
+    unit = np.maximum(np.maximum(errors, unchanged), np.finfo(float).tiny)
+    with np.errstate(all="ignore"):
+        return (errors / unit).sum(-1) / (baseline / unit).sum(-1)
+
+
+def linear_bias(features: Features, data: Transitions, residuals: np.ndarray) -> np.ndarray:
+    """[D]: the share of the squared residuals that a linear function of the observation and action explains.
+
+    `data` is what the model scored, with its past. The result is NaN if the rows are too few.
+    """
+    features, folds = replace(features, physics=Physics()), folds_of(data)
+    if (rows := rows_to_fit(np.arange(len(data)), folds, features.without_past.input_size)) is None:
+        return np.full(residuals.shape[1], math.nan)
+    present, errors = features.past.present(data.observations[rows]), _tensor(residuals[rows])
+    inputs = features.without_past.inputs(_tensor(present), _tensor(data.actions[rows]))
+    left = errors - CrossFit(inputs, errors, folds[rows])(inputs, folds[rows])
+    return (1 - left.square().sum(0) / errors.square().sum(0)).numpy()
 
 
 def _tensor(values: np.ndarray) -> Tensor:

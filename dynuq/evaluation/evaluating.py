@@ -1,6 +1,5 @@
 """Run a model over held-out transitions, in float64."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,13 +11,13 @@ from torch import Tensor
 from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.distributions import Gaussian, Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
-from dynuq.evaluation.baselines import linear_errors
+from dynuq.evaluation.baselines import baseline_rmse, linear_bias, linear_errors
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.decomposition import normal_residuals
 from dynuq.evaluation.learned import learned_scores
-from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
+from dynuq.evaluation.scores import Evaluation, LeftOut, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
-from dynuq.glitches import describe_glitches, find_glitches
+from dynuq.glitches import describe_glitches
 from dynuq.models.features import target_columns
 from dynuq.models.interface import Model
 from dynuq.task import Task
@@ -31,41 +30,52 @@ _SAMPLES = 32  # draws for each transition; their noise averages out over the tr
 def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed: int = 0) -> Evaluation:
     """Score a model on transitions that neither training nor model selection saw.
 
+    Bad readings and rows of weight 0 count in no score. The result's `left_out` lists them.
+
     Args:
         target: "object" or "state". By default the object's displacement, where the Task has an
             object and the model predicts it, and otherwise all that the model predicts.
         seed: Seeds the random draws for the scores that have no closed form.
 
     Warns:
-        DataWarning: If the model has trained on some of the rows, or they hold suspicious values.
+        DataWarning: If the model has trained on some of the rows, or they hold bad readings.
     """
-    scores = scores_of(model, data, target, seed)
-    if glitches := find_glitches(data.replace(task=model.task)):
+    sound = model.sound_rows(data)
+    scores = scores_of(model, sound, target, seed)
+    glitches = data.bad_readings() if model.config.get("robust", True) else []
+    if glitches:
         found = describe_glitches(glitches, "the scored data", model.task)
-        warn_of_data(f"{found}\nThey are scored like the others, and may decide the RMSE and the LL.")
+        warn_of_data(f"{found}\nThose values count in no score.")
     if flattering := scores.overlap.keys() & {"training", "recalibration"}:
         seen = describe_overlap({part: scores.overlap[part] for part in sorted(flattering)})
         warn_of_data(f"{seen}, which flatters the model.\nScore it on data that it has not seen.")
-    suspicious = sorted({glitch.row for glitch in glitches})
-    return replace(scores, suspicious_rows=suspicious, baselines=_baselines(model, data, scores))
+    left_out = LeftOut(
+        len(data.with_known_next()) - len(sound.with_known_next()),
+        sorted({glitch.row for glitch in glitches}),
+        [] if data.sample_weights is None else np.flatnonzero(data.sample_weights == 0).tolist(),
+    )
+    return _beside_least_squares(model, sound, replace(scores, left_out=left_out))
 
 
 @cpu_by_default()
-def _baselines(model: Model, data: Transitions, scores: Evaluation) -> dict[str, float]:
+def _beside_least_squares(model: Model, data: Transitions, scores: Evaluation) -> Evaluation:
+    """With the baselines, and with the bias that a linear fit finds in the model's errors."""
+    features, names = model.features, scores.target_names
     dimensions = scored_dimensions(model, scores.target if scores.target != "columns" else None)
-    varying = [d for d in dimensions if model.target_names[d] not in scores.constant_names]
-    errors = linear_errors(model.features, data, np.arange(scores.n)[None])
-    return {"no_change": scores.unchanged_rmse} | {
-        name: math.sqrt(np.mean(own[..., varying] ** 2)) for name, own in errors.items()
-    }
+    linear = linear_errors(features, data, np.arange(scores.n)[None])
+    errors = {name: np.sqrt(np.mean(own[0][:, dimensions] ** 2, axis=0)) for name, own in linear.items()}
+    errors["no_change"] = np.array([each.unchanged_rmse for each in scores.dimensions.values()])
+    bias = linear_bias(features, features.past.attached(data), scores.residuals)
+    return replace(
+        scores, dimension_baselines=baseline_rmse(errors), bias=dict(zip(names, bias.tolist(), strict=True))
+    )
 
 
 @torch.no_grad()
 @cpu_by_default()
 def scores_of(model: Model, data: Transitions, target: str | None = None, seed: int = 0) -> Evaluation:
-    """`evaluate` without its warnings and baselines, for validation rows that a training has checked."""
+    """`evaluate` without its warnings and baselines, for rows that have been checked and screened."""
     features = model.features
-    features.check(data)
     given, data = data, features.past.attached(data)
     target, dimensions = scored_columns(model, target)[0], scored_dimensions(model, target)
     varying = varying_dimensions(model, data, dimensions)

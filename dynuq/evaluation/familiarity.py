@@ -18,6 +18,7 @@ class Familiarity:
     """
 
     def __init__(self, data: Transitions) -> None:
+        data = data.sound()
         chosen = np.random.default_rng(0).permutation(len(data))[:_MOST_ROWS]
         rows = np.hstack([data.observations[chosen], data.actions[chosen]]).astype(np.float64)
         self._mean, self._std = rows.mean(0), np.where(rows.std(0) > 0, rows.std(0), 1.0)

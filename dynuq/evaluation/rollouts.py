@@ -9,7 +9,7 @@ import torch
 
 from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.errors import InputError
-from dynuq.evaluation.baselines import NAMES, linear_errors
+from dynuq.evaluation.baselines import NAMES, baseline_rmse, linear_errors
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.evaluating import scored_dimensions, varying_dimensions
 from dynuq.evaluation.replay import HORIZON, Replay, Windows, replay
@@ -56,6 +56,11 @@ class RolloutScores:
     dimension_coverage: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
     baselines: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
 
+    @property
+    def judged(self) -> "RolloutScores":
+        """The scores that a report speaks of: those where the object has moved, if there is one that does."""
+        return self.moving or self
+
     def baseline_rmse(self, name: str) -> np.ndarray:
         """[H], pooled as `rmse` is."""
         with np.errstate(over="ignore"):
@@ -93,8 +98,7 @@ def evaluate_rollouts(
             whole horizon lies ahead, and the others anywhere in an episode.
         target: As for `evaluate`.
     """
-    features = model.features
-    features.check(data)
+    features, data = model.features, model.sound_rows(data)
     if horizon < 1 or starts < 1:
         raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")
     simulator, generator = Simulator(model, features.task), torch.Generator(model.device)
@@ -150,5 +154,5 @@ def _pooled(names: list[str], arrays: dict[str, np.ndarray], counted: np.ndarray
         crps=mean(arrays["crps"]),
         dimension_rmse=each(quantiles[..., 2] - actual, 2),
         dimension_coverage=each(arrays["0.9"]),
-        baselines={name: each(arrays[name], 2) for name in NAMES},
+        baselines=baseline_rmse({name: each(arrays[name], 2) for name in NAMES}),
     )

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 _OF_THE_WHOLE = (
     *("target", "target_names", "constant_names", "overlap", "learned"),
-    *("suspicious_rows", "variance_floor", "autocorrelation"),
+    *("suspicious_rows", "variance_floor", "autocorrelation", "bias"),
 )
 _OF_EACH_PART = (
     *("n", "rmse", "ll", "target_std", "unchanged_rmse", "crps", "energy_score"),
@@ -22,6 +22,7 @@ def evaluation_json(scores: "Evaluation") -> dict[str, Any]:
         **_part_json(scores),
         **{name: getattr(scores, name) for name in _OF_THE_WHOLE},
         "baselines": {name: {"rmse": rmse} for name, rmse in scores.baselines.items()},
+        "left_out": scores.left_out._asdict(),
         "intervals": scores.intervals,
         "strata": {name: _part_json(part) for name, part in scores.strata.items()},
         "dimensions": {name: _part_json(part) for name, part in scores.dimensions.items()},

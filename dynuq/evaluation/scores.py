@@ -1,10 +1,10 @@
 """What a model did on each held-out transition, and every score that follows from that."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -52,6 +52,20 @@ class Rows:
         return {f.name: array for f in fields(self) if isinstance(array := getattr(self, f.name), np.ndarray)}
 
 
+class LeftOut(NamedTuple):
+    """What counts in no score. Rows are numbered as in the data that was given.
+
+    Attributes:
+        rows: How many rows were left out. A row stays if a neighbour records its bad reading's true value.
+        bad_readings: The rows that hold one.
+        weightless: The rows of weight 0.
+    """
+
+    rows: int = 0
+    bad_readings: Sequence[int] = ()
+    weightless: Sequence[int] = ()
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """A model's scores on some transitions, in the data's units. docs/evaluating.md defines them.
@@ -63,13 +77,14 @@ class Evaluation:
     Attributes:
         target: What was scored: "object", "state" or "columns".
         target_names: The observation columns whose change was scored.
-        data_fingerprint: `Transitions.fingerprint` of the data.
+        data_fingerprint: `Transitions.fingerprint` of the rows that were scored.
         constant_names: Those of `target_names` that never vary and are predicted exactly.
         overlap: `Model.overlap` with the data.
         learned: Where the model has learned them, the scores of "reward" (its `rmse`, and the rewards' `std`)
             and of "terminated" (how many `terminals` there are, how many it `found`, and its `false_alarms`).
-        suspicious_rows: Rows with what looks like a bad reading. They are scored like the others.
-        baselines: The RMSE of "no_change", "linear" and "linear_history". The last two may be NaN.
+        left_out: How many `rows` count in no score, and which have `bad_readings` or are `weightless`.
+        dimension_baselines: For each of `baselines`, each target's RMSE [D].
+        bias: For each target, the share of the squared error that is linear in the observation and action.
         autocorrelation: For each target, the correlation between the residuals of consecutive steps.
     """
 
@@ -81,26 +96,32 @@ class Evaluation:
     constant_names: list[str] = field(default_factory=list)
     overlap: dict[str, float] = field(default_factory=dict)
     learned: dict[str, dict[str, Any]] = field(default_factory=dict)
-    suspicious_rows: list[int] = field(default_factory=list)
-    baselines: dict[str, float] = field(default_factory=dict)
+    left_out: LeftOut = field(default_factory=LeftOut)
+    dimension_baselines: dict[str, np.ndarray] = field(default_factory=dict)
+    bias: dict[str, float] = field(default_factory=dict)
     autocorrelation: dict[str, float] = field(default_factory=dict)
     variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
     def __repr__(self) -> str:
         ll = "–" if self.ll is None else f"{self.ll:.2f}"
         seen = f" ({describe_overlap(self.overlap)})" if self.overlap else ""
-        return f"RMSE {self.rmse:.3g}, LL {ll} on {self.subject}, {self.n:,} transitions{seen}"
+        without = f", without {self.left_out.rows:,} that do not count" if self.left_out.rows else ""
+        return f"RMSE {self.rmse:.3g}, LL {ll} on {self.subject}, {self.n:,} transitions{without}{seen}"
 
     @cached_property
     def varying(self) -> Self:
         """The same scores, with arrays that leave the constant dimensions out."""
         if not self.constant_names:
             return self
-        names, floors = (
-            [self.target_names[d] for d in self._varying_places],
-            self._floors[self._varying_places],
+        places = self._varying_places
+        return replace(
+            self,
+            target_names=[self.target_names[d] for d in places],
+            _rows=self._pooled,
+            _floors=self._floors[places],
+            constant_names=[],
+            dimension_baselines={name: own[places] for name, own in self.dimension_baselines.items()},
         )
-        return replace(self, target_names=names, _rows=self._pooled, _floors=floors, constant_names=[])
 
     @property
     def _varying_places(self) -> list[int]:
@@ -115,7 +136,8 @@ class Evaluation:
         """What was scored, in words."""
         words = {"object": "the object's displacement", "state": "the whole state's change"}
         subject = words.get(self.target, f"the change of {', '.join(self.target_names)}")
-        return subject + f" without the constant {', '.join(self.constant_names)}" * bool(self.constant_names)
+        constant = ", ".join(self.constant_names)
+        return f"{subject} without the constant {constant}" if constant else subject
 
     @property
     def n(self) -> int:
@@ -154,6 +176,21 @@ class Evaluation:
     def unchanged_rmse(self) -> float:
         """The RMSE of predicting that nothing changes."""
         return math.sqrt(np.mean(self._pooled.targets**2))
+
+    @property
+    def baselines(self) -> dict[str, float]:
+        """The RMSE of "no_change", "linear" and "linear_history". The last two may be NaN."""
+        return {name: math.sqrt(np.mean(own**2)) for name, own in self.varying.dimension_baselines.items()}
+
+    @property
+    def dimension_rmse(self) -> np.ndarray:
+        """[D], each target's RMSE."""
+        return np.sqrt(np.mean(self.residuals**2, axis=0))
+
+    @property
+    def suspicious_rows(self) -> list[int]:
+        """The rows with a bad reading."""
+        return list(self.left_out.bad_readings)
 
     @cached_property
     def ll(self) -> float | None:
@@ -215,7 +252,7 @@ class Evaluation:
     def strata(self) -> dict[str, Self]:
         """Scores of "resting", "moving" and "contact" transitions, if any. Contacts overlap the others."""
         return {
-            name: replace(self, _rows=self._rows.where(mask), baselines={})
+            name: replace(self, _rows=self._rows.where(mask), dimension_baselines={})
             for name, mask in self._rows.strata.items()
         }
 
@@ -229,7 +266,7 @@ class Evaluation:
                 _rows=self._rows.column(d),
                 _floors=self._floors[[d]],
                 constant_names=[],
-                baselines={},
+                dimension_baselines={name: own[[d]] for name, own in self.dimension_baselines.items()},
             )
             for d, name in enumerate(self.target_names)
         }

@@ -39,15 +39,17 @@ def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> Shi
         raise InputError("one network has no epistemic variance.\nTrain with --members 2 or more.")
     typical = model.target_std.square()
 
-    def disagreement(data: Transitions) -> np.ndarray:
-        model.features.check(data)
+    def disagreement(data: Transitions, role: str) -> np.ndarray:
+        data = model.sound_rows(data, role)
         each = [
             (prediction.epistemic / typical).sum(-1)
             for prediction, _ in predictions(model, model.features.past.attached(data))
         ]
         return torch.cat(each).nan_to_num(torch.finfo(torch.float64).max).cpu().numpy()
 
-    false, true = roc_curve(disagreement(familiar), disagreement(other))
+    false, true = roc_curve(
+        disagreement(familiar, "the familiar data"), disagreement(other, "the other data")
+    )
     auroc = float(np.sum(np.diff(false) * (true[1:] + true[:-1]) / 2))
     shown = np.linspace(0, len(false) - 1, min(len(false), 500)).astype(int)
     return ShiftDetection(auroc, false[shown], true[shown])

@@ -40,6 +40,7 @@ class ScoredRun:
     cautions: Sequence[str] = ()
     traces: Traces | None = None
     is_log: bool = False
+    step_seconds: float | None = None
 
     @classmethod
     def measure(
@@ -53,17 +54,17 @@ class ScoredRun:
         horizon: int = HORIZON,
     ) -> Self:
         scores = evaluate(model, data, target=target, seed=seed)
+        data = model.sound_rows(data)
         rollouts = traces = None
         if model.features.covers_state:
             rollouts = evaluate_rollouts(model, data, horizon=horizon, target=target, seed=seed)
-            traces = trace(model, data, horizon, seed)
+            traces = trace(model, data, horizon, target, seed)
         shift = detect_shift(model, data, other) if other and model.members > 1 else None
         config = model.config | {"calibrate": model.calibration_fingerprint is not None}
         cautions = [f"{each[0].upper()}{each[1:]}".replace("\n", " ") for each in model.cautions]
         is_log = model.features.task.observation_space is None
-        return cls(
-            name, config, model.members, model.history, scores, rollouts, shift, cautions, traces, is_log
-        )
+        about = (cautions, traces, is_log, model.step_seconds or data.step_seconds)
+        return cls(name, config, model.members, model.history, scores, rollouts, shift, *about)
 
     def to_json(self) -> dict[str, Any]:
         scores = self.evaluation.to_json()
@@ -77,6 +78,7 @@ class ScoredRun:
             "members": self.members,
             "recalibrated": self.config["calibrate"],
             **scores,
+            "step_seconds": self.step_seconds,
             "cautions": list(self.cautions),
             "auroc": self.shift and self.shift.auroc,
             "rollouts": self.rollouts and self.rollouts.to_json(),

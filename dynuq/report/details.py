@@ -10,7 +10,7 @@ from dynuq.evaluation.baselines import NAMES
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
 from dynuq.report.style import Results, labels
-from dynuq.report.table import DASH, Table, number
+from dynuq.report.table import DASH, Table, in_seconds, number
 
 _TERMS = ("baseline", "reduction", "resolution", "miscalibration", "shape")
 _COVERAGE = [f"In {level:.0%}" for level in LEVELS]
@@ -42,7 +42,12 @@ def baseline_table(results: Results) -> Table:
         first = summary.evaluations()
         baselines = (mean_of(first, lambda one: one.baselines.get(name)) for name in NAMES)  # noqa: B023
         held = mean_coverage(first, 0.9)
-        yield ["1", "all", *map(_small, (summary.rmse[0] or 0.0, *baselines)), _percent(held)]
+        yield [
+            f"1{in_seconds(1, summary)}",
+            "all",
+            *map(_small, (summary.rmse[0] or 0.0, *baselines)),
+            _percent(held),
+        ]
         runs = [run.rollouts for run in summary.runs if run.rollouts]
         if not runs or (steps := min(len(run.n) for run in runs)) < 2:
             return
@@ -55,11 +60,15 @@ def baseline_table(results: Results) -> Table:
                 names, np.mean([[curve[steps - 1] for curve in own] for own in curves], axis=0).T, strict=True
             )
         for name, (*errors, held) in lines:
-            yield [f"{steps:,}", name, *map(_small, errors), _percent(held) if summary.has_density else DASH]
+            ahead = f"{steps:,}{in_seconds(steps, summary)}"
+            yield [ahead, name, *map(_small, errors), _percent(held) if summary.has_density else DASH]
 
-    note = "The linear models are fitted to the scored rows, and each fifth is predicted from the other four."
+    notes = [
+        "The linear models are fitted to the scored rows, and each fifth is predicted from the other four.",
+        "For a column and a step at which that is worse than assuming no change, they assume no change.",
+    ]
     return _table(
-        "RMSE beside the baselines", results, ["Steps", "Of", "RMSE", *NAMES.values(), "In 90%"], rows, [note]
+        "RMSE beside the baselines", results, ["Steps", "Of", "RMSE", *NAMES.values(), "In 90%"], rows, notes
     )
 
 

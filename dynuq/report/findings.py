@@ -8,13 +8,15 @@ from statistics import fmean
 from dynuq.evaluation import bootstrap
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
+from dynuq.report.standing import judged_rollouts, which_rollouts
 from dynuq.report.style import Results, labels
-from dynuq.report.table import cautions, number
+from dynuq.report.table import cautions, in_seconds, listed, number
 
 Names = Mapping[Summary, str]
 
 _TOLERANCE = 0.05  # of coverage; a smaller gap is not worth a remark
 _CONCENTRATED = 0.3  # Gaussian errors put 8% of their squares in the worst 1% of rows
+_DOMINANT = 0.8  # of the squared error, in one column
 _DETECTS = 0.8
 
 
@@ -23,7 +25,17 @@ def findings(results: Results) -> dict[str, list[str]]:
     sentences = {}
     for dataset, summaries in results.items():
         names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
-        topics = (_accuracy, _lead, _intervals, _rollouts, _floor, _worst_rows, _learned, _shift)
+        topics = (
+            _accuracy,
+            _largest_column,
+            _lead,
+            _intervals,
+            _rollouts,
+            _floor,
+            _worst_rows,
+            _learned,
+            _shift,
+        )
         sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
     return sentences
 
@@ -42,10 +54,19 @@ def _accuracy(names: Names) -> Iterator[str]:
         if len(order) == 1:
             yield f"The RMSE is {size}."
         elif winner(order, "rmse"):
-            yield f"{names[best]} is the most accurate, with an RMSE of {size}."
+            yield f"{names[best]} has the lowest RMSE, {size}."
         else:
             level = listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
             yield f"{names[best]} has the lowest RMSE, {size}, but is within the error bars of {level}."
+
+
+def _largest_column(names: Names) -> Iterator[str]:
+    for best in ranked(list(names), "rmse")[:1]:
+        scores = best.runs[0].evaluation.varying
+        squares = scores.dimension_rmse**2
+        if len(squares) > 1 and squares.max() > _DOMINANT * squares.sum():
+            name, share = scores.target_names[squares.argmax()], squares.max() / squares.sum()
+            yield f"The RMSE is in the data's units, and {name} alone holds {share:.0%} of the squared error."
 
 
 def _lead(names: Names) -> Iterator[str]:
@@ -104,21 +125,20 @@ def _rollouts(names: Names) -> Iterator[str]:
     """At the last step that all of a row's seeds reach with a quarter of their most rollouts."""
     verdicts = defaultdict(list)
     for summary, name in names.items():
-        runs = [run.rollouts.moving or run.rollouts for run in summary.runs if run.rollouts]
+        runs = judged_rollouts(summary)
         if not (runs and summary.has_density):
             continue
         if (steps := min(int((run.n >= run.n.max() / 4).nonzero()[0][-1]) + 1 for run in runs)) < 2:
             continue
         held = {level: fmean(run.coverage[level][steps - 1] for run in runs) for level in LEVELS}
         count = max(min(run.n[steps - 1] for run in runs), 1)
-        where = " where the object has moved" * any(
-            run.rollouts and run.rollouts.moving for run in summary.runs
-        )
+        where = which_rollouts(summary, runs)
         bars = {level: binomial_interval(share, count) for level, share in held.items()}
         shares = "/".join(f"{100 * share:.0f}" for share in held.values())
-        verdicts[steps, where, _judged(held, bars)].append(f"{shares}% for {name}")
-    for (steps, where, verdict), held_by in verdicts.items():
-        yield f"{steps} steps ahead, bands{where} are {verdict}: those of 50/90/95% hold {listed(held_by)}."
+        ahead = f"{steps} steps{in_seconds(steps, summary)} ahead"
+        verdicts[ahead, where, _judged(held, bars)].append(f"{shares}% for {name}")
+    for (ahead, where, verdict), held_by in verdicts.items():
+        yield f"{ahead}, bands{where} are {verdict}: those of 50/90/95% hold {listed(held_by)}."
 
 
 def binomial_interval(share: float, count: float) -> tuple[float, float]:
@@ -155,7 +175,8 @@ def _learned(names: Names) -> Iterator[str]:
             found = f"finds {ends['found']:,} of {ends['terminals']:,} terminals"
             owners["termination", f"{found}, with {ends['false_alarms']:,} false alarms"].append(name)
     for (what, verdict), own in owners.items():
-        yield f"The learned {what}{f' of {listed(own)}' * (len(own) < len(names))} {verdict}."
+        whose = f" of {listed(own)}" if len(own) < len(names) else ""
+        yield f"The learned {what}{whose} {verdict}."
 
 
 def _shift(names: Names) -> Iterator[str]:
@@ -167,7 +188,3 @@ def _shift(names: Names) -> Iterator[str]:
             )
     for verdict, scores in verdicts.items():
         yield f"The members' disagreement {verdict} the other policy's data: AUROC {listed(scores)}."
-
-
-def listed(items: Sequence[str]) -> str:
-    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from dynuq.evaluation.scores import describe_overlap
+from dynuq.evaluation.scores import LeftOut, describe_overlap
 from dynuq.evaluation.summary import Summary, winner
 from dynuq.report.style import Results, labels, loss_name, run_names
 
@@ -136,11 +136,28 @@ def cautions(summaries: Sequence[Summary]) -> list[str]:
             sentences += run.cautions
             if overlap := run.evaluation.overlap:
                 concerned[describe_overlap(overlap)].append(label)
-            if rows := run.evaluation.suspicious_rows:
-                listed = ", ".join(map(str, rows[:10])) + ", …" * (len(rows) > 10)
-                sentences.append(
-                    f"Scored rows with suspicious values may decide the RMSE and the LL: {listed}."
-                )
+            sentences += _left_out(run.evaluation.left_out)
     for seen, names in concerned.items():
         sentences.append(f"For {', '.join(dict.fromkeys(names))}, {seen}, which flatters the scores.")
     return list(dict.fromkeys(sentences))
+
+
+def _left_out(left_out: LeftOut) -> list[str]:
+    kinds = {"with bad readings": left_out.bad_readings, "of weight 0": left_out.weightless}
+    which = [f"Rows {kind}: {first_few([*map(str, rows)], 10)}." for kind, rows in kinds.items() if rows]
+    count = "1 row is" if left_out.rows == 1 else f"{left_out.rows:,} rows are"
+    return [" ".join([f"{count} left out of the scores and the baselines.", *which])] if which else []
+
+
+def first_few(items: Sequence[str], most: int = 4) -> str:
+    return listed(items if len(items) <= most + 1 else [*items[:most], f"{len(items) - most:,} more"])
+
+
+def listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def in_seconds(steps: int, summary: Summary) -> str:
+    """What follows a number of steps, if their length is known: " (1.5 s)"."""
+    seconds = summary.runs[0].step_seconds
+    return f" ({float(f'{steps * seconds:.3g}'):,g} s)" if seconds else ""

@@ -95,8 +95,8 @@ CHARTS = (
         "free_runs",
         "Free runs over the recording",
         planning.free_runs,
-        "The black line is the longest episode. Each coloured run starts from it, and then sees only the "
-        "actions. Its band should hold the black line nine times in ten.",
+        "The black line is the stretch of the recording in which the most moves. Each coloured run starts "
+        "from it, and then sees only the actions. Its band should hold the black line nine times in ten.",
     ),
     Chart(
         "fans",

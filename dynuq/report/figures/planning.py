@@ -8,64 +8,79 @@ from matplotlib.axes import Axes
 from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.baselines import NAMES
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
+from dynuq.report.reach import TRUSTED_ERROR, share_of_travel
+from dynuq.report.standing import by_accuracy, seeds_mean, which_rollouts
 from dynuq.report.style import Series
 
 _MOST_COLUMNS = 48
+_MOST_SHARE = 2.0  # a model that blows up would flatten the others
 
 
 def rollouts(new: NewPanel, series: list[Series]) -> None:
-    if not (known := [(each, runs) for each in series if (runs := _rollouts(each))]):
+    """Of the rollouts that the verdict and the findings speak of."""
+    if not (known := [(each, [run.judged for run in runs]) for each in series if (runs := _rollouts(each))]):
         return
-    errors = new("error", yscale="log", xlabel="steps", ylabel="RMSE of the median")
-    held = new("coverage", ylim=(0, 1.02), xlabel="steps", ylabel="share that the 90% interval holds")
+    first, first_runs = known[0]
+    where, xlabel = which_rollouts(first.summary, first_runs), _steps_label(first)
+    errors = new(f"error{where}", yscale="log", xlabel=xlabel, ylabel="RMSE of the median")
+    held = new(f"coverage{where}", ylim=(0, 1.02), xlabel=xlabel, ylabel="share that the 90% interval holds")
     held.axhline(0.9, **GUIDE)
+    shares = new(f"columns weighed alike\n{where.strip()}", xlabel=xlabel, ylabel="error / that of no change")
+    shares.axhline(TRUSTED_ERROR, label="limit of trust", **GUIDE)
     for each, runs in known:
         errors.plot(*_by_step([run.rmse for run in runs]), ".", markersize=3, **each.line)
         held.plot(*_by_step([run.coverage[0.9] for run in runs]), ".", markersize=3, **each.line)
-    steps, unchanged = _by_step([run.unchanged_rmse for run in known[0][1]])
+        shares.plot(*_by_step([share_of_travel(run) for run in runs]), ".", markersize=3, **each.line)
+    shares.set_ylim(0, min(shares.get_ylim()[1] * 1.1, _MOST_SHARE))
     # While the object still rests, no change is all but exact, and would stretch the axis over many decades.
     low = errors.get_ylim()[0]
-    errors.plot(steps[unchanged > 0], unchanged[unchanged > 0], label="no change", **GUIDE)
-    bottom, top = max(errors.get_ylim()[0], low / 3), errors.get_ylim()[1]  # a linear model may blow up
-    for name, dashes in (("linear", "--"), ("linear_history", ":")):
-        steps, own = _by_step([run.baseline_rmse(name) for run in known[0][1]])
-        if (shown := (own > 0) & (own < 1e30)).any():
+    for name, dashes in zip(NAMES, ("-", "--", ":"), strict=True):
+        steps, own = _by_step([run.baseline_rmse(name) for run in first_runs])
+        if (shown := own > 0).any():
             errors.plot(steps[shown], own[shown], dashes, label=NAMES[name].lower(), **GUIDE)
-    errors.set_ylim(bottom, top)
-    legend(errors, "best")
-    legend(held, "lower left")
+    errors.set_ylim(bottom=max(errors.get_ylim()[0], low / 10))
+    for axes in (errors, held, shares):
+        legend(axes, "best")
 
 
 def free_runs(new: NewPanel, series: list[Series]) -> None:
-    """Of the most accurate model's first seed."""
-    simulating = [each for each in series if each.summary.runs[0].traces]
-    for each in sorted(simulating, key=lambda own: own.summary.rmse[0] or 0.0)[:1]:
+    """Of the most accurate model's first seed. A column is left out if both it and the model stand still."""
+    simulating = {each.summary: each for each in series if each.summary.runs[0].traces}
+    for each in (simulating[summary] for summary in by_accuracy(list(simulating))[:1]):
         traces = each.summary.runs[0].traces
         assert traces
         steps = 1 + np.arange(traces.actual[..., 0].size).reshape(traces.actual.shape[:2])
-        for column, name in enumerate(traces.names[:_MOST_COLUMNS]):
-            axes = new(each.label, xlabel="steps", ylabel=name)
+        varies = np.ptp([traces.actual, traces.mean], axis=(0, 1, 2)) != 0
+        for place, column in enumerate(np.flatnonzero(varies | ~varies.any())[:_MOST_COLUMNS]):
+            axes = new(traces.names[column], xlabel=_steps_label(each))
             actual, mean, low, high = (values[..., column] for values in traces[1:])
-            for own in zip(steps, low, high, strict=True):
+            axes.plot(steps.ravel(), actual.ravel(), color="black", linewidth=0.7, label="recorded")
+            means = axes.plot(steps.T, mean.T, color=each.colour, linewidth=1)
+            bands = [
                 axes.fill_between(*own, color=each.colour, alpha=0.3, linewidth=0)
-            axes.plot(steps.ravel(), actual.ravel(), color="black", linewidth=0.7)
-            axes.plot(steps.T, mean.T, color=each.colour, linewidth=1)
-            axes.ticklabel_format(axis="y", scilimits=(-2, 4), useOffset=False)
+                for own in zip(steps, low, high, strict=True)
+            ]
+            axes.ticklabel_format(axis="y", scilimits=(-2, 4))
+            if place == 0:
+                means[0].set_label(each.label)
+                bands[0].set_label("its 90% band")
+                legend(axes, "best")
 
 
 def fans(new: NewPanel, series: list[Series]) -> None:
     for each in series:
         for run in _rollouts(each)[:1]:
             travel = np.nanmax(np.abs(run.actual), axis=1)  # [starts, D]
+            travel /= np.where(travel.any(0), travel.max(0), 1)
             order = np.argsort(travel.max(1))
             travelling = order[travel.max(1)[order] >= 0.05 * travel.max()]
             start = travelling[len(travelling) // 2]
             d = travel[start].argmax()
             steps = np.isfinite(run.actual[start, :, d])
             actual, quantiles = run.actual[start, steps, d], run.quantiles[start, steps, d].T
-            axes = new(each.label, xlabel="steps", ylabel=f"change of {run.target_names[d]}")
+            axes = new(each.label, xlabel=_steps_label(each), ylabel=f"change of {run.target_names[d]}")
             _fan(axes, each.colour, quantiles, actual)
-            axes = new(each.label, xlabel="steps", ylabel="the same, less what happened")
+            axes = new(each.label, xlabel=_steps_label(each), ylabel="the same, less what happened")
             _fan(axes, each.colour, quantiles - actual, 0 * actual)
 
 
@@ -100,11 +115,15 @@ def shift(new: NewPanel, series: list[Series]) -> None:
     legend(axes, "lower right")
 
 
+def _steps_label(series: Series) -> str:
+    seconds = series.summary.runs[0].step_seconds
+    return f"steps of {seconds:.3g} s" if seconds else "steps"
+
+
 def _rollouts(series: Series) -> list[RolloutScores]:
     return [run.rollouts for run in series.summary.runs if run.rollouts]
 
 
 def _by_step(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The seeds' mean, as far as all of them go."""
-    steps = min(map(len, curves))
-    return np.arange(1, steps + 1), np.mean([curve[:steps] for curve in curves], axis=0)
+    mean = seeds_mean(curves)
+    return np.arange(1, len(mean) + 1), mean

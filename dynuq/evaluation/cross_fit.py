@@ -1,0 +1,71 @@
+"""Least squares that is judged on rows which it has not seen."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.transitions import Transitions
+
+FOLDS = 5
+
+_PENALTIES = (1e-8, 1e-4, 1e-2, 1.0, 100.0)  # on the weights of inputs with variance 1
+_AS_GOOD = 1.02  # times the least squared error
+_MOST_VALUES = 4_000_000  # of the inputs, at once
+_LEAST_ROWS_AN_INPUT = 3
+
+
+class CrossFit:
+    """A ridge regression for each fold, fitted to the rows of the other folds.
+
+    An input that barely varies in those rows gets a wild weight from plain least squares. So each target has
+    the lightest penalty that predicts as well as any, and no prediction exceeds the target's largest size.
+    """
+
+    def __init__(self, inputs: Tensor, targets: Tensor, folds: np.ndarray) -> None:
+        """[B, in] and [B, D] in float64, and each row's fold [B]."""
+        self._centre = inputs[0] + (inputs - inputs[0]).mean(0)  # exact for a constant column
+        spread = (inputs - self._centre).std(0)
+        self._spread, self._largest = spread.where(spread > 0, math.inf), targets.abs().amax(0)
+        terms, own = self._terms(inputs), [torch.from_numpy(folds == fold) for fold in range(FOLDS)]
+        grams = torch.stack([terms[rows].T @ terms[rows] for rows in own]) / len(terms)
+        moments = torch.stack([terms[rows].T @ targets[rows] for rows in own]) / len(terms)
+        penalised = torch.eye(terms.shape[1], dtype=terms.dtype)
+        penalised[0, 0] = 0
+        candidates = torch.stack(
+            [
+                torch.linalg.solve(grams.sum(0) - grams + penalty * penalised, moments.sum(0) - moments)
+                for penalty in _PENALTIES
+            ]
+        )
+        errors = torch.stack(
+            [(self._by(each, terms, folds) - targets).square().mean(0) for each in candidates]
+        )
+        chosen = (errors <= _AS_GOOD * errors.amin(0)).int().argmax(0)
+        self._weights = candidates.take_along_dim(chosen[None, None, None], dim=0)[0]
+
+    def __call__(self, inputs: Tensor, folds: np.ndarray) -> Tensor:
+        """[B, D], each row by the fit that did not see its fold."""
+        return self._by(self._weights, self._terms(inputs), folds)
+
+    def _terms(self, inputs: Tensor) -> Tensor:
+        return torch.nn.functional.pad((inputs - self._centre) / self._spread, (1, 0), value=1.0)
+
+    def _by(self, weights: Tensor, terms: Tensor, folds: np.ndarray) -> Tensor:
+        return (terms @ weights)[folds, np.arange(len(terms))].clamp(-self._largest, self._largest)
+
+
+def folds_of(data: Transitions) -> np.ndarray:
+    """[B]. A fold is one stretch of time, since neighbouring rows give each other away."""
+    return np.argsort(data.in_time()[0]) * FOLDS // len(data)
+
+
+def rows_at_once(input_size: int) -> int:
+    return max(_MOST_VALUES // max(input_size, 1), 1)
+
+
+def rows_to_fit(rows: np.ndarray, folds: np.ndarray, input_size: int) -> np.ndarray | None:
+    """As many of these rows as are cheap to hold, or None if they are too few for a fit."""
+    rows = rows[:: max(math.ceil(len(rows) / rows_at_once(input_size)), 1)]
+    return rows if len(rows) >= _LEAST_ROWS_AN_INPUT * (input_size + 1) and np.ptp(folds[rows]) else None
