@@ -8,7 +8,6 @@ from pathlib import Path
 
 from dynuq._support.files import OVERWRITE, check_output_file, check_writable, is_temporary
 from dynuq._support.ownership import check_replaceable
-from dynuq._support.recipes import check_same as check_same
 from dynuq.errors import InputError, warn_caller
 
 _LOCK = ".dynuq.lock"

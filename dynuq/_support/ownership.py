@@ -70,12 +70,12 @@ def clear_outputs(folder: Path, keep: Collection[str] = ()) -> None:
 
     Call it before the first file of a new result is written, so that two results are never side by side.
     """
-    clear_report(folder)
     for run in _runs_within(folder):
         clear_outputs(run)
         remove_if_empty(run)
         if run.parent != folder:
             remove_if_empty(run.parent)
+    clear_report(folder)
     for output in _OUTPUTS:
         _clear(folder, output, keep)
     if _CHECKPOINT not in keep:
@@ -131,11 +131,14 @@ def _clear(folder: Path, output: _Output, keep: Collection[str] = ()) -> None:
 
 def _runs_within(folder: Path) -> list[Path]:
     """Those of a comparison, a sweep or several seeds of `learn`. A user's own may lie among them."""
-    of_sweep = is_signed(folder / "sweep.json")
+    # Earlier releases marked no runs. Theirs are known by a sweep's hash, or from a comparison's table.
+    of_sweep, table = is_signed(folder / "sweep.json"), folder / "table.json"
+    listed = _found(table, r'"run": "[^"]*runs[/\\]+([^"/\\]+)"') if _found(table, '"runs":') else []
     trained = [
         run
         for run in folder.glob("runs/*-seed*")
-        if _found(run / "split.json", r'"of_study": true')
+        if _found(run / "split.json", '"of_study": true')
+        or run.name in listed
         or (of_sweep and re.search(r"-[0-9a-f]{10}$", run.name))
     ]
     learned = [folder / name for name in _found(folder / "summary.json", r'"folder": "(\w[-\w.]*)"')]

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
 from dynuq import formats
@@ -16,8 +17,9 @@ from dynuq._support.ownership import clear_outputs, remove_signed
 from dynuq._support.progress import Report, progress_bar
 from dynuq._support.recipes import check_same
 from dynuq.agents import MOPO, estimate_return
-from dynuq.envs.making import make_env, task_of
+from dynuq.envs.making import check_action_units, make_env, task_of
 from dynuq.envs.tasks import complete_task
+from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.experiments.agent_recipe import agent_recipe
 from dynuq.experiments.learning import check_recipe, stored_agent
@@ -28,7 +30,6 @@ from dynuq.models.features import NO_TASK, Features
 from dynuq.models.own_code import OwnCode
 from dynuq.models.trained import model_path
 from dynuq.report.records import to_json
-from dynuq.task import Task
 from dynuq.training.hardware import choose_device
 
 _MODEL, _RESULT = "model.safetensors", "result.json"
@@ -68,8 +69,6 @@ class OfflineJob:
     def __post_init__(self) -> None:
         if self.updates < 1:
             raise InputError(f"--updates must be at least 1; got {self.updates}.")
-        if self.model and (unused := self.settings.get("model_settings", {}).keys() - {"network", "prior"}):
-            raise InputError(f"--model is already trained, so {min(unused)} would do nothing. Leave one out.")
         if self.model and model_path(self.model).resolve() == (self.out / _MODEL).resolve():
             raise InputError(
                 f"'{self.out}' holds --model, whose run would be replaced. Choose another --out."
@@ -87,7 +86,7 @@ def learn_offline(job: OfflineJob) -> dict[str, Any]:
         env = stack.enter_context(closing(make_env(job.env))) if job.env else None
         if env:
             check_measurable(env, job.episodes, job.seed)
-            _check_is_of(agent, task_of(env))
+            _check_is_of(agent, env)
         model, data = agent.fit_model(progress=True), agent.transitions
         assert data
         if resuming:
@@ -134,11 +133,16 @@ def _agent(job: OfflineJob, resuming: bool) -> MOPO:
     return agent
 
 
-def _check_is_of(agent: MOPO, real: Task) -> None:
-    task = agent.task
+def _check_is_of(agent: MOPO, env: gym.Env) -> None:
+    task, real, data = agent.task, task_of(env), agent.transitions
+    assert data
     assert task.observation_space and task.action_space and real.observation_space and real.action_space
-    features = Features(task, task.observation_space.size, task.action_space.size, (), task.name)
+    features = Features(
+        task, task.observation_space.size, task.action_space.size, (), task.name, time_step=data.time_step
+    )
     features.check_origin("the environment", real.name, real.observation_space.size, real.action_space.size)
+    features.check_time_step(time_step_of(env), "the environment")
+    check_action_units(data.task, real, "the dataset")
 
 
 class _Saving(BaseCallback):

@@ -55,8 +55,8 @@ class _Exportable(Ensemble):
 
     def predict(self, inputs: Tensor) -> Prediction:
         mean = self.inputs.mean
-        centred = Ensemble(**vars(self) | {"inputs": self.inputs._replace(mean=mean - mean[:1])})
-        members = centred.predict((inputs - mean[0, 0]).float()).members
+        centred = replace(self, inputs=self.inputs._replace(mean=mean - mean[:1]))
+        members = Ensemble.predict(centred, (inputs - mean[0, 0]).float()).members
         return Prediction(members.map(lambda x: x.to(inputs.dtype)))
 
 

@@ -76,6 +76,11 @@ def _check_all_apply(config: Config, options: Mapping[str, Any]) -> None:
         )
     if options.get("linear") is False and config.cubic:
         raise InputError("cubic is a linear path with more terms, and linear is off. Leave one of them out.")
+    if options.get("effort", 1) != 1 and config.epochs and not (config.unroll or config.search):
+        raise InputError(
+            f"effort multiplies the epochs that follow from the data, and epochs is set to {config.epochs}.\n"
+            "Leave effort out, and give the epochs that you want."
+        )
 
 
 def _check_for_own_network(config: Config, options: Mapping[str, Any]) -> None:

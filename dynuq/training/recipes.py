@@ -91,7 +91,9 @@ def _outputs(config: Config, inputs: int, targets: int) -> np.ndarray:
     """Those of a new network, and its rates of dropout, which only a training pass would show."""
     assert config.network
     network = ModuleNetwork.build(referent(config.network), inputs, HEADS[config.head].outputs * targets, [0])
-    rates = [each.p for each in network.modules[0].modules() if isinstance(getattr(each, "p", None), float)]
+    rates = [
+        rate for each in network.modules[0].modules() if isinstance(rate := getattr(each, "p", None), float)
+    ]
     return np.append(network.probe(*network.initial_weights(())).numpy(), rates)
 
 

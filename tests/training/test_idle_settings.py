@@ -13,6 +13,7 @@ import dynuq
         ({"fast": False, "cuda_graph": True}, "cuda_graph"),
         ({"device": "cpu", "cuda_graph": True}, "cuda_graph"),
         ({"linear": False, "cubic": True}, "cubic"),
+        ({"effort": 2, "epochs": 5}, "effort"),
     ],
 )
 def test_a_setting_that_another_turns_off_is_refused(settings, name):
