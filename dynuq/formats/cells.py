@@ -20,7 +20,7 @@ _NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _STARTS_AS_A_NUMBER = r"^[-+−.,]*\d"
 _SUMMARY = (
     r"^((grand |sub)?totals?|sum|summary|mean|average|avg|median|min|minimum|max|maximum|std|st\.? ?dev|"
-    r"count|summe|gesamt|mittelwert)\b[^\d]{0,20}$"
+    r"count|\w*summe|gesamt\w*|mittelwert)\b[^\d]{0,20}$"
 )
 
 
@@ -91,6 +91,32 @@ def parse(column: Column, decimal: str) -> np.ndarray:
 def having(column: Column, pattern: str) -> np.ndarray:
     """[B]: whether each cell holds a match of the regular expression, in any letter case."""
     return pc.match_substring_regex(column, pattern, ignore_case=True).fill_null(False).to_numpy()
+
+
+def rows_of_statistics(columns: Sequence[Column], decimal: str) -> int:
+    """How many rows at the end have no label, and hold each column's sum, mean or the like."""
+    if not columns or len(columns[0]) < 2 * _FOOTER:
+        return 0
+    # For each number of such rows, the statistics that each of them could be.
+    possible = {count: np.ones((count, 8), dtype=bool) for count in range(1, 7)}
+    varying = False
+    for column in columns:
+        values = parse(column, decimal)
+        for count in [*possible]:
+            rest, last = values[:-count], values[-count:, None]
+            if (spread := rest.std()) > 0:
+                varying = True
+                sums = (rest.sum(), rest.mean(), spread, rest.std(ddof=1))
+                others = (rest.min(), rest.max(), np.median(rest), len(rest))
+                possible[count] &= np.abs(last - [*sums, *others]) < 1e-3 * spread
+            if not (spread >= 0 and possible[count].any(1).all()):
+                del possible[count]
+        if not possible:
+            return 0
+    # The least or the greatest value may be the last by chance, and so may the mean of a system at rest.
+    telling = [count for count, own in possible.items() if own[:, :4].any() or own[:, 4:6].any(0).all()]
+    moves = any(column[-1] != column[-2] for column in columns)
+    return max(telling, default=0) if varying and moves else 0
 
 
 def _tidied(record: Sequence[str]) -> list[str]:

@@ -31,6 +31,7 @@ _EPISODE_STEPS = re.compile(r"(time ?|episode )?steps?|frame( (index|number|id))
 _COUNTS = re.compile(rf"{_EPISODE_STEPS.pattern}|global step|sample( (index|number|id))?|ticks?|seq")
 _DAYS = re.compile(r"date|datum")
 _INDEX = re.compile(r"|index|index level 0|unnamed 0")
+_INTERVALS = re.compile(rf"(dt|delta ?t(ime)?){_UNIT}")
 _PERIODS = re.compile(rf"(dt|ts|sampl(e|ing) ?(time|period|interval)|time ?step){_UNIT}")
 _RATES = re.compile(r"(fs|fps|sampl(e|ing) ?(rate|freq|frequency))( hz)?")
 _DATE = re.compile(r"\s*(\d{1,4}([./-])\w{1,3}\2\d{2,4}([ T,]|$)|\d+:\d\d|\d+ days? )")
@@ -62,12 +63,15 @@ class Clock(NamedTuple):
         return not (apart > 0.99 * np.nanmedian(np.abs(np.diff(self.times)))).any()
 
 
-def find_clock(table: ColumnReader, layout: Layout, free: Sequence[str], near: str = "") -> Clock | None:
+def find_clock(
+    table: ColumnReader, layout: Layout, free: Sequence[str], state: Sequence[str] = ()
+) -> Clock | None:
     """The column of `--time`, or the likeliest of the `free` ones that behaves as a clock does.
 
     Args:
-        near: A column of the state. Fields of its struct or group go by their own names.
+        state: The state's columns. Fields of their struct or group go by their own names.
     """
+    near = next(iter(state), "")
     if layout.without_clock:
         return None
     if layout.time:
@@ -75,7 +79,8 @@ def find_clock(table: ColumnReader, layout: Layout, free: Sequence[str], near: s
         if (clock := _read(table, layout, name, near)) is None:
             raise InputError(f"{name!r} holds neither numbers nor dates. Choose another --time.")
         return clock._replace(certain=True)
-    ranks = {name: rank for name in free if (rank := _rank(table, name, near)) is not None}
+    in_the_state = [name for name in state if _TIMES.fullmatch(_words(name))]
+    ranks = {name: rank for name in (*free, *in_the_state) if (rank := _rank(table, name, near)) is not None}
     for name in sorted(ranks, key=ranks.__getitem__):
         with suppress(OtherRowsError):
             if (clock := _read(table, layout, name, near)) and _ticks(clock, _own(name, near)):
@@ -86,7 +91,7 @@ def find_clock(table: ColumnReader, layout: Layout, free: Sequence[str], near: s
 def find_step_counter(table: ColumnReader, layout: Layout, free: Sequence[str], near: str) -> Clock | None:
     """A count of each episode's steps, which shows the ends that a clock on the wall does not."""
     names = [name for name in free if _EPISODE_STEPS.fullmatch(_words(_own(name, near)))]
-    return None if layout.time else find_clock(table, layout, names, near)
+    return None if layout.time or not names else find_clock(table, layout, names, [near])
 
 
 def stated_step(table: ColumnReader, free: Sequence[str], near: str) -> tuple[str, TimeStep] | None:
@@ -137,7 +142,7 @@ def _rank(table: ColumnReader, name: str, near: str) -> int | None:
         return 4 if _may_be_a_temperature(own) else 1
     if _COUNTS.fullmatch(words):
         return 3
-    if _WALL_TIMES.fullmatch(words):
+    if _WALL_TIMES.fullmatch(words) or _INTERVALS.fullmatch(words):
         return 4
     if _DAYS.fullmatch(words) or _holds_dates(table.first_cell(name)):
         return 2
@@ -161,6 +166,11 @@ def _ticks(clock: Clock, name: str) -> bool:
         return True
     if _may_be_a_temperature(name) or _INDEX.fullmatch(words):
         return is_even(times) or is_even(np.sort(times))
+    steps = np.diff(times)
+    if (steps == 0).mean() > 0.5 and (steps < 0).sum() > (
+        steps > 0
+    ).sum() / 2:  # a signal, as a step input is
+        return False
     return is_even(np.unique(times)) if often_falls(times) else True
 
 
@@ -188,6 +198,12 @@ def _read(table: ColumnReader, layout: Layout, name: str, near: str) -> Clock | 
             )
         return Clock(name, times, "s", certain=True)
     times = values.astype(np.float64)
+    if _INTERVALS.fullmatch(words):  # each row's time since the row before
+        if not (times[1:] > 0).all():
+            return None
+        times = np.append(0, times[1:].cumsum())
+    if "date" in words and 2e4 < times[0] < 8e4:  # a spreadsheet counts days from 1900
+        return Clock(name, (times * 86400).round(3), "s", certain=True)
     if (_COUNTS.fullmatch(words) or _INDEX.fullmatch(words)) and not (times % 1 > 0).any():
         return Clock(name, times, "steps")
     scale = 1.0 if name == "timestamp" and lerobot_states(table.names) else _scale(words, abs(times[0]))
@@ -196,7 +212,7 @@ def _read(table: ColumnReader, layout: Layout, name: str, near: str) -> Clock | 
 
 def _scale(words: str, first: float) -> float | None:
     """The seconds in a unit, by the clock's name, or by its size if it counts from 1970."""
-    found = _TIMES.fullmatch(words) or _LETTERS.fullmatch(words)
+    found = _TIMES.fullmatch(words) or _LETTERS.fullmatch(words) or _INTERVALS.fullmatch(words)
     stated = (found["unit"] if found else None) or words.rpartition(" ")[2]
     since_1970 = (unit for unit in (1, 1e-3, 1e-6, 1e-9) if 1e9 < first * unit < 4e9)
     return _SECONDS.get(stated) or next(since_1970, None)

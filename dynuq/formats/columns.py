@@ -101,7 +101,7 @@ def select(names: Sequence[str], layout: Layout, columns: Columns, option: str) 
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join([*names[:40], "…"] if len(names) > 40 else names)
+    return ", ".join(filter(None, [*names[:40], "…"] if len(names) > 40 else names))
 
 
 def beside(blocks: Sequence[np.ndarray]) -> np.ndarray:

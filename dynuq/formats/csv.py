@@ -17,7 +17,7 @@ import numpy as np
 from dynuq._support.files import reading
 from dynuq._support.memory import check_fits
 from dynuq.errors import InputError
-from dynuq.formats.cells import Cells, Column, gather, having, parse
+from dynuq.formats.cells import Cells, Column, gather, having, parse, rows_of_statistics
 from dynuq.formats.header import HEADER_WITHIN, NoTableError, find_header
 from dynuq.formats.layout import Layout, all_matching, patterns
 
@@ -163,29 +163,17 @@ def _read(file: TextIO, layout: Layout, stem: str, size: int) -> CsvTable:
         )
     chosen = all_matching(chain(*layout.chosen(names)), names) if has_header else [*filter(None, names)]
     columns = [cells.columns[names.index(name)] for name in chosen]
-    decimal = layout.decimal or _decimal_mark(columns)
-    if _ends_in_a_total(columns, decimal):
-        cells = cells.only(cells.rows < cells.rows[-1])
+    fractions = any(having(column, "[.,]").any() for column in columns)
+    decimal = layout.decimal or _decimal_mark(columns if fractions else cells.columns)
+    if count := rows_of_statistics(columns, decimal):
+        cells = cells.only(cells.rows < cells.rows[-count])
     return CsvTable(names, cells, decimal, whole=None if has_header else stem)
 
 
 def _decimal_mark(columns: list[Column]) -> str:
     """The mark is a comma only if some number proves it: 1,5 does, but 1,500 is ambiguous."""
-    proven = any((having(column, ",") & ~having(column, _MAYBE_THOUSANDS)).any() for column in columns)
-    return "," if proven and not any(having(column, r"\.").any() for column in columns) else "."
-
-
-def _ends_in_a_total(columns: list[Column], decimal: str) -> bool:
-    """Whether the last row has no label, and holds each column's sum, or each one's mean."""
-    sums, means = [], []
-    for column in columns:
-        values = parse(column, decimal)
-        if len(values) < 10 or not np.isfinite(values).all():
-            return False
-        if np.ptp(rest := values[:-1]):
-            sums.append(abs(rest.sum() - values[-1]) < 1e-3 * rest.std())
-            means.append(abs(rest.mean() - values[-1]) < 1e-3 * rest.std())
-            if not (all(sums) or all(means)):
-                return False
-    # A system at rest at the mean of its swings is no summary.
-    return bool(sums) and any(column[-1] != column[-2] for column in columns) and values[-1] != 0
+    proven = any(
+        (having(column, r"^[-+−]?\d*,\d+(e[-+]?\d+)?$") & ~having(column, _MAYBE_THOUSANDS)).any()
+        for column in columns
+    )
+    return "," if proven and not any(having(column, r"^[^.]*\.[^.]*$").any() for column in columns) else "."

@@ -123,7 +123,7 @@ def _check_rows_are_of_the_same_times(contents: Sequence[Content], layout: Layou
             table = as_table(content, replace(layout, obs=own[:1], actions="none"))
             taken = all_matching(chain(*layout.chosen(table.names)), table.names)
             clocks.append(
-                find_clock(table, layout, [name for name in table.names if name not in taken], own[0])
+                find_clock(table, layout, [name for name in table.names if name not in taken], own[:1])
             )
         if not isinstance(content, Arrays) and content.sections is not None:
             raise InputError("a header comes again further down.\nPut each recording into files of its own.")

@@ -16,6 +16,7 @@ _COARSE = 0.2  # a clock that stands still in this share of the steps ticks more
 _MOST_ROWS_A_TICK = 200  # with more, the clock labels recordings and does not time their rows
 _OTHER_RATE, _LASTING = 1.1, 20  # so many steps in a row that are all longer, or all shorter, by this factor
 _STALL = 0.05  # the share of steps at another rate that may be left out; more is a second recording
+_WINDOWS_TICK = (1 / 64, 1000 / 64)  # the resolution of its clock, in seconds and in milliseconds
 _UNEVEN = 0.4  # with this share of odd steps, there is no usual one
 
 
@@ -62,7 +63,8 @@ def _shared_among_rows(steps: np.ndarray) -> np.ndarray:
 def _from_rounding(clock: Clock, steps: np.ndarray, usual: float, states: np.ndarray) -> np.ndarray:
     """[B]: the odd steps that come from times with few digits. 80 Hz gives 0.01, 0.01, 0.01 and 0.02."""
     for tick, rounded in ((usual, 2 * usual), (usual / 2, usual / 2)):
-        if clock.unit == "steps" or abs(math.log10(tick) - round(math.log10(tick))) > 0.01:
+        resolutions = (10.0 ** round(math.log10(tick)), *_WINDOWS_TICK)
+        if clock.unit == "steps" or not np.isclose(tick, resolutions, rtol=0.02, atol=0).any():
             continue
         found = _recurring(np.isclose(steps, rounded, rtol=0.05, atol=0), np.isfinite(steps))
         if 0 < found.sum() < 0.1 * np.isfinite(steps).sum():
@@ -80,8 +82,8 @@ def _recurring(marked: np.ndarray, counted: np.ndarray) -> np.ndarray:
     if len(places) < 5:
         return found
     spacing = np.diff(places)
-    slack = max(1.0, (usual := float(np.median(spacing))) / 4)
-    window, total = int(min(10 * spacing.mean(), counted.sum() / 2)), marked[counted].cumsum()
+    slack = max(1.25, (usual := spacing.mean()) / 4)
+    window, total = int(min(10 * usual, counted.sum() / 2)), marked[counted].cumsum()
     counts = total[window:] - total[:-window]
     if (np.abs(spacing - usual) <= slack).mean() < 0.7 or (
         np.abs(counts - np.median(counts)) <= 1

@@ -55,6 +55,11 @@ def arrange(table: ColumnReader, chosen: Chosen, clock: Clock | None, layout: La
     if labels is not None and _are_scattered(labels, log.clock):
         rows = np.lexsort((labels, np.append(0, log.breaks[:-1].cumsum())))
         log, labels = log.only(rows), labels[rows]
+        if not (log.clock or chosen.next_obs or _follow_each_other(log.states, labels)):
+            raise InputError(
+                f"by {chosen.roles['episode']!r} the episodes' rows are mixed, and nothing shows their "
+                "order.\nSort the rows by episode and time, or name the clock with --time COL."
+            )
     if not log.clock:
         return log
     known = [before_change(own) for own in (labels, log.table.episodes) if own is not None]
@@ -88,6 +93,19 @@ def _are_scattered(labels: np.ndarray, clock: Clock | None) -> bool:
     runs = before_change(labels).sum() + 1
     mixed = runs > len(labels) / 3 and runs >= 2 * len(np.unique(labels))
     return bool(mixed or (clock and often_falls(clock.times)))
+
+
+def _follow_each_other(states: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether each state is closer to the next than it would be with its episode's rows shuffled."""
+    shuffled = states[np.lexsort((np.random.default_rng(0).random(len(labels)), labels))]
+    return _relative_step(states, shuffled, ~before_change(labels)[:-1]) < 0.7
+
+
+def _relative_step(states: np.ndarray, others: np.ndarray, inside: np.ndarray) -> float:
+    """The usual step between the states, over that between the same states in another order."""
+    before, after = np.concatenate([states[:-1], others[:-1]]), np.concatenate([states[1:], others[1:]])
+    own, other = step_sizes(before, after, np.tile(inside, 2)).reshape(2, -1)[:, inside]
+    return float(np.median(own) / (np.median(other) + 1e-30))
 
 
 def _in_time_order(log: Arranged, last: np.ndarray, paired: bool) -> Arranged:
@@ -132,12 +150,7 @@ def _restores_order(log: Arranged, order: np.ndarray, inside: np.ndarray) -> boo
         runs = np.append(0, (np.diff(times) < 0) | ~inside).cumsum()
         interlock = before_change(runs[order]).sum() > runs[-1]
         return bool(interlock and after.all() and np.median(after) > 0.75 * np.median(before[before > 0]))
-    sizes = step_sizes(
-        np.concatenate([states[:-1], states[order[:-1]]]),
-        np.concatenate([states[1:], states[order[1:]]]),
-        np.tile(inside, 2),
-    ).reshape(2, -1)[:, inside]
-    return bool(np.median(sizes[1]) <= 2 * np.median(sizes[0]))
+    return _relative_step(states[order], states, inside) <= 2
 
 
 class _Rearranged:

@@ -39,7 +39,7 @@ def to_transitions(table: ColumnReader, layout: Layout) -> Log:
     chosen = choose_columns(table.names, layout)
     free, near = [name for name in table.names if name not in chosen.names], chosen.obs[0]
     _check_no_action_is_forgotten(table, chosen, free, layout)
-    clock = find_clock(table, layout, free, near)
+    clock = find_clock(table, layout, free, chosen.obs)
     table, clock, states, breaks = arrange(table, chosen, clock, layout)
 
     counter = find_step_counter(table, layout, free, near) if clock else None

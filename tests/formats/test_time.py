@@ -61,11 +61,23 @@ INDEXED = log(WITH_GAP).set_index(dated(WITH_GAP))
         ("log.csv", log().iloc[WITH_GAP].to_csv),
         ("log.csv", log(WITH_GAP, T=20 + WITH_GAP // 40 / 10, time=WITH_GAP).to_csv),
         ("log.csv", log(WITH_GAP, T=20 + np.arange(370) // 40 / 10, step=WITH_GAP).to_csv),
+        ("log.csv", log(WITH_GAP, dt=np.diff(WITH_GAP, prepend=0) / 10).to_csv),
     ],
 )
 def test_a_gap_is_found_by_whichever_column_is_the_clock(name, write):
     write(name)
     assert changes(read(name)) == [1] * 368
+
+
+@pytest.mark.parametrize(
+    "column", [{"step": ALL // 50 % 2}, {"t": np.sin(ALL / 30).round(1)}, {"time": "noon"}]
+)
+def test_a_signal_with_the_name_of_a_clock_cuts_nothing(column):
+    assert len(read(log(**column))) == 399
+
+
+def test_a_count_of_steps_shows_the_ends_that_the_time_does_not():
+    assert len(read(log(timestamp=1.7e9 + ALL, step=ALL % 100), one_episode=False)) == 396
 
 
 def test_a_struct_goes_by_its_own_clock():
@@ -110,6 +122,10 @@ def test_dates_that_may_be_days_or_months_apart_need_their_order():
 def test_rounded_times_are_no_gaps(rate):
     data = read(log(time_s=(ALL / rate).round(2)))
     assert (len(data), data.step_seconds) == (399, pytest.approx(1 / rate, rel=0.01))
+
+
+def test_rounded_times_are_no_gaps_in_short_episodes():
+    assert len(read(log(time=(ALL % 40 / 80).round(2)), one_episode=False)) == 390
 
 
 @pytest.mark.parametrize(
@@ -169,6 +185,11 @@ def test_shuffled_runs_need_the_column_that_tells_them_apart():
     assert changes(read(table, one_episode=False, episode="run")) == [1] * 396
 
 
+def test_shuffled_episodes_without_a_clock_are_refused():
+    with pytest.raises(InputError, match="nothing shows their order"):
+        read(log(episode=ALL // 100).sample(frac=1, random_state=0), one_episode=False)
+
+
 def test_a_log_with_the_newest_date_first_is_turned_round():
     assert changes(read(log(date=dated(ALL))[::-1])) == [1] * 399
 
@@ -201,9 +222,9 @@ def test_a_footer_is_no_state(first, footer):
     assert changes(read()) == [1] * 399
 
 
-@pytest.mark.parametrize("summary", ["sum", "mean"])
+@pytest.mark.parametrize("summary", [["sum"], ["mean"], ["mean", "std"], ["min", "max"]])
 def test_a_summary_without_a_label_is_no_state(summary):
-    assert changes(read(pd.concat([log(), log().agg([summary])]))) == [1] * 399
+    assert changes(read(pd.concat([log(), log().agg(summary)]))) == [1] * 399
 
 
 def test_a_header_that_comes_again_starts_an_episode():
