@@ -12,6 +12,7 @@ from dynuq._support.ownership import RUN
 from dynuq.errors import InputError
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.evaluating import scores_of
+from dynuq.experiments.parts import read_as_recorded
 from dynuq.experiments.runs import read_run, write_run
 from dynuq.experiments.scoring import recorded_rows
 from dynuq.models.own_code import OwnCode
@@ -38,7 +39,8 @@ def recalibrate(
     model.to(choose_device(device))
 
     load = lru_cache(maxsize=1)(formats.read)
-    if data and "train" in origins and load(data).fingerprint() == origins["train"].fingerprint:
+    trained_on = [origins["train"].fingerprint] if "train" in origins else []
+    if data and read_as_recorded(data, trained_on, load).fingerprint() in trained_on:
         if origins["val"].fingerprint != origins["train"].fingerprint:
             raise InputError(f"the model trained on '{data}'.\nLeave --data out to use its validation data.")
         part = "val"  # the file that was split, whose other parts must stay out

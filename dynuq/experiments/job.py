@@ -12,13 +12,20 @@ from dynuq._support.ownership import RUN, clear_outputs
 from dynuq._support.recipes import check_same
 from dynuq.errors import DivergenceError, InputError
 from dynuq.experiments.parts import Origin, Part, load_parts, origins_of
-from dynuq.experiments.runs import is_run, model_header, model_with, read_run, write_run
+from dynuq.experiments.runs import (
+    is_run,
+    model_header,
+    model_with,
+    read_run,
+    recorded_fingerprints,
+    write_run,
+)
 from dynuq.losses import OBJECTIVES
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.own_code import OwnCode
 from dynuq.models.trained import model_path
 from dynuq.task import Task
-from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
+from dynuq.training.checkpoint import CHECKPOINT, Checkpoint, started_recipe
 from dynuq.training.dynamics_fitting import features_for
 from dynuq.training.fitting import fit_many
 from dynuq.training.hardware import choose_device
@@ -62,14 +69,19 @@ class Job:
                 raise
             (folder / CHECKPOINT).unlink(missing_ok=True)
 
-    def load(self, config: Config) -> dict[str, Part]:
+    def load(self, folder: Path, config: Config) -> dict[str, Part]:
         """The parts, with everything checked that could otherwise fail after the training."""
         choose_device(config.device)
         if self.val and self.settings.get("split"):
             raise InputError(
                 "with --val all of DATA trains, so --split has no effect. Leave one of them out."
             )
-        parts = load_parts(self.data, self.val, self.test, config.split, config.seed)
+        recorded = set[str]()
+        if self.resume:
+            started = started_recipe(folder)
+            recorded = {started.get(f"{part} data") or "" for part in ("training", "val", "test")} - {""}
+            recorded = recorded or recorded_fingerprints(folder)
+        parts = load_parts(self.data, self.val, self.test, config.split, config.seed, recorded)
         features = choose_features(parts["train"].data, self.task, config.target)
         for name, path in (("val", self.val), ("test", self.test)):
             if path:

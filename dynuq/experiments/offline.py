@@ -10,7 +10,6 @@ from typing import Any
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
 
-from dynuq import formats
 from dynuq._support.claims import SaveTimer, claim_folder
 from dynuq._support.files import write_text
 from dynuq._support.ownership import clear_outputs, remove_signed
@@ -25,6 +24,7 @@ from dynuq.experiments.agent_recipe import agent_recipe
 from dynuq.experiments.learning import check_recipe, stored_agent
 from dynuq.experiments.learning_log import CHECKPOINT
 from dynuq.experiments.measuring import check_measurable, measure_policy
+from dynuq.experiments.parts import read_as_recorded
 from dynuq.experiments.runs import model_header, read_run
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.own_code import OwnCode
@@ -111,7 +111,10 @@ def learn_offline(job: OfflineJob) -> dict[str, Any]:
 
 
 def _agent(job: OfflineJob, resuming: bool) -> MOPO:
-    data, device = formats.read(job.data), choose_device(job.device)
+    stored, device = stored_agent(job.out) if resuming else {}, choose_device(job.device)
+    data = read_as_recorded(
+        job.data, [stored["recipe"]["data"]] if stored.get("recipe", {}).get("data") else []
+    )
     own = job.settings.get("model_settings", {})
     model = read_run(job.model, OwnCode.of(own.get("network"), own.get("prior")))[0] if job.model else None
     recipe = {"agent": "mopo", "seed": job.seed, "task": job.task, "data": data.fingerprint()}
@@ -123,7 +126,7 @@ def _agent(job: OfflineJob, resuming: bool) -> MOPO:
     if job.model:
         inputs["weights in --model"] = model_header(job.model)["checksum"]
     if resuming:
-        check_recipe(job.out, stored := stored_agent(job.out), recipe)
+        check_recipe(job.out, stored, recipe)
         check_same(stored.get("inputs", {}), inputs)
         agent = MOPO.load(job.out / CHECKPOINT, device=device, task=job.task)
         agent.set_random_seed((job.seed * 1_000_003 + agent.num_timesteps) % 2**31)

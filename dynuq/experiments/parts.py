@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from dynuq import formats
 from dynuq._support.files import check_version, reading
 from dynuq.errors import InputError, warn_of_data
+from dynuq.formats.earlier import as_trained_on
 from dynuq.formats.sources import locate
 from dynuq.models.row_sample import NOTABLE_SHARE
 from dynuq.task import Task
@@ -22,6 +23,8 @@ from dynuq.transitions import Transitions
 FORMAT_VERSION = 1
 
 PARTS = ("train", "val", "test")
+
+Load = Callable[[Path], Transitions]
 
 
 @dataclass(frozen=True)
@@ -45,21 +48,16 @@ class Origin:
     def row_numbers(self) -> np.ndarray:
         return np.concatenate([np.arange(*span) for span in self.rows])
 
-    def find(self, load: Callable[[Path], Transitions]) -> Path:
+    def find(self, load: Load) -> Path:
         """The one of its two places that holds its transitions, or else the first."""
         for place in filter(None, (self.path, self.elsewhere) if self.elsewhere else ()):
             with suppress(InputError):
-                self.take(load(Path(place)), Path(place))
+                self.take(Path(place), load)
                 return Path(place)
         return Path(self.path)
 
-    def take(self, data: Transitions, path: Path) -> Transitions:
-        # Earlier releases heeded no gap in a clock, and left out the rows that have no next observation.
-        if data.fingerprint() != self.fingerprint and "clock" in data.meta:
-            with suppress(InputError):
-                data = formats.read(path, time="none")
-        if data.fingerprint() != self.fingerprint:
-            data = data.with_known_next()
+    def take(self, path: Path, load: Load) -> Transitions:
+        data = read_as_recorded(path, [self.fingerprint], load)
         if data.fingerprint() != self.fingerprint:
             raise InputError(
                 f"'{path}' does not hold the transitions that it, or '{self.path}', held at training.\n"
@@ -73,11 +71,33 @@ class Part(NamedTuple):
     origin: Origin
 
 
+def read_as_recorded(path: Path, fingerprints: Collection[str], load: Load = formats.read) -> Transitions:
+    """As an earlier release read the file, if only that gives one of a stored run's `fingerprints`."""
+    earlier = filter(None, (as_trained_on(path, each) for each in fingerprints))
+    try:
+        data = load(path)
+    except InputError:
+        if found := next(earlier, None):
+            return found
+        raise
+    return data if data.fingerprint() in fingerprints else next(earlier, data)
+
+
 def load_parts(
-    data: Path, val: Path | None, test: Path | None, split: tuple[float, ...], seed: int
+    data: Path,
+    val: Path | None,
+    test: Path | None,
+    split: tuple[float, ...],
+    seed: int,
+    recorded: Collection[str] = (),
 ) -> dict[str, Part]:
-    """Parts without a file of their own are split off `data`. With a `val`, all of `data` trains."""
-    parts = {name: _whole(path) for name, path in zip(PARTS, (data, val, test), strict=True) if path}
+    """Parts without a file of their own are split off `data`. With a `val`, all of `data` trains.
+
+    `recorded` are the files' fingerprints in work that is resumed.
+    """
+    parts = {
+        name: _whole(path, recorded) for name, path in zip(PARTS, (data, val, test), strict=True) if path
+    }
     if val:
         return parts
     training, validation, testing = split
@@ -107,8 +127,8 @@ def origins_of(parts: Mapping[str, Part]) -> dict[str, Origin]:
     return {name: part.origin for name, part in parts.items()}
 
 
-def _whole(path: Path) -> Part:
-    data = formats.read(path := locate(path))
+def _whole(path: Path, recorded: Collection[str]) -> Part:
+    data = read_as_recorded(path := locate(path), recorded)
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
 
 

@@ -4,6 +4,7 @@ import csv
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -147,6 +148,12 @@ def finished_model(path: Path) -> Path:
 def run_origins(file: Path) -> dict[str, Origin]:
     split = file.with_name(_SPLIT)
     return read_origins(split) if file.name == _MODEL and split.exists() else {}
+
+
+def recorded_fingerprints(folder: Path) -> set[str]:
+    """Those of the files that a run, or the first of a study's runs, was trained from."""
+    splits = filter(is_signed, chain([folder / _SPLIT], folder.glob(f"runs/*/{_SPLIT}")))
+    return {origin.fingerprint for split in islice(splits, 1) for origin in read_origins(split).values()}
 
 
 def stale_caution(path: Path) -> str | None:

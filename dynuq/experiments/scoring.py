@@ -1,7 +1,7 @@
 """Score stored runs, and group those that differ in their seed alone."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
@@ -12,7 +12,7 @@ from dynuq.errors import InputError, unknown, warn_caller, warn_of_data
 from dynuq.evaluation.evaluating import scored_columns
 from dynuq.evaluation.replay import HORIZON
 from dynuq.evaluation.summary import ScoredRun, Summary
-from dynuq.experiments.parts import PARTS, Origin
+from dynuq.experiments.parts import PARTS, Load, Origin
 from dynuq.experiments.runs import read_run, stale_caution
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.own_code import NO_CODE, OwnCode
@@ -90,7 +90,7 @@ def _cautions(path: Path, run: ScoredRun, origins: Mapping[str, Origin], rows: T
 
 
 def recorded_rows(
-    origins: Mapping[str, Origin], data: Path | None, part: str | None, load: Callable[[Path], Transitions]
+    origins: Mapping[str, Origin], data: Path | None, part: str | None, load: Load
 ) -> tuple[Path, Transitions]:
     """The file to score, and the transitions from it."""
     if data and not part:
@@ -103,4 +103,4 @@ def recorded_rows(
         raise InputError(
             f"its dataset '{source}' is gone.\nSay where it is now with --data FILE --part {part}."
         )
-    return source, origins[part].take(load(source), source)
+    return source, origins[part].take(source, load)

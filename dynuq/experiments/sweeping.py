@@ -26,7 +26,7 @@ from dynuq.experiments.grid import Grid, GridPoint
 from dynuq.experiments.job import code_recipe_for, content_recipe
 from dynuq.experiments.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
 from dynuq.experiments.parts import Part, checked, load_parts, origins_of
-from dynuq.experiments.runs import model_header, write_run
+from dynuq.experiments.runs import model_header, recorded_fingerprints, write_run
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.trained import model_path
 from dynuq.physics import Physics
@@ -84,7 +84,8 @@ def sweep(
         claim_folder(out, overwrite or (out / _RECIPE).exists(), writes=_WRITES),
         workers(jobs, scheduler) as spread,
     ):
-        parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed)
+        recorded = () if overwrite else recorded_fingerprints(out)
+        parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed, recorded)
         recipe = _recipe(parts, get_task(task) if task else None, first.target)
         data = checked(parts, task, first.robust)
         physics = _adopt(out, recipe, content_recipe(parts, data), data.stated_physics, overwrite)

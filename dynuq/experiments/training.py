@@ -22,7 +22,7 @@ def train(job: Job) -> tuple[DynamicsModel, Evaluation]:
     """The model and its validation scores."""
     config = resolve(job.settings, job.config)
     with job.claim() as folder:
-        parts = job.load(config)
+        parts = job.load(folder, config)
         config = resolve(job.settings, job.config, size=size_of(parts["train"].data))
         data = checked(parts, job.task, config.robust)
         (model,) = job.fit(folder, parts, data, {job.out: config})
@@ -43,7 +43,7 @@ def comparing(
     if job.model_only:
         raise InputError("compare writes several models. Name a folder as --out.")
     with job.claim(REPORT):
-        yield _compare(job, job.load(first), losses, seeds, other)
+        yield _compare(job, job.load(job.out, first), losses, seeds, other)
 
 
 def _compare(

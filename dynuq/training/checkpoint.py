@@ -16,6 +16,14 @@ FORMAT_VERSION = 2
 CHECKPOINT = "checkpoint.safetensors"
 
 
+def started_recipe(folder: Path) -> dict[str, Any]:
+    """That of the checkpoint in the folder, if there is one."""
+    if not (path := folder / CHECKPOINT).exists():
+        return {}
+    with opened(path, "checkpoint", FORMAT_VERSION) as (header, _):
+        return dict(header["recipe"])
+
+
 class Checkpoint:
     """`recipe` holds, as JSON values, all that must be the same for the training to go on."""
 

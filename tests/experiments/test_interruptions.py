@@ -91,7 +91,9 @@ def test_a_resumed_collection_is_the_uninterrupted_one(cli, interrupted, jobs):
     assert "values of seed" in cli(f"{COLLECT} --out cut.npz --resume --seed 1").err
     for _ in range(2):
         assert cli(f"{COLLECT} --out cut.npz --resume --jobs {jobs}").status == 0
-    assert episodes_since() == (episodes - 3 if jobs == 1 else 0) and not Path("cut.npz.partial").exists()
+    checked = 2  # each resume repeats the first episode, to see that it is the same
+    assert episodes_since() - checked == (episodes - 3 if jobs == 1 else 0)
+    assert not Path("cut.npz.partial").exists()
     assert (
         dynuq.Transitions.load("cut.npz").fingerprint() == dynuq.Transitions.load("whole.npz").fingerprint()
     )

@@ -11,6 +11,7 @@ import pytest
 from conftest import ROOT, late_plant
 
 import dynuq
+from dynuq.formats import earlier
 from dynuq.training.fast.backend import FastBackend
 from dynuq.training.trainer import Trainer
 
@@ -180,3 +181,16 @@ def test_a_regression_refuses_another_function_or_other_rows(tmp_path, change):
         fit(run)
     with pytest.raises(dynuq.InputError, match="started with other"):
         fit(run | change)
+
+
+def test_a_run_finds_its_rows_in_a_log_that_is_now_read_differently(cli, monkeypatch):
+    """Earlier releases did not sort a log's rows by its clock."""
+    order = np.r_[:50, 51, 50, 52:200]
+    np.savez("log.npz", time=order, observations=DATA.observations[order], actions=DATA.actions[order])
+    line = f"train log.npz --out run --resume {SMALL}"
+    with monkeypatch.context() as patch:
+        patch.setattr("dynuq.experiments.parts.read_as_recorded", lambda path, _: earlier._read(path, ""))
+        cli(line)
+    assert dynuq.formats.read("log.npz").fingerprint() not in Path("run/split.json").read_text()
+    assert cli("calibrate run --out again").status == 0
+    assert cli(line).status == 0
