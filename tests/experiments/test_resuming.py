@@ -186,7 +186,13 @@ def test_a_regression_refuses_another_function_or_other_rows(tmp_path, change):
 def test_a_run_finds_its_rows_in_a_log_that_is_now_read_differently(cli, monkeypatch):
     """Earlier releases did not sort a log's rows by its clock."""
     order = np.r_[:50, 51, 50, 52:200]
-    np.savez("log.npz", time=order, observations=DATA.observations[order], actions=DATA.actions[order])
+    np.savez(
+        "log.npz",
+        time=order,
+        timeouts=order == 199,
+        observations=DATA.observations[order],
+        actions=DATA.actions[order],
+    )
     line = f"train log.npz --out run --resume {SMALL}"
     with monkeypatch.context() as patch:
         patch.setattr("dynuq.experiments.parts.read_as_recorded", lambda path, _: earlier._read(path, ""))
