@@ -15,8 +15,8 @@ from dynuq.formats.columns import ColumnReader, beside, choose_columns
 from dynuq.formats.ends import discontinued, find_ends, read_marks, with_breaks
 from dynuq.formats.files import as_table, opened
 from dynuq.formats.layout import Layout, lerobot_states
+from dynuq.formats.pairing import as_stored, paired
 from dynuq.formats.sources import expand
-from dynuq.formats.tables import as_stored, paired
 from dynuq.transitions import Transitions
 
 

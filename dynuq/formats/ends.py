@@ -32,10 +32,11 @@ class Ends(NamedTuple):
 
 
 class Unexplained(NamedTuple):
-    """The lengths of the episodes that a `done` column ends without saying why."""
+    """The lengths of the episodes that a `done` column ends without saying why, and of the longest of all."""
 
     name: str
     lengths: list[int]
+    longest: int
 
 
 def read_marks(table: ColumnReader, roles: Mapping[str, str], clocks: Mapping[str, Clock | None]) -> Marks:
@@ -113,7 +114,9 @@ def check_no_limit_is_unmarked(marks: Marks, ends: Ends, states: np.ndarray, lay
     showing = {role for role, (_, own) in marks.items() if own.any()}
     if layout.episode_length or layout.one_episode or not showing or showing - {"done", "terminal"}:
         return
-    if "timeout" not in marks and (limit := unmarked_limit(states, ends.last)):
+    if "timeout" in marks or len({*rows_so_far(ends.last)[ends.last][:-1]}) == 1 < ends.last.sum() - 1:
+        return  # episodes of one length have their time limit marked
+    if limit := unmarked_limit(states, ends.last):
         name = marks[min(showing)][0]
         raise InputError(
             f"the state jumps after every {limit} rows of an episode, where {name!r} marks no end.\n"
@@ -125,14 +128,15 @@ def unexplained(marks: Marks, ends: Ends, layout: Layout) -> Unexplained | None:
     if marks.keys() & {*_FLAGS} != {"done"} or layout.episode_length:
         return None
     name, done = marks["done"]
-    return Unexplained(name, rows_so_far(ends.last)[done].tolist())
+    ages = rows_so_far(ends.last)
+    return Unexplained(name, ages[done].tolist(), int(ages.max()))
 
 
 def check_time_ran_out(parts: Sequence[Unexplained]) -> None:
     """Episodes of one length ran out of time. A recording may begin and stop in the middle of one."""
     lengths = [length for part in parts for length in part.lengths]
-    inner = lengths[1:-1]
-    if len({*lengths}) <= 1 or (len(inner) > 1 and {*inner} == {max(lengths)}):
+    longest = max((part.longest for part in parts), default=0)
+    if {*(lengths[1:-1] if len(lengths) > 3 else lengths)} <= {longest}:
         return
     name, limit = parts[0].name, likely_limit(lengths)
     raise InputError(

@@ -56,19 +56,16 @@ def named_arrays(
     }
     if episodes := _in_groups(declared, layout) or _numbered(declared, layout):
         # robomimic's `dones` are true for as long as the task is solved, and end nothing.
-        idle = {"dones"} - {*layout.named()} if "/" in next(iter(episodes)) else set()
+        idle = {"dones"} - {*layout.named()} if re.search(r"demo_\d+/", next(iter(episodes))) else set()
         first = next(iter(episodes.values()))
         names = [name for name, path in first.items() if declared[path].shape or declared[path].dtype == bool]
         arrays = Arrays([name for name in names if name not in idle], in_each, scalars)
     else:
         arrays = Arrays(names, lambda name, kind: load(name), scalars, first_cell)
-    sizes = {
-        name: sum(declared[own[name]].nbytes for own in episodes.values() if name in own)
-        if episodes
-        else declared[name].nbytes
-        for name in arrays.names
-    }
-    check_dataset_fits(sizes, layout)
+    owners = [*episodes.values()] or [{name: name for name in names}]
+    check_dataset_fits(
+        {name: sum(declared[own[name]].nbytes for own in owners if name in own) for name in names}, layout
+    )
     matrices = [name for name in names if name in declared and len(declared[name].shape) > 1]
     return with_single_columns(arrays, layout, matrices or names)
 

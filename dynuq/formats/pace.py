@@ -27,8 +27,10 @@ class Pace(NamedTuple):
     step: TimeStep | None
 
 
-def find_pace(table: ColumnReader, clock: Clock, last: np.ndarray, states: np.ndarray) -> Pace:
+def find_pace(table: ColumnReader, clock: Clock | None, last: np.ndarray, states: np.ndarray) -> Pace:
     """The steps after the episodes' `last` rows do not count."""
+    if clock is None:
+        return Pace(np.zeros_like(last), None)
     steps = np.where(last, np.nan, np.append(np.diff(clock.times), np.nan))
     if not (steps > 0).any():
         return Pace(np.zeros_like(last), None)

@@ -99,20 +99,21 @@ def _logs(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Log]]:
                     add(path, content)
                 else:
                     partial[held(content, layout)].append(Piece(path, sheet))
-    if not partial:
+    # Files that fit beside no others are read alone, which says what they lack.
+    counts = {*map(len, partial.values())}
+    alone = partial.get(frozenset()) or max(partial.values(), key=len, default=[])
+    if frozenset() in partial or len(counts) > 1 or len(partial) == 1:
+        for path, sheet in alone:
+            with opened(path, layout) as contents:
+                add(path, contents[sheet])
+        if len(partial) > 1:
+            raise InputError(
+                f"'{alone[0].path}' has only some of the columns, and other files are not there as often.\n"
+                "Name as many files of each kind."
+            )
         return logs
     obs = layout.chosen([])[0][0]
     kinds = [in_natural_order(partial[key]) for key in sorted(partial, key=lambda key: obs not in key)]
-    if frozenset() in partial or len({*map(len, kinds)}) > 1 or len(kinds) == 1:
-        for path, sheet in partial.get(frozenset()) or max(kinds, key=len):
-            with opened(path, layout) as contents:
-                add(path, contents[sheet])  # which says what the file lacks
-        if len(kinds) > 1:
-            raise InputError(
-                f"'{kinds[-1][0].path}' has only some of the columns, and not every file of states has such "
-                "a file beside it.\nName as many files of each kind."
-            )
-        return logs
     for pieces in zip(*kinds, strict=True):
         with side_by_side(pieces, layout) as arrays:
             add(pieces[0].path, arrays)

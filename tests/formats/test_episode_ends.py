@@ -83,6 +83,11 @@ def test_done_alone_is_refused_and_both_remedies_work(tmp_path, cart, options):
     assert not formats.read(path, timeout="dones", **options).terminals.any()
 
 
+def test_a_done_that_comes_before_other_episodes_end_is_no_time_limit(tmp_path):
+    with pytest.raises(InputError, match="--terminal done"):
+        read(tmp_path / "d.npz", observations=ROW, actions=ROW, episode=ROW > 20, done=ROW == 20)
+
+
 def test_done_alone_is_refused_across_files_of_one_episode(tmp_path):
     for rows in (ROW[:10], ROW[:15]):
         written(tmp_path / f"{len(rows)}.npz", observations=rows, actions=rows, done=rows == rows[-1])
