@@ -48,7 +48,9 @@ def test_the_checks_need_only_torch_numpy_and_scipy():
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["passed", "skipped"]
 
 
-def test_examples_that_read_a_models_results_run_on_the_stand_in():
+def test_an_example_that_reads_a_models_results_runs_on_the_stand_in():
     """scripts/gpu/manual.py runs them all, and the manual's pages, in some minutes."""
-    command = [sys.executable, FOLDER / "manual.py", "--pretend", "--only", "known_physics"]
-    assert subprocess.run(command, capture_output=True, text=True).stdout == "passed   known_physics.py\n"
+    command = [sys.executable, FOLDER / "manual.py", "--pretend", "--only", "lqr_from_linearize"]
+    assert (
+        subprocess.run(command, capture_output=True, text=True).stdout == "passed   lqr_from_linearize.py\n"
+    )

@@ -79,6 +79,8 @@ def main() -> None:
         sys.exit(f"torch {torch.__version__} finds no GPU. --pretend checks what can be checked without one.")
     pages = filter(blocks, [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
     paths = [*pages, *sorted(ROOT.glob("examples/*.py"))]
+    if unknown := {*(arguments.only or ())} - {path.stem for path in paths}:
+        parser.error(f"no example, and no page with Python, is called {min(unknown)}")
     failures = 0
     with pretending() if arguments.pretend else nullcontext(), shortened():
         for path in paths:
