@@ -28,11 +28,11 @@ def evaluate(
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
-) -> None:
+) -> str:
     """Score runs on held-out data. Runs that differ only in their seed share a row."""
     from dynuq._support.claims import claim_folder
     from dynuq._support.ownership import REPORT
-    from dynuq.cli.output import present
+    from dynuq.cli.output import report_text
     from dynuq.experiments.scoring import score_runs
     from dynuq.models.own_code import OwnCode
     from dynuq.report.report import Report
@@ -41,4 +41,4 @@ def evaluate(
         scored, results = score_runs(
             runs, data, part, other, target, device, seed, OwnCode(networks or (), priors or ()), horizon
         )
-        present(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)
+        return report_text(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)

@@ -1,4 +1,5 @@
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from dynuq.report.records import to_json
 def inspect(
     path: Annotated[Path, Argument(metavar="PATH", help="A dataset, a training folder or a model file.")],
     json: Json = False,
-) -> None:
+) -> str:
     """Show what a dataset or a model holds."""
     from dynuq import formats
     from dynuq.experiments.inspection import describe_dataset, describe_run
@@ -19,14 +20,24 @@ def inspect(
     is_model = any(path.glob("*.safetensors")) or path.suffix == ".safetensors"
     facts = describe_run(path) if is_model else describe_dataset(formats.read(path))
     if json:
-        print(to_json(facts), end="")
-        return
+        return to_json(facts)
     columns = facts.pop("columns", [])
-    print("\n".join(_lines(facts)))
-    if columns:
-        width = max(len(column["name"]) for column in columns)
-        for name, *values in [["", "min", "max", "mean", "std"], *(column.values() for column in columns)]:
-            print(name.ljust(width), *(_text(value).rjust(11) for value in values))
+    return "\n".join([*_lines(facts), *_table(columns)])
+
+
+def _table(columns: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    if not columns:
+        return
+    rows = [["", "min", "max", "mean", "std"]]
+    for column in columns:
+        # A position far from its origin needs more digits to show how it varies.
+        offset = abs(column["mean"]) / column["std"] if column["min"] < column["max"] and column["std"] else 0
+        digits = 4 + int(math.log10(max(offset, 1)))
+        places = (f"{column[name]:.{digits}g}" for name in ("min", "max", "mean"))
+        rows.append([column["name"], *places, _text(column["std"])])
+    name_width, *widths = (max(map(len, cells)) for cells in zip(*rows, strict=True))
+    for name, *cells in rows:
+        yield " ".join([name.ljust(name_width), *map(str.rjust, cells, (max(each, 11) for each in widths))])
 
 
 def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
@@ -41,5 +52,5 @@ def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:
 
 def _text(value: Any) -> str:
     if isinstance(value, list):
-        return ", ".join(map(_text, value[:40])) + ", …" * (len(value) > 40) or "–"
+        return ", ".join(map(_text, value if len(value) <= 40 else [*value[:40], "…"])) or "–"
     return "–" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

@@ -15,7 +15,8 @@ from dynuq.evaluation.baselines import baseline_rmse, linear_bias, linear_errors
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.decomposition import normal_residuals
 from dynuq.evaluation.learned import learned_scores
-from dynuq.evaluation.scores import Evaluation, LeftOut, Rows, describe_overlap
+from dynuq.evaluation.left_out import LeftOut
+from dynuq.evaluation.scores import Evaluation, Rows, describe_overlap
 from dynuq.evaluation.scoring_rules import energy_score, predictive_crps
 from dynuq.glitches import describe_glitches
 from dynuq.models.features import target_columns
@@ -42,18 +43,13 @@ def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed
     """
     sound = model.sound_rows(data)
     scores = scores_of(model, sound, target, seed)
-    glitches = data.bad_readings() if model.config.get("robust", True) else []
-    if glitches:
-        found = describe_glitches(glitches, "the scored data", model.task)
+    left_out = LeftOut.of(data, model.config.get("robust", True))
+    if left_out.bad_readings:
+        found = describe_glitches(data.bad_readings(), "the scored data", model.task)
         warn_of_data(f"{found}\nThose values count in no score.")
     if flattering := scores.overlap.keys() & {"training", "recalibration"}:
         seen = describe_overlap({part: scores.overlap[part] for part in sorted(flattering)})
         warn_of_data(f"{seen}, which flatters the model.\nScore it on data that it has not seen.")
-    left_out = LeftOut(
-        len(data.with_known_next()) - len(sound.with_known_next()),
-        sorted({glitch.row for glitch in glitches}),
-        [] if data.sample_weights is None else np.flatnonzero(data.sample_weights == 0).tolist(),
-    )
     return _beside_least_squares(model, sound, replace(scores, left_out=left_out))
 
 

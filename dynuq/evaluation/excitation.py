@@ -25,7 +25,7 @@ def poor_actions(task: Task, data: Transitions) -> str | None:
         return None
     names = task.action_names or [f"action_{k}" for k in range(actions.shape[1])]
     causes = dict.fromkeys(np.flatnonzero(np.ptp(data.actions * 1.0, axis=0) == 0).tolist(), "never changes")
-    varying, beyond = np.flatnonzero(actions.any(0)), actions - obs @ _weights(obs, actions)[0]
+    varying, beyond = np.flatnonzero(actions.any(0)).tolist(), actions - obs @ _weights(obs, actions)[0]
     for k in varying:
         if beyond[:, k].var() < _LEAST_FREE:
             causes[k] = "follows from the observation"
@@ -56,7 +56,7 @@ def _of_a_controller(data: Transitions, rows: np.ndarray, columns: list[int]) ->
     if delay:
         # A slow or a held input is known from its own past, and is no feedback for that.
         new, left = (unexplained(inputs, now)[0] for inputs in (actions[1:], actions[1:] + obs))
-        for k in np.flatnonzero((new > _LEAST_FREE) & (left < _LEAST_FREE * new)):
+        for k in np.flatnonzero((new > _LEAST_FREE) & (left < _LEAST_FREE * new)).tolist():
             causes[columns[k]] = "follows from earlier observations"
     steps = np.mean((now - actions[1][:, columns]) ** 2, axis=0) if delay else np.inf
     limits = np.minimum(np.full(len(columns), LEAST_NOISE), steps / 2)  # the last action would do as well

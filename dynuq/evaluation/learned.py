@@ -23,9 +23,11 @@ def learned_scores(model: Model, data: Transitions) -> dict[str, dict[str, Any]]
             "std": float(data.rewards.std(dtype=np.float64)),
         }
     if "terminated" in model.learned:
-        predicted = _predicted(model.predict_termination, data) > 0.5
+        chances = _predicted(model.predict_termination, data)
+        predicted = chances > 0.5
         scores["terminated"] = {
             "terminals": int(data.terminals.sum()),
+            "expected": float(chances.sum()),
             "found": int((predicted & data.terminals).sum()),
             "false_alarms": int((predicted & ~data.terminals).sum()),
         }

@@ -1,10 +1,10 @@
 """What a model did on each held-out transition, and every score that follows from that."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,6 +14,7 @@ from dynuq.errors import InputError
 from dynuq.evaluation import bootstrap
 from dynuq.evaluation.coverage import LEVELS, calibration_error, pit_histogram, reliability
 from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
+from dynuq.evaluation.left_out import LeftOut
 from dynuq.evaluation.ranking import Sparsification, sparsification
 from dynuq.evaluation.score_json import evaluation_json
 
@@ -52,20 +53,6 @@ class Rows:
         return {f.name: array for f in fields(self) if isinstance(array := getattr(self, f.name), np.ndarray)}
 
 
-class LeftOut(NamedTuple):
-    """What counts in no score. Rows are numbered as in the data that was given.
-
-    Attributes:
-        rows: How many rows were left out. A row stays if a neighbour records its bad reading's true value.
-        bad_readings: The rows that hold one.
-        weightless: The rows of weight 0.
-    """
-
-    rows: int = 0
-    bad_readings: Sequence[int] = ()
-    weightless: Sequence[int] = ()
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Evaluation:
     """A model's scores on some transitions, in the data's units. docs/evaluating.md defines them.
@@ -81,7 +68,8 @@ class Evaluation:
         constant_names: Those of `target_names` that never vary and are predicted exactly.
         overlap: `Model.overlap` with the data.
         learned: Where the model has learned them, the scores of "reward" (its `rmse`, and the rewards' `std`)
-            and of "terminated" (how many `terminals` there are, how many it `found`, and its `false_alarms`).
+            and of "terminated" (how many `terminals` there are, how many it `expected`, and, of the rows
+            with a chance over one half, how many it `found` and how many are `false_alarms`).
         left_out: How many `rows` count in no score, and which have `bad_readings` or are `weightless`.
         dimension_baselines: For each of `baselines`, each target's RMSE [D].
         bias: For each target, the share of the squared error that is linear in the observation and action.

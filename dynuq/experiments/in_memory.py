@@ -83,7 +83,7 @@ def compare(
     features = choose_features(train, task, recipes[0].target)
     for role, part in (("the test data", test), ("the other data", other)):
         if part:
-            features.check(part, role)
+            features.check(part.sound(recipes[0].robust), role)
     trained = dict(zip(map(run_name, configs), fit_many(data, configs, progress=progress), strict=True))
     summaries = summarise(recipes, trained, test, other)
     models: Any = {

@@ -10,7 +10,8 @@ import numpy as np
 from dynuq.envs.screening import screen
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.excitation import standardised, unexplained
-from dynuq.glitches import describe_glitches, without_glitches
+from dynuq.evaluation.left_out import LeftOut
+from dynuq.glitches import describe_glitches
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -18,7 +19,8 @@ _MOST_ROWS = 20_000
 
 
 def describe_dataset(data: Transitions) -> dict[str, Any]:
-    task, ends = data.task, data.episode_ends()
+    """The sizes are those of the whole dataset, and the statistics those of the rows that count."""
+    task, ends, left_out = data.task, data.episode_ends(), LeftOut.of(data)
     lengths = np.diff(ends, prepend=0)
     facts: dict[str, Any] = {
         "kind": "dataset",
@@ -30,11 +32,16 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
             "median": float(np.median(lengths)),
             "max": int(lengths.max()),
         },
+        "step_seconds": data.step_seconds,
+        "time_step": data.time_step and str(data.time_step),
         "observation_size": data.observations.shape[1],
         "action_size": data.actions.shape[1],
         "arrays": list(data.arrays()),
         "fingerprint": data.fingerprint(),
     }
+    if left_out.bad_readings:
+        warn_of_data(describe_glitches(data.bad_readings(), "the data", task))
+    data = data.sound()
     if data.rewards is not None:
         facts["mean_return"] = float(data.rewards.sum(dtype=np.float64)) / len(ends)
     if task and (position := list(task.object_position)):
@@ -50,16 +57,16 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         *_columns(data.actions, task.action_names if task else (), "action"),
     ]
     constant = [column["name"] for column in columns if column["min"] == column["max"]]
-    glitches, _, disagreements = screen(data, task or Task(""))
-    if glitches:
-        warn_of_data(describe_glitches(glitches, "the data", task))
+    disagreements = screen(data, task or Task("")).disagreements
     for sentence in disagreements:
         warn_of_data(sentence)
     return facts | {
         "constant_columns": constant,
-        "suspicious_rows": sorted({glitch.row for glitch in glitches}),
+        "suspicious_rows": left_out.bad_readings,
+        "weightless_rows": left_out.weightless,
+        "rows_left_out": left_out.rows,
         "task_disagreements": [sentence.partition("\n")[0] for sentence in disagreements],
-        **_action_effect(without_glitches(data, glitches).with_known_next()),
+        **_action_effect(data.with_known_next()),
         "meta": data.meta,
         "columns": columns,
     }

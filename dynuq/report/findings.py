@@ -172,11 +172,18 @@ def _learned(names: Names) -> Iterator[str]:
             error, std = (number(reward[score], 3) for score in ("rmse", "std"))
             owners["reward", f"has an RMSE of {error}, where a constant would have {std}"].append(name)
         if ends := scores.get("terminated"):
-            found = f"finds {ends['found']:,} of {ends['terminals']:,} terminals"
-            owners["termination", f"{found}, with {ends['false_alarms']:,} false alarms"].append(name)
+            owners["termination", _of_endings(ends)].append(name)
     for (what, verdict), own in owners.items():
         whose = f" of {listed(own)}" if len(own) < len(names) else ""
         yield f"The learned {what}{whose} {verdict}."
+
+
+def _of_endings(ends: Mapping[str, float]) -> str:
+    """An ending that comes by chance cannot be found row by row, so its number comes first."""
+    text = f"expects {ends['expected']:,.0f} terminals, and there are {ends['terminals']:,}"
+    if not (ends["found"] or ends["false_alarms"]):
+        return f"{text}. It gives no single row a chance over one half"
+    return f"{text}. It finds {ends['found']:,} of them, with {ends['false_alarms']:,} false alarms"
 
 
 def _shift(names: Names) -> Iterator[str]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._support.files import write_text
-from dynuq._support.ownership import is_signed, not_ours
+from dynuq._support.ownership import clear_report, is_signed, not_ours
 from dynuq.report.details import detail_tables
 from dynuq.report.figures import CHARTS, draw_all
 from dynuq.report.markup import to_latex, to_markdown
@@ -36,14 +36,13 @@ def write_report(
         "details.tex": "\n".join(map(to_latex, details)),
     }
     drawn = {chart: sheet.render() for chart, sheet in draw_all(results)}
-    earlier, now = _figures_listed(folder / PAGE), {chart.name for chart in drawn}
-    for path in _figure_files(folder, now - earlier):
-        raise not_ours(path)
-    for path in _figure_files(folder, earlier - now):
-        path.unlink()
-    # The page comes first, since it is the record of which figures are dynuq's.
+    if foreign := _figure_files(folder, {chart.name for chart in drawn} - _figures_listed(folder / PAGE)):
+        raise not_ours(foreign[0])
     panels = [(chart, rendering.panels) for chart, rendering in drawn.items()]
-    write_text(folder / PAGE, to_html(table, verdicts(results), findings, details, panels))
+    page = to_html(table, verdicts(results), findings, details, panels)
+    clear_report(folder)
+    # The page comes first, since it is the record of which figures are dynuq's.
+    write_text(folder / PAGE, page)
     for name, text in texts.items():
         write_text(folder / name, text)
     for chart, rendering in drawn.items():

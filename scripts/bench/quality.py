@@ -14,7 +14,7 @@ from dynuq.training.data import as_examples
 def run(data: dynuq.Transitions, target: str, patience: float, device: torch.device) -> None:
     train, val, test = data.split((1, 1, 1), seed=0)
     start = time.perf_counter()
-    model = dynuq.fit(train, val, target=target, device=str(device), progress=False)
+    model = dynuq.fit(train, val, target=target, calibrate=False, device=str(device), progress=False)
     ours = time.perf_counter() - start
     scores = dynuq.evaluate(model, test, target=target)
     print(f"{len(train):,} rows each to train, select and test; {scores.subject}")

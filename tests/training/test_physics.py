@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -15,8 +16,11 @@ import dynuq
 from dynuq import DataWarning, InputError, Mirror, Physics, Scale, Task, Transitions
 from dynuq.envs import check_task, get_task
 from dynuq.envs.making import make_env
+from dynuq.envs.physics_check import borne_out
+from dynuq.models.features import Features
 from dynuq.training import dynamics_fitting
 
+PANDA = Path(__file__).parents[3] / "shared/data/panda_push.npz"
 SYMMETRIC = Physics(mirrors=[Mirror([0, 1], [0])])
 
 
@@ -125,6 +129,50 @@ def test_a_false_claim_is_reported_and_training_does_without_it(physics, message
         model = quick_fit(data, task=task_with(physics))
     without = quick_fit(data, task=task_with(Physics()))
     assert torch.equal(*(each.predict(data.observations, data.actions).mean for each in (model, without)))
+
+
+def latch():
+    """A cart, and a block that it shoves at the ends of its rail. The angle of a cam says how far."""
+    data, block = cart(4000), np.random.default_rng(1).uniform(-1, 1, 4000)
+    position, _, cam = data.observations.T
+    shove = (np.abs(position) > 0.95) * (0.5 + np.cos(cam))
+    after = np.c_[data.next_observations[:, :2], cam, block + shove]
+    return Transitions(np.c_[data.observations, block], data.actions, after)
+
+
+@pytest.mark.parametrize(
+    "physics",
+    [
+        Physics(mirrors=[Mirror([0, 1, 3], [0])]),
+        Physics(ignored=[0]),
+        Physics(ignored=[2]),
+        Physics(periods={2: math.pi}),
+    ],
+    ids=["mirror", "ignored trigger", "ignored size", "period"],
+)
+def test_a_false_claim_on_a_column_that_seldom_moves_is_refused(physics):
+    with pytest.raises(InputError, match="obs_3"):
+        check_task(Task("Latch", physics=physics), latch())
+
+
+def test_true_claims_on_a_column_that_seldom_moves_are_kept():
+    true = Physics(mirrors=[Mirror([0, 1], [0]), Mirror([2])], ignored=[3], periods={2: math.tau})
+    assert borne_out(true, Features.choose(latch(), Task("Latch"), "state"), latch()) == (true, [])
+
+
+def test_a_true_mirror_is_kept_although_the_data_lies_on_one_side_of_it():
+    obs = np.random.default_rng(0).uniform(1, 2, (1000, 1))
+    data, true = Transitions(obs, None, obs + np.sin(8 * obs)), Physics(mirrors=[Mirror([0])])
+    assert borne_out(true, Features.choose(data, Task("Wave"), "state"), data) == (true, [])
+
+
+@pytest.mark.skipif(not PANDA.exists(), reason="needs the shared data")
+@pytest.mark.parametrize("forgotten", [(), (7,), (7, 13)], ids=str)
+def test_a_mirror_of_panda_must_take_the_block_along(forgotten):
+    data, task = Transitions.load(PANDA), Task("PandaPush", angles=[9, 10, 11])
+    physics = Physics(mirrors=[Mirror(sorted({1, 4, 7, 9, 11, 13, 15, 17} - {*forgotten}), [1])])
+    kept, _ = borne_out(physics, Features.choose(data, task, "state"), data)
+    assert bool(kept.mirrors) == (not forgotten)
 
 
 def test_a_mirror_teaches_the_side_that_the_data_lacks(quick_fit):
