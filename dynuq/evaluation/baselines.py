@@ -81,10 +81,10 @@ def linear_errors(features: Features, data: Transitions, rows: np.ndarray) -> di
 def baseline_rmse(errors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each baseline's RMSE [..., D], given that of its own predictions.
 
-    A fit can be unstable in a free run, and would then flatter any model. Wherever it does worse than
-    assuming no change, the baseline assumes no change.
+    A fit can be unstable in a free run, and would then flatter any model. So wherever a baseline does worse
+    than a simpler one, it predicts as that one does.
     """
-    return {name: np.minimum(errors[name], errors["no_change"]) for name in NAMES}
+    return dict(zip(NAMES, np.minimum.accumulate([errors[name] for name in NAMES]), strict=True))
 
 
 def share_of(errors: np.ndarray, baseline: np.ndarray, unchanged: np.ndarray) -> np.ndarray:

@@ -19,8 +19,9 @@ _LEAST_ROWS_AN_INPUT = 3
 class CrossFit:
     """A ridge regression for each fold, fitted to the rows of the other folds.
 
-    An input that barely varies in those rows gets a wild weight from plain least squares. So each target has
-    the lightest penalty that predicts as well as any, and no prediction exceeds the target's largest size.
+    An input that barely varies in those rows gets a wild weight from plain least squares. So an input counts
+    only to three times its range there, each target has the lightest penalty that predicts as well as any,
+    and no prediction exceeds the target's largest size.
     """
 
     def __init__(self, inputs: Tensor, targets: Tensor, folds: np.ndarray) -> None:
@@ -29,6 +30,10 @@ class CrossFit:
         spread = (inputs - self._centre).std(0)
         self._spread, self._largest = spread.where(spread > 0, math.inf), targets.abs().amax(0)
         terms, own = self._terms(inputs), [torch.from_numpy(folds == fold) for fold in range(FOLDS)]
+        low, high = (
+            torch.stack([end(terms[~rows], dim=0) for rows in own]) for end in (torch.amin, torch.amax)
+        )
+        self._bounds = (2 * low - high, 2 * high - low)
         grams = torch.stack([terms[rows].T @ terms[rows] for rows in own]) / len(terms)
         moments = torch.stack([terms[rows].T @ targets[rows] for rows in own]) / len(terms)
         penalised = torch.eye(terms.shape[1], dtype=terms.dtype)
@@ -53,7 +58,8 @@ class CrossFit:
         return torch.nn.functional.pad((inputs - self._centre) / self._spread, (1, 0), value=1.0)
 
     def _by(self, weights: Tensor, terms: Tensor, folds: np.ndarray) -> Tensor:
-        return (terms @ weights)[folds, np.arange(len(terms))].clamp(-self._largest, self._largest)
+        bounded = terms.clamp(*(bound[folds] for bound in self._bounds))
+        return (bounded @ weights)[folds, np.arange(len(terms))].clamp(-self._largest, self._largest)
 
 
 def folds_of(data: Transitions) -> np.ndarray:

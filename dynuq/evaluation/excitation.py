@@ -4,10 +4,11 @@ It cannot if an action follows from the observations: the effect of the one then
 """
 
 import math
+from itertools import compress
 
 import numpy as np
 
-from dynuq.evaluation.imitation import LEAST_NOISE, free_share
+from dynuq.evaluation.imitation import can_imitate
 from dynuq.stretches import steps_behind
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -47,10 +48,9 @@ def _of_a_controller(data: Transitions, rows: np.ndarray, columns: list[int]) ->
     behind, width = steps_behind(data)[rows], data.observations.shape[1] + data.actions.shape[1]
     most_columns = min(_MOST_PAST_COLUMNS, len(rows) // 2 // _LEAST_ROWS_A_COLUMN)
     delay = max(min(_LONGEST_DELAY, int(np.median(behind)), most_columns // width - 1), 0)
-    rows = rows[behind >= delay]
+    recent = np.concatenate([rows[behind >= delay] - back for back in range(delay + 1)])
     obs, actions = (
-        [standardised(values[rows - back]) for back in range(delay + 1)]
-        for values in (data.observations, data.actions)
+        np.split(standardised(each[recent]), delay + 1) for each in (data.observations, data.actions)
     )
     now, causes = actions[0][:, columns], {}
     if delay:
@@ -58,14 +58,12 @@ def _of_a_controller(data: Transitions, rows: np.ndarray, columns: list[int]) ->
         new, left = (unexplained(inputs, now)[0] for inputs in (actions[1:], actions[1:] + obs))
         for k in np.flatnonzero((new > _LEAST_FREE) & (left < _LEAST_FREE * new)).tolist():
             causes[columns[k]] = "follows from earlier observations"
-    steps = np.mean((now - actions[1][:, columns]) ** 2, axis=0) if delay else np.inf
-    limits = np.minimum(np.full(len(columns), LEAST_NOISE), steps / 2)  # the last action would do as well
     delays = np.argmin([unexplained([each], now)[0] for each in obs], axis=0)
     for back in sorted({0, *delays.tolist()}):
         tried = [k for k, column in enumerate(columns) if column not in causes and back in (0, delays[k])]
-        for k, share in zip(tried, free_share(obs[back], now[:, tried]), strict=True):
-            if share < limits[k]:
-                causes[columns[k]] = f"follows from {'an earlier' if back else 'the'} observation"
+        previous = actions[1][:, columns][:, tried] if delay else None
+        for k in compress(tried, can_imitate(obs[back], now[:, tried], previous)):
+            causes[columns[k]] = f"follows from {'an earlier' if back else 'the'} observation"
     return causes
 
 

@@ -1,4 +1,4 @@
-"""How nearly a small network can imitate the policy that chose some actions."""
+"""Whether a small network can imitate the policy that chose some actions."""
 
 import math
 from itertools import count, pairwise
@@ -10,9 +10,7 @@ from torch.nn.functional import silu
 
 from dynuq._support.torch_defaults import cpu_by_default
 
-LEAST_NOISE = 0.004
-"""Of an action's variance. A smaller share that the network misses may be its own error."""
-
+_LEAST_NOISE = 0.004  # of an action's variance; a smaller share that a network misses may be its own error
 _BLOCKS, _EVERY = 40, 4  # every fourth block of neighbouring rows is held out
 _NEIGHBOURS, _PROBES, _WORTH_TRYING = 3, 200, 0.7
 _NETWORKS, _WIDTH, _DECAY = 2, 32, 1.0
@@ -22,20 +20,25 @@ _SUREST = 0.75  # of the rows
 
 @cpu_by_default()
 @torch.inference_mode(False)
-def free_share(observations: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    """[A]: the share of each action's variance that does not follow from the observation, in held-out rows.
+def can_imitate(observations: np.ndarray, actions: np.ndarray, previous: np.ndarray | None) -> np.ndarray:
+    """[A]: whether each action follows from the observation, judged on held-out rows.
 
-    Both are standardised, and in order of time. The result is 1 for an action that is plainly free.
+    The rows are standardised, and in order of time. A state that settles also gives a held action away. So
+    the observation must tell the action better than the `previous` action [B, A] does, if that is known.
     """
     held = np.arange(len(actions)) * _BLOCKS // len(actions) % _EVERY == 1
-    shares = np.ones(actions.shape[1])
+    found = np.zeros(actions.shape[1], bool)
     if not actions[held].size:
-        return shares
+        return found
     x, new_x = (torch.from_numpy(observations[rows]).float() for rows in (~held, held))
     y, new_y = (torch.from_numpy(actions[rows]).float() for rows in (~held, held))
-    if (tried := _look_predictable(x, y, new_x, new_y)).any():
-        shares[tried.numpy()] = _imitated(x, y[:, tried], new_x, new_y[:, tried]).numpy()
-    return shares
+    if (tried := _look_predictable(x, y, new_x, new_y).numpy()).any():
+        share, error = _imitated(x, y[:, tried], new_x, new_y[:, tried]).numpy()
+        by_previous = (
+            np.inf if previous is None else np.mean((actions - previous)[held][:, tried] ** 2, axis=0)
+        )
+        found[tried] = (share < _LEAST_NOISE) & (error < by_previous / 2)
+    return found
 
 
 def _look_predictable(x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Tensor:
@@ -49,11 +52,11 @@ def _look_predictable(x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Ten
 
 @torch.enable_grad()
 def _imitated(x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Tensor:
-    """[A]. The networks train for as long as their error on the new rows falls."""
+    """[2, A]: the least of `_missed`. The networks train for as long as their error on the new rows falls."""
     from scipy.optimize import minimize
 
     shapes = [(_NETWORKS, 1 + a, b) for a, b in pairwise([x.shape[1], _WIDTH, _WIDTH, y.shape[1]])]
-    nearest, best, steps = torch.cdist(new_x, x).argmin(1), [torch.ones_like(y[0])], count(1)
+    nearest, best, steps = torch.cdist(new_x, x).argmin(1), [torch.ones_like(y[:2])], count(1)
 
     def outputs(parameters: Tensor, rows: Tensor) -> Tensor:
         layers = parameters.float().split([math.prod(shape) for shape in shapes])
@@ -74,8 +77,7 @@ def _imitated(x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Tensor:
         known, new = (outputs(torch.from_numpy(flat), rows) for rows in (x, new_x))
         corrected = new + (y - known)[:, nearest]  # a network's error is the same nearby, and noise is not
         best.append(best[-1].fmin(_missed(new, new_y, y)).fmin(_missed(corrected, new_y, y)))
-        falling = best[-1] < _PROGRESS * best[-3] if len(best) > 2 else True
-        if not (falling & (best[-1] > LEAST_NOISE / 10)).any():
+        if len(best) > 2 and not ((best[-1] < _PROGRESS * best[-3]) & (best[-1] > _LEAST_NOISE / 10)).any():
             raise StopIteration
 
     rng = np.random.default_rng(0)
@@ -86,13 +88,13 @@ def _imitated(x: Tensor, y: Tensor, new_x: Tensor, new_y: Tensor) -> Tensor:
 
 
 def _missed(predictions: Tensor, actual: Tensor, seen: Tensor) -> Tensor:
-    """[networks, B, A] and [B, A] -> each action's squared error as a share of its variance, [A].
+    """[networks, B, A] and [B, A] -> [2, A]: the share of the variance that is missed, and the squared error.
 
-    Beside a switch and at the data's edge, a network errs even without noise. So the rows on which the
-    networks disagree most do not count, and a prediction is rounded to the nearest of the `seen` actions.
+    Beside a switch and at the data's edge, a network errs even without noise. So a prediction is rounded to
+    the nearest of the `seen` actions, and the share leaves out the rows on which the networks disagree most.
     """
     values = seen.T.sort().values.contiguous()
     places = torch.searchsorted((values[:, 1:] + values[:, :-1]) / 2, predictions.mean(0).T.contiguous())
-    rows = predictions.var(0).argsort(0)[: math.ceil(_SUREST * len(actual))]
-    errors, actual = (values.gather(1, places).T - actual).gather(0, rows), actual.gather(0, rows)
-    return errors.square().mean(0) / actual.var(0)
+    squares = (values.gather(1, places).T - actual).square()
+    sure = predictions.var(0).argsort(0)[: math.ceil(_SUREST * len(actual))]
+    return torch.stack([squares.gather(0, sure).mean(0) / actual.gather(0, sure).var(0), squares.mean(0)])

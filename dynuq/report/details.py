@@ -65,7 +65,7 @@ def baseline_table(results: Results) -> Table:
 
     notes = [
         "The linear models are fitted to the scored rows, and each fifth is predicted from the other four.",
-        "For a column and a step at which that is worse than assuming no change, they assume no change.",
+        "For a column and a step at which a baseline is worse than one to its left, it has that one's error.",
     ]
     return _table(
         "RMSE beside the baselines", results, ["Steps", "Of", "RMSE", *NAMES.values(), "In 90%"], rows, notes
