@@ -65,9 +65,15 @@ class Exploration:
             if not isinstance(layer, Exploration | Mapping):
                 raise InputError(f"exploration takes settings by name, such as bursts = 0.1; got {layer!r}.")
             settings |= vars(layer) if isinstance(layer, Exploration) else layer
-        for name in settings.keys() - vars(cls()).keys():
-            raise unknown("exploration setting", name, vars(cls()))
+        if strange := settings.keys() - vars(cls()).keys():
+            raise unknown("exploration setting", min(strange), vars(cls()))
         return cls(**settings)
+
+    def check_suits(self, space: Space) -> None:
+        if np.size(self.burst_size) not in (1, space.size):
+            raise InputError(
+                f"exploration: burst_size must be one number, or {space.size}, one for each action."
+            )
 
     def planner_settings(self, usual: Mapping[str, Any]) -> dict[str, Any]:
         """From the planner's keywords for evaluation to those for learning."""
@@ -92,10 +98,7 @@ class Explorer:
     """Disturbs the planned actions of V environments that run in step."""
 
     def __init__(self, settings: Exploration, space: Space, environments: int, seed: Sequence[int]) -> None:
-        if np.size(settings.burst_size) not in (1, space.size):
-            raise InputError(
-                f"exploration: burst_size must be one number, or {space.size}, one for each action."
-            )
+        settings.check_suits(space)
         self._settings, self._space, self._rng = settings, space, np.random.default_rng(seed)
         self._held, self._steps_left = np.zeros((environments, space.size)), np.zeros(environments, dtype=int)
 

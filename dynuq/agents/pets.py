@@ -117,6 +117,7 @@ class PETS(ModelBasedAgent):
             self.task.action_space,
         )
         assert observations and actions
+        self.exploration.check_suits(actions)
         check_names(settings, "planner", Planner)
         if taken := settings.keys() & {"model", "task"}:
             raise InputError(f"PETS gives its planner the {min(taken)}. Leave it out of planner_settings.")

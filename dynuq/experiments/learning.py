@@ -91,10 +91,7 @@ class LearningJob:
 def learn(job: LearningJob) -> dict[str, Any]:
     """Act until `job.steps`, and then measure the agent on fresh episodes."""
     resuming = job.resumes
-    if job.video:
-        prepare_video(job.video, job.overwrite or resuming)
-    if job.tensorboard:
-        check_writable(job.tensorboard)
+    _check_outputs(job)
     with ExitStack() as stack:
         stack.enter_context(claim_folder(job.out, job.overwrite or resuming, CHECKPOINT, WRITES))
         opened = stack.enter_context(_instances_of(job.env))
@@ -139,16 +136,22 @@ def learn(job: LearningJob) -> dict[str, Any]:
 
 def check_runs(runs: Sequence[LearningJob]) -> Instances:
     """Refuse what `learn` would, before any run starts. They have one environment, which is tried."""
+    _check_outputs(runs[0])
     with _instances_of(runs[0].env) as opened:
         check_measurable(first := opened(), runs[0].episodes, runs[0].seed)
         found = try_instances(first, opened)
         for run in runs:
-            stored, inputs = (
-                stored_agent(run.out) if run.resumes else None,
-                _inputs(run, first, found is not Instances.SEPARATE),
-            )
+            stored = stored_agent(run.out) if run.resumes else None
+            inputs = _inputs(run, first, alone=found is not Instances.SEPARATE)
             _agent(replace(run, device="cpu"), DummyVecEnv([lambda: first]), inputs, stored)
     return found
+
+
+def _check_outputs(job: LearningJob) -> None:
+    if job.video:
+        prepare_video(job.video, job.overwrite or job.resumes)
+    if job.tensorboard:
+        check_writable(job.tensorboard)
 
 
 @contextmanager
@@ -190,12 +193,11 @@ def _environments(job: LearningJob, real: Task, steps: int) -> int:
 
 def _inputs(job: LearningJob, env: gym.Env, alone: bool) -> dict[str, Any]:
     """What a resume must find unchanged of the environment, and of how it is used. A rig is not moved."""
+    behaviour = {"probe": None} if alone else probe(lambda: first_steps(env))
     return {
         "time steps": time_step_of(env),
         "time limits": task_of(env).time_limit,
-        "dynamics or rewards in the environment": {"probe": None}
-        if alone
-        else probe(lambda: first_steps(env)),
+        "dynamics or rewards in the environment": behaviour,
         "values of --envs": job.envs,
         "values of --eval-every": job.eval_every,
         "values of --eval-episodes": job.eval_episodes,
