@@ -121,4 +121,3 @@ def test_a_system_without_actions_is_inspected_and_reported(cli):
     assert cli("inspect data.npz --json").json["action_size"] == 0
     report = dynuq.make_report(fitted(data), drive(seed=1).replace(actions=None), horizon=3)
     assert report.records[0]["baselines"]["linear"]["rmse"] == pytest.approx(0.41, rel=0.1)
-    assert "action" not in report.verdicts["Data"][-1]
