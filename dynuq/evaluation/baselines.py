@@ -16,6 +16,7 @@ from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
 NAMES = {"no_change": "No change", "linear": "Linear", "linear_history": "Linear with history"}
+NEGLIGIBLE = 0.1  # of a target's standard deviation in the training data
 
 _USUAL_HISTORY = 4
 
@@ -87,14 +88,17 @@ def baseline_rmse(errors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return dict(zip(NAMES, np.minimum.accumulate([errors[name] for name in NAMES]), strict=True))
 
 
-def share_of(errors: np.ndarray, baseline: np.ndarray, unchanged: np.ndarray) -> np.ndarray:
+def share_of(
+    errors: np.ndarray, baseline: np.ndarray, unchanged: np.ndarray, usual: np.ndarray
+) -> np.ndarray:
     """A model's error as a share of a baseline's, with the columns weighed alike. RMSEs [..., D] -> [...].
 
     A column's unit is the error of assuming no change, or the model's if that is larger. So each column adds
-    at most 1 to a sum, whatever it is measured in, and however wrong the model is about it.
+    at most 1 to a sum, whatever it is measured in, and however wrong the model is about it. A column that
+    stands still in these rows is measured by its `usual` change [D] in the training data.
     """
     errors = np.nan_to_num(errors, nan=np.finfo(float).max)
-    unit = np.maximum(np.maximum(errors, unchanged), np.finfo(float).tiny)
+    unit = np.maximum(np.maximum(errors, unchanged), NEGLIGIBLE * usual)
     with np.errstate(all="ignore"):
         return (errors / unit).sum(-1) / (baseline / unit).sum(-1)
 

@@ -41,6 +41,7 @@ class RolloutScores:
         moving: The same scores where the Task's object has moved by that step. None if it never does.
         dimension_rmse, dimension_coverage: [H, D], each target's RMSE, and how often its 90% band holds.
         baselines: For "no_change", "linear" and "linear_history", each target's RMSE [H, D].
+        usual_change: [D], each target's standard deviation over one step in the training data.
     """
 
     target_names: list[str]
@@ -55,6 +56,7 @@ class RolloutScores:
     dimension_rmse: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
     dimension_coverage: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
     baselines: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    usual_change: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
 
     @property
     def judged(self) -> "RolloutScores":
@@ -115,6 +117,7 @@ def evaluate_rollouts(
     linear = linear_errors(features, given, windows.rows)
     arrays |= {"no_change": arrays["actual"]} | {name: own[..., dimensions] for name, own in linear.items()}
     names = [model.target_names[d] for d in dimensions]
+    arrays["usual_change"] = model.target_std[dimensions].double().cpu().numpy()
     moving = _pooled(names, arrays, arrays["moved"]) if arrays["moved"].any() else None
     return replace(_pooled(names, arrays, arrays["reached"]), moving=moving)
 
@@ -155,4 +158,5 @@ def _pooled(names: list[str], arrays: dict[str, np.ndarray], counted: np.ndarray
         dimension_rmse=each(quantiles[..., 2] - actual, 2),
         dimension_coverage=each(arrays["0.9"]),
         baselines=baseline_rmse({name: each(arrays[name], 2) for name in NAMES}),
+        usual_change=arrays["usual_change"],
     )

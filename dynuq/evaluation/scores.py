@@ -176,6 +176,11 @@ class Evaluation:
         return np.sqrt(np.mean(self.residuals**2, axis=0))
 
     @property
+    def usual_change(self) -> np.ndarray:
+        """[D], each target's standard deviation in the training data."""
+        return np.sqrt(self._floors / VARIANCE_FLOOR)
+
+    @property
     def suspicious_rows(self) -> list[int]:
         """The rows with a bad reading."""
         return list(self.left_out.bad_readings)

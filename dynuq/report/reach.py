@@ -35,7 +35,7 @@ def share_of_travel(run: RolloutScores) -> np.ndarray:
     """
     unchanged, steps = run.baselines["no_change"], np.arange(1, len(run.n) + 1)[:, None]
     travel = np.maximum(unchanged, np.sqrt(np.nancumsum(unchanged**2, axis=0) / steps))
-    return share_of(run.dimension_rmse, travel, travel)
+    return share_of(run.dimension_rmse, travel, travel, run.usual_change)
 
 
 def reach(summary: Summary) -> Reach | None:

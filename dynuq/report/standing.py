@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dynuq.evaluation import RolloutScores
-from dynuq.evaluation.baselines import share_of
+from dynuq.evaluation.baselines import NEGLIGIBLE, share_of
 from dynuq.evaluation.summary import ScoredRun, Summary, mean_of, ranked
 
 AS_GOOD = 0.9  # two errors count as alike unless one is under this share of the other
@@ -47,7 +47,9 @@ def shares(summary: Summary, baseline: str) -> dict[int, float]:
     if runs := compared_rollouts(summary):
         curve = seeds_mean(
             [
-                share_of(run.dimension_rmse, run.baselines[baseline], run.baselines["no_change"])
+                share_of(
+                    run.dimension_rmse, run.baselines[baseline], run.baselines["no_change"], run.usual_change
+                )
                 for run in runs
             ]
         )
@@ -59,7 +61,7 @@ def _one_step_share(run: ScoredRun, baseline: str) -> float | None:
     scores = run.evaluation.varying
     if not (theirs := scores.dimension_baselines):
         return None
-    return float(share_of(scores.dimension_rmse, theirs[baseline], theirs["no_change"]))
+    return float(share_of(scores.dimension_rmse, theirs[baseline], theirs["no_change"], scores.usual_change))
 
 
 def by_accuracy(summaries: Sequence[Summary]) -> list[Summary]:
@@ -68,14 +70,19 @@ def by_accuracy(summaries: Sequence[Summary]) -> list[Summary]:
 
 
 def unlearned(summary: Summary) -> list[str]:
-    """The targets that no seed predicts better than no change does, one step ahead or in rollouts."""
+    """The targets that no seed predicts better than no change does, one step ahead or in rollouts.
+
+    A target that stands still in these rows, and is predicted to, is not among them.
+    """
     learned = {name for run in summary.runs for name in _learned(run)}
     return [name for name in summary.runs[0].evaluation.varying.target_names if name not in learned]
 
 
 def _learned(run: ScoredRun) -> list[str]:
     names = [
-        name for name, own in run.evaluation.dimensions.items() if own.rmse <= AS_GOOD * own.unchanged_rmse
+        name
+        for name, own in run.evaluation.dimensions.items()
+        if own.rmse <= max(AS_GOOD * own.unchanged_rmse, NEGLIGIBLE * own.usual_change[0])
     ]
     if run.rollouts and (enough := has_enough([ahead := run.rollouts.judged])).any():
         errors, unchanged = (

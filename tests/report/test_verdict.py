@@ -112,6 +112,18 @@ def test_no_columns_unit_decides_the_verdict(unit):
     assert "learned next to nothing" not in text
 
 
+def test_a_column_that_stands_still_in_the_scored_rows_does_not_decide_the_verdict():
+    def data(spin):
+        return episodes(
+            lambda obs, action, rng: np.c_[action, 0 * action] + rng.normal(0, (0.02, spin), obs.shape), 2
+        )
+
+    model = stated(data(1.0), lambda obs, action: torch.cat([action, 0 * action + 1e-5], 1), 0.02**2)
+    text = text_of(dynuq.make_report(model, data(0.0), horizon=5))
+    assert "trusted for 5 steps" in text
+    assert "obs_1" not in text
+
+
 def test_sensor_noise_at_the_first_steps_does_not_decide_the_trust():
     def log(rows, seed):
         rng = np.random.default_rng(seed)
