@@ -88,6 +88,8 @@ class ArrayTable:
             self._sizes = [*map(len, self._turned(actions))]
         else:
             self._axes = find_axes(obs_name, obs, np.asarray(actions) if action_name else None, time_axis)
+            if not obs.size:
+                raise InputError(f"{obs_name} is empty (shape {obs.shape}). Save at least two states.")
             self._first = obs_name, obs.shape[self._axes.time]
             obs, actions = (np.asarray(self._turned(each)) for each in (obs, actions))
             if self._axes.episodes is not None:

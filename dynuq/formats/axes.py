@@ -44,6 +44,8 @@ def find_axes(name: str, states: np.ndarray, actions: np.ndarray | None, given: 
         return usual
 
     sample = states[(slice(_SAMPLE),) * states.ndim].astype(np.float64)
+    if states.ndim == 3 and all(2 not in axes for axes in fitting) and sample[..., 0].size >= _SAMPLE:
+        sample = min(np.moveaxis(sample, 2, 0), key=_disorder)  # speeds may hide what a position shows
     steps = {axes: _apart(sample, axes.time, 1) for axes in fitting}
     ordered = [axes for axes in fitting if steps[axes] < _CLEARLY * _far_apart(sample, axes.time)]
     slowest, second = sorted(fitting, key=steps.__getitem__)[:2]
@@ -97,6 +99,12 @@ def _apart(sample: np.ndarray, axis: int, lag: int) -> float:
     along = np.moveaxis(sample, axis, 0)
     distances = np.abs(along[lag:] - along[:-lag])
     return float(distances[np.isfinite(distances)].sum() / max(np.isfinite(distances).sum(), 1))
+
+
+def _disorder(column: np.ndarray) -> float:
+    """Near 0 if it changes slowly along one of its two axes, and 1 if along neither."""
+    steps = [_apart(column, axis, 1) for axis in (0, 1)]
+    return min(steps) / max(steps) if min(steps) else 1.0
 
 
 def _far_apart(sample: np.ndarray, axis: int) -> float:

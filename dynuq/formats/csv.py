@@ -19,12 +19,13 @@ from dynuq._support.memory import check_fits
 from dynuq.errors import InputError
 from dynuq.formats.cells import Cells, Column, gather, having, parse, rows_of_statistics
 from dynuq.formats.header import HEADER_WITHIN, NoTableError, find_header
-from dynuq.formats.layout import Layout, all_matching, patterns
+from dynuq.formats.layout import Layout, all_matching, matching, patterns
 
 _BYTES_A_BYTE, _BYTES_A_CELL = 2, 50  # of memory: the text, and its numbers in the arrays made of them
 _BYTES_A_BYTE_OF_XML = 6
 _TRUE, _FALSE = "^(true|yes)$", "^(false|no)$"
 _MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
+_MOST_ROWS_OF_A_NOTE = 20
 _SPLIT = "Split it into several files."
 
 
@@ -38,6 +39,9 @@ class CsvTable:
         self._own_names, self._cells, self._decimal = names, cells, decimal
         self.names = [*names, whole] if whole and whole not in names else names
         self.sections = cells.sections if cells.sections[0] != cells.sections[-1] else None
+
+    def __len__(self) -> int:
+        return len(self._cells.rows)
 
     def numbers(self, name: str, used: np.ndarray | None = None) -> np.ndarray:
         if name not in self._own_names:
@@ -127,7 +131,13 @@ def open_workbook(path: Path, layout: Layout) -> Iterator[list[CsvTable]]:
                 errors.append(error)
         if not tables:
             raise errors[0]
-        yield [table for table in tables if any(layout.first_columns(table.names))] or tables[:1]
+        yield [table for table in tables if _is_a_log(table, layout)] or tables[:1]
+
+
+def _is_a_log(table: CsvTable, layout: Layout) -> bool:
+    """A short sheet that names only some of the columns is a note about them, such as a list of gains."""
+    found = [matching(pattern, table.names) for pattern in chain(*layout.chosen(table.names))]
+    return all(found) or (any(found) and len(table) > _MOST_ROWS_OF_A_NOTE)
 
 
 def _check_columns_are_named(path: Path, layout: Layout, kind: str) -> None:

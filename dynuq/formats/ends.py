@@ -57,11 +57,18 @@ def before_change(labels: np.ndarray) -> np.ndarray:
     return np.append(labels[1:] != labels[:-1], False)
 
 
-def at_the_resets(marks: Marks, states: np.ndarray, breaks: np.ndarray) -> tuple[Marks, int]:
+def within_recordings(marks: Marks, breaks: np.ndarray) -> np.ndarray:
+    """[B]: true where the following row is of the same environment, and of the same array of a stack."""
+    return ~(breaks | marks["arrays"][1]) if "arrays" in marks else ~breaks
+
+
+def at_the_resets(
+    marks: Marks, states: np.ndarray, actions: np.ndarray, breaks: np.ndarray
+) -> tuple[Marks, int]:
     """The marks, moved to the rows after which the state starts anew, and by how many rows."""
     flagged = np.any([np.zeros_like(breaks), *(marks[role][1] for role in _FLAGS if role in marks)], axis=0)
-    inside = ~(breaks | marks["arrays"][1]) if "arrays" in marks else ~breaks
-    if not (offset := reset_offset(states, flagged, inside)):
+    inside = within_recordings(marks, breaks)
+    if not (offset := reset_offset(states, actions, flagged, inside)):
         return marks, 0
     crossing = ~inside if offset > 0 else np.roll(~inside, 1)
     moved = {

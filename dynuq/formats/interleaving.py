@@ -10,7 +10,7 @@ from dynuq.formats.layout import Layout
 _MOST = 8192  # environments
 _MOST_IN_DOUBT = 256  # a longer period that nothing else confirms is that of a repeated input
 _FEWEST_ROWS = 60  # in fewer, chance can look like a period
-_SAMPLE = 128  # rows
+_SAMPLE = 384  # rows
 
 
 def find_streams(
@@ -57,24 +57,30 @@ def _turns_by_next(states: np.ndarray, after: np.ndarray) -> int:
 
 
 def _turns_by_likeness(states: np.ndarray) -> int:
-    """After how many rows a state comes much closer than all those in between."""
+    """After how many rows some column comes clearly closer than in all the rows between."""
     if len(states) < _FEWEST_ROWS:
         return 1
     reach, rows = _reach_and_sample(len(states))
     sample = states[rows].astype(np.float64)
-    scale = np.abs(sample - np.median(sample, axis=0)).mean(0) + 1e-30
+    far = 3 * np.abs(sample - np.median(sample, axis=0)).mean(0)
 
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.minimum(np.abs(first - second) / scale, 3).mean(1)
+        return np.minimum(np.abs(first - second), far)
 
-    if distance(sample, states[rows + 1]).mean() < 0.1 * distance(sample, sample[::-1]).mean():
+    smooth = distance(sample, states[rows + 1]).mean(0) < 0.5 * distance(sample, sample[::-1]).mean(0)
+    if smooth.sum() >= (far > 0).sum() / 2:
         return 1
-    apart = np.zeros(reach)
+    apart = np.zeros((reach, states.shape[1]))
     for row, own in zip(rows, sample, strict=True):
         apart += distance(own, states[row + 1 : row + 1 + reach])
-    closer = np.flatnonzero(apart[1:] < np.minimum.accumulate(apart)[:-1] / 2)
-    # In one system's oscillation, the very next row is close as well.
-    return int(closer[0]) + 2 if len(closer) and apart[0] > 0.7 * np.median(apart[: closer[0] + 1]) else 1
+    clearly = 0.7 if len(rows) == _SAMPLE else 0.5
+    closer = (apart[1:] < clearly * np.minimum.accumulate(apart)[:-1]) & ~smooth
+    if not closer.any():
+        return 1
+    lag = int(closer.any(1).argmax()) + 1
+    # In one system's oscillation, some of the rows between are close as well.
+    oscillates = apart[:lag].min(0) < 0.7 * np.median(apart[:lag], axis=0)
+    return lag + 1 if (closer[lag - 1] & ~oscillates).sum() > (apart[0] < clearly * apart[lag]).sum() else 1
 
 
 def _reach_and_sample(rows: int) -> tuple[int, np.ndarray]:
@@ -85,7 +91,7 @@ def _reach_and_sample(rows: int) -> tuple[int, np.ndarray]:
 def _is_confirmed(
     count: int, table: ColumnReader, chosen: Chosen, clock: Clock | None, layout: Layout
 ) -> bool:
-    """Whether a clock or a label shows so many environments. Without one, the log is refused."""
+    """Whether a clock or a mark shows so many environments. Without one, the log is refused."""
     labels = table.labels(chosen.roles["episode"]) if "episode" in chosen.roles else None
     if labels is not None and (labels[count:] == labels[:-count]).mean() > (labels[1:] == labels[:-1]).mean():
         return True
@@ -96,6 +102,11 @@ def _is_confirmed(
         for role in ("done", "timeout")
         if role in chosen.roles
     ]
+    together = (
+        len(own) % count == 0 and (np.diff(own.reshape(-1, count)) == 1).all() for own in ends if len(own)
+    )
+    if any(together):  # they reach their time limit in the same step
+        return True
     ends += [] if labels is None else [np.flatnonzero(labels[1:] != labels[:-1])]
     ends += [np.flatnonzero(clock.restarts)] if clock else []
     short_episodes = layout.episode_length == count or any({*np.diff(own)} == {count} for own in ends)

@@ -137,7 +137,8 @@ def _numbered(declared: Mapping[str, Declared], layout: Layout) -> Episodes:
     paths = [own[found[0][0]] for own in episodes.values()]
     shapes = {declared[path].shape for path in paths}
     # Vectors of one length, such as pos_0 and pos_1, are the columns of one recording.
-    if len(shapes) == 1 and sum(size > 1 for size in min(shapes)) < 2 and "num_episodes" not in declared:
+    vectors = len(shapes) == 1 and sum(size > 1 for size in min(shapes)) < 2
+    if vectors and found[0][0] != "observations":
         return {}
     if len(matching(wanted[0], paths)) > 1:
         raise InputError(

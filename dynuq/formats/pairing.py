@@ -67,21 +67,27 @@ def _columns(
     table: ColumnReader, chosen: Chosen, states: np.ndarray, kept: np.ndarray, lag: int
 ) -> tuple[dict[str, Any], Task | None]:
     """A dataset's arrays with a row for each of the table's, and the Task that names their columns."""
-
-    def of_the_step(name: str) -> np.ndarray:
-        values = table.numbers(name, np.roll(kept, lag))
-        return np.roll(values, -lag, axis=0) if lag else values
-
-    actions = beside([*map(of_the_step, chosen.actions)] or [np.zeros((len(kept), 0))])
+    actions = actions_of(table, chosen, kept, lag)
     columns = {"observations": states, "actions": actions}
     if "reward" in chosen.roles:
-        columns["rewards"] = of_the_step(chosen.roles["reward"])
+        columns["rewards"] = _of_the_step(table, chosen.roles["reward"], kept, lag)
     columns |= {name: table.numbers(name, kept) for name in OWN_KEYS if name in table.names}
     names: dict[str, Any] = {
         "observation_names": _names(table, chosen.obs, states),
         "action_names": _names(table, chosen.actions, actions),
     }
     return columns, Task("", **names) if any(names.values()) else None
+
+
+def actions_of(table: ColumnReader, chosen: Chosen, kept: np.ndarray, lag: int) -> np.ndarray:
+    """[B, A]. Those of rows that are not `kept` may be missing, and are then 0."""
+    blocks = [_of_the_step(table, name, kept, lag) for name in chosen.actions]
+    return beside(blocks or [np.zeros((len(kept), 0))])
+
+
+def _of_the_step(table: ColumnReader, name: str, kept: np.ndarray, lag: int) -> np.ndarray:
+    values = table.numbers(name, np.roll(kept, lag))
+    return np.roll(values, -lag, axis=0) if lag else values
 
 
 def paid_only_at_the_end(table: ColumnReader, chosen: Chosen, ends: Ends) -> np.ndarray:

@@ -4,6 +4,8 @@ A vector environment resets by itself: in the step that ends an episode, or in o
 transition. The marks look the same in both cases, so the states must show which step jumps.
 """
 
+from typing import Any, NamedTuple, Self
+
 import numpy as np
 
 from dynuq.transitions import Transitions
@@ -26,13 +28,12 @@ def without_resets(data: Transitions, inside: np.ndarray) -> Transitions:
     following = np.roll(joined, 1)
     if not (ordinary := ~(ends | following)).any():
         return data
-    sizes = step_sizes(data.observations, data.next_observations, ordinary)
-    if _jump(sizes, following, ordinary) or _unpaid(data.rewards, following, ordinary):
+    steps = _Steps.of(data.observations, data.actions, data.next_observations, ordinary)
+    one_reward = data.rewards is None or len(np.unique(data.rewards[following])) == 1
+    if (one_reward and steps.are_resets(following)) or _unpaid(data.rewards, following, ordinary):
         return data[~following]
-    if _jump(sizes, joined, ordinary):
-        # No row follows an environment's very last step, so that one is judged by itself.
-        others = (data.terminals | data.timeouts) & (sizes > _bar(sizes, ordinary))
-        return without_next(data, joined | others)
+    if steps.are_resets(joined):  # no row follows an environment's very last step, which may be one too
+        return without_next(data, joined | ~inside)
     return data
 
 
@@ -47,7 +48,7 @@ def without_next(data: Transitions, lost: np.ndarray) -> Transitions:
     return data[unknown | ~lost]
 
 
-def reset_offset(states: np.ndarray, flagged: np.ndarray, inside: np.ndarray) -> int:
+def reset_offset(states: np.ndarray, actions: np.ndarray, flagged: np.ndarray, inside: np.ndarray) -> int:
     """How many rows after the `flagged` ones the episodes really end, in a log without next observations.
 
     It is 1 if the final state has a row of its own, and -1 if the flag came with the next episode's start.
@@ -55,15 +56,18 @@ def reset_offset(states: np.ndarray, flagged: np.ndarray, inside: np.ndarray) ->
     Args:
         inside: [B], true where the following row is of the same recording.
     """
-    steps = {offset: shifted(flagged & inside, offset) & inside for offset in (0, 1, -1)}
-    ordinary = inside & ~np.any([*steps.values()], axis=0)
-    if not (steps[0].any() and ordinary.any()):
+    rows = {offset: shifted(flagged & inside, offset) & inside for offset in (0, 1, -1)}
+    ordinary = inside & ~np.any([*rows.values()], axis=0)
+    if not (all(own.any() for own in rows.values()) and ordinary.any()):
         return 0
-    sizes = step_sizes(states, np.roll(states, -1, axis=0), ordinary)
-    own = np.median(sizes[steps[0]])
-    if _jump(sizes, steps[1], ordinary) and np.median(sizes[steps[1]]) > own:
+    steps = _Steps.of(states, actions, np.roll(states, -1, axis=0), ordinary)
+    if steps.lead_to_the_start(rows[0]):
+        return 0
+    own, later = (np.median(steps.surprises[rows[offset]]) for offset in (0, 1))
+    if steps.lead_to_the_start(rows[1]) or (steps.are_resets(rows[1]) and later > own):
         return 1
-    return -1 if _jump(sizes, steps[-1], ordinary) and own <= _bar(sizes, ordinary) / 2 else 0
+    # A crash in the last step jumps too, so the flagged step must be an ordinary one.
+    return -1 if steps.are_resets(rows[-1]) and own <= _bar(steps.surprises, ordinary) else 0
 
 
 def unmarked_limit(states: np.ndarray, last: np.ndarray) -> int | None:
@@ -93,29 +97,82 @@ def shifted(flags: np.ndarray, offset: int) -> np.ndarray:
 def step_sizes(before: np.ndarray, after: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
     """[B]: each step's largest change of a column, in units of what is large in the `ordinary` steps."""
     sample = np.flatnonzero(ordinary)[:: ordinary.sum() // _SAMPLE + 1]
-    usual = np.abs(after[sample].astype(np.float64) - before[sample])
-    scale = np.quantile(usual, 0.9, axis=0)
-    scale = np.where(scale > 0, scale, usual.mean(0) + 1e-30)
-    blocks = (slice(start, start + _SAMPLE) for start in range(0, len(before), _SAMPLE))
-    return np.concatenate(
-        [(np.abs(after[rows].astype(np.float64) - before[rows]) / scale).max(1) for rows in blocks]
-    )
+    scale = _large(np.abs(after[sample].astype(np.float64) - before[sample]))
+    changes = (np.abs(after[rows].astype(np.float64) - before[rows]) for rows in _blocks(len(before)))
+    return np.concatenate([(own / scale).max(1) for own in changes])
+
+
+def _large(values: np.ndarray) -> np.ndarray:
+    """[columns], above 0 even for a column that seldom or never changes."""
+    most = np.quantile(values, 0.9, axis=0)
+    return np.where(most > 0, most, values.mean(0) + 1e-30)
+
+
+def _blocks(rows: int) -> list[slice]:
+    return [slice(start, start + _SAMPLE) for start in range(0, rows, _SAMPLE)]
 
 
 def _bar(sizes: np.ndarray, ordinary: np.ndarray) -> float:
     return 2 * max(float(np.quantile(sizes[ordinary], 0.9)), 1.0)
 
 
-def _jump(sizes: np.ndarray, rows: np.ndarray, ordinary: np.ndarray) -> bool:
-    """A response to a sudden input is large too, but it goes on in the step after."""
-    if not rows.any() or ordinary.sum() < _FEWEST:
-        return False
-    return bool(np.median(sizes[rows]) > max(_bar(sizes, ordinary), 2 * np.median(sizes[np.roll(rows, 1)])))
+class _Steps(NamedTuple):
+    """What sets a reset apart from the `ordinary` steps.
+
+    Attributes:
+        surprises: [B], how far each step is from what a linear model of the ordinary ones expects.
+        switched: [B], true where the action changes suddenly.
+        to_the_start: [B], true where a step leads to exactly the log's first state.
+    """
+
+    ordinary: np.ndarray
+    surprises: np.ndarray
+    switched: np.ndarray
+    to_the_start: np.ndarray
+
+    @classmethod
+    def of(cls, before: np.ndarray, actions: np.ndarray, after: np.ndarray, ordinary: np.ndarray) -> Self:
+        """A fast system moves as far in a step as in a reset, but its positions follow from its speeds."""
+        sample = np.flatnonzero(ordinary)[:: ordinary.sum() // _SAMPLE + 1]
+        sizes = step_sizes(before[sample], after[sample], np.ones(len(sample), dtype=bool))
+        sample = sample[sizes <= 5 * np.quantile(sizes, 0.9)]  # without bad readings
+        states = before[sample].astype(np.float64)
+        changes, centre = after[sample] - states, states.mean(0)
+        weights = np.zeros((len(centre), len(centre)))
+        if len(sample) > _FEWEST + 5 * len(centre):
+            spread = states.std(0) + 1e-30
+            weights = np.linalg.lstsq((states - centre) / spread, changes, rcond=1e-6)[0] / spread[:, None]
+
+        def errors(rows: Any) -> np.ndarray:
+            own = before[rows].astype(np.float64)
+            return np.abs(after[rows] - own - (own - centre) @ weights - changes.mean(0))
+
+        scale = _large(errors(sample)) + 0.01 * _large(np.abs(changes))
+        surprises = np.concatenate([(errors(rows) / scale).max(1) for rows in _blocks(len(before))])
+        switched = np.zeros_like(ordinary)
+        if actions.shape[1]:
+            switches = step_sizes(np.roll(actions, 1, axis=0), actions, ordinary)
+            switched = switches > _bar(switches, ordinary)
+        return cls(ordinary, surprises, switched, (after == before[0]).all(1))
+
+    def are_resets(self, rows: np.ndarray) -> bool:
+        """A rig that gets a new setpoint with each episode jumps too, and may go on in the step after."""
+        if self.ordinary.sum() < _FEWEST:
+            return False
+        following = np.median(self.surprises[np.roll(rows, 1)])
+        jump = np.median(self.surprises[rows]) > max(_bar(self.surprises, self.ordinary), 2 * following)
+        return bool(jump and self.switched[rows].mean() < 0.5) or self.lead_to_the_start(rows)
+
+    def lead_to_the_start(self, rows: np.ndarray) -> bool:
+        return _only_there(self.to_the_start, rows, self.ordinary, most=0.6)
 
 
 def _unpaid(rewards: np.ndarray | None, rows: np.ndarray, ordinary: np.ndarray) -> bool:
     """Gymnasium pays exactly 0 for a reset. That shows nothing where real steps often do so too."""
-    if rewards is None or rewards[rows].any():
-        return False
-    share = (rewards[ordinary] == 0).mean()
-    return bool(share < 0.1 and share ** rows.sum() < 0.001)
+    return rewards is not None and _only_there(rewards == 0, rows, ordinary, most=0.1)
+
+
+def _only_there(true: np.ndarray, rows: np.ndarray, ordinary: np.ndarray, most: float) -> bool:
+    """Whether all `rows` are `true`, and too few of the ordinary ones for that to be chance."""
+    share = (true[ordinary].sum() + 1) / (ordinary.sum() + 1)
+    return bool(true[rows].all() and share < most and share ** rows.sum() < 0.005)

@@ -87,7 +87,10 @@ def _logs(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Log]]:
 
     def add(path: Path, content: Content) -> None:
         own = layout.following(logs[0][1].data) if logs else layout
-        logs.append((path, to_transitions(as_table(content, own), own)))
+        log = to_transitions(as_table(content, own), own)
+        if logs and path.suffix == ".npy":
+            log = log._replace(data=_named_as(logs[0][1].data, log.data))
+        logs.append((path, log))
 
     for path in paths:
         if whole := _self_describing(path, layout):
@@ -98,26 +101,32 @@ def _logs(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Log]]:
                 if len(paths) == len(contents) == 1 or is_whole(content, layout):
                     add(path, content)
                 else:
-                    partial[held(content, layout)].append(Piece(path, sheet))
-    # Files that fit beside no others are read alone, which says what they lack.
-    counts = {*map(len, partial.values())}
-    alone = partial.get(frozenset()) or max(partial.values(), key=len, default=[])
-    if frozenset() in partial or len(counts) > 1 or len(partial) == 1:
-        for path, sheet in alone:
+                    # An npy file that no option names is one more column, as it would be in an npz file.
+                    own = held(content, layout) or frozenset([path.stem] if path.suffix == ".npy" else [])
+                    partial[own].append(Piece(path, sheet))
+    if frozenset() in partial or len(partial) == 1:
+        for path, sheet in partial.get(frozenset()) or next(iter(partial.values())):
             with opened(path, layout) as contents:
-                add(path, contents[sheet])
-        if len(partial) > 1:
-            raise InputError(
-                f"'{alone[0].path}' has only some of the columns, and other files are not there as often.\n"
-                "Name as many files of each kind."
-            )
+                add(path, contents[sheet])  # which says what the file lacks
         return logs
+    if len({*map(len, partial.values())}) > 1:
+        few, many = min(partial.values(), key=len), max(partial.values(), key=len)
+        raise InputError(
+            f"{len(many)} files have the columns of '{many[0].path}', and {len(few)} those of "
+            f"'{few[0].path}', so they cannot be read side by side.\nName as many files of each kind."
+        )
     obs = layout.chosen([])[0][0]
     kinds = [in_natural_order(partial[key]) for key in sorted(partial, key=lambda key: obs not in key)]
     for pieces in zip(*kinds, strict=True):
         with side_by_side(pieces, layout) as arrays:
             add(pieces[0].path, arrays)
     return logs
+
+
+def _named_as(first: Transitions, data: Transitions) -> Transitions:
+    """The matrices in states_1.npy and states_2.npy have the same columns, although they go by two names."""
+    widths = {(own.observations.shape[1], own.actions.shape[1]) for own in (first, data)}
+    return data.replace(task=first.task) if len(widths) == 1 and data.observations.shape[1] > 1 else data
 
 
 def _self_describing(path: Path, layout: Layout) -> Transitions | None:

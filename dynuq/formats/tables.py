@@ -18,10 +18,11 @@ from dynuq.formats.ends import (
     read_marks,
     unexplained,
     with_breaks,
+    within_recordings,
 )
-from dynuq.formats.layout import Layout
+from dynuq.formats.layout import Layout, plain
 from dynuq.formats.pace import Pace, find_pace
-from dynuq.formats.pairing import as_stored, paid_only_at_the_end, paired
+from dynuq.formats.pairing import actions_of, as_stored, paid_only_at_the_end, paired
 from dynuq.formats.resets import without_resets
 from dynuq.formats.rows import Arranged, arrange
 from dynuq.time_step import TimeStep, steps_differ
@@ -70,13 +71,15 @@ def _with_next(log: Arranged, chosen: Chosen, marks: Marks, layout: Layout) -> _
         pace = find_pace(table, clock if clock and is_even(clock.times) else None, ends.last, states)
         pace = pace._replace(gaps=np.zeros_like(apart))
     data = as_stored(table, chosen, states, after, ends._replace(last=ends.last | pace.gaps))
-    data = without_resets(data[~pace.gaps] if pace.gaps.any() else data, ~breaks[~pace.gaps])
+    inside = within_recordings(marks, breaks)
+    data = without_resets(data[~pace.gaps] if pace.gaps.any() else data, inside[~pace.gaps])
     return _Reading(data, ends, pace, unexplained(marks, ends, layout))
 
 
 def _without_next(log: Arranged, chosen: Chosen, marks: Marks, layout: Layout) -> _Reading:
     table, clock, states, breaks = log
-    marks, offset = at_the_resets(marks, states, breaks)
+    actions = actions_of(table, chosen, np.zeros_like(breaks), int(layout.action_first))
+    marks, offset = at_the_resets(marks, states, actions, breaks)
     ends = find_ends(marks, breaks, layout, needed=True)
     check_no_limit_is_unmarked(marks, ends, states, layout)
     pace = find_pace(table, clock, ends.last, states)
@@ -93,16 +96,24 @@ def _check_no_action_is_forgotten(
 ) -> None:
     if chosen.actions or layout.without_actions:
         return
+    known = (*OWN_KEYS, "", "meta", plain(layout.time))
     spare = [
-        name
-        for name in free
-        if name and name not in (*OWN_KEYS, "meta") and not tells_the_time(table, name, chosen.obs[0])
+        name for name in free if plain(name) not in known and not tells_the_time(table, name, chosen.obs[0])
     ]
-    if spare := [name for name in spare if name.casefold() != layout.time.casefold()]:
+    if spare := [name for name in spare if not _is_in_the_state(table, name, chosen.obs)]:
         raise InputError(
             f"no actions are named, and it has columns that may hold them: {listed(spare)}.\n"
             "Convert with --actions COLS or, if the system has no input, with --actions none."
         )
+
+
+def _is_in_the_state(table: ColumnReader, name: str, obs: list[str]) -> bool:
+    """A matrix and its single columns are the same numbers under other names."""
+    try:
+        own, *states = (table.numbers(each) for each in (name, *obs))
+    except InputError:
+        return False
+    return all((beside(states) == column[:, None]).all(0).any() for column in own.T)
 
 
 def _timing(

@@ -123,6 +123,13 @@ def test_each_array_may_have_a_file_of_its_own(source):
     assert (data.fingerprint(), data.terminals.tolist()) == (cart.fingerprint(), cart.terminals.tolist())
 
 
+def test_numbered_npy_files_are_episodes():
+    for number in range(4):
+        np.save(f"x_{number}", STATES[number])
+        np.save(f"u_{number}", ACTIONS[number])
+    assert_holds(read("*.npy", obs="x_*", actions="u_*"), 4)
+
+
 def test_lerobots_objects_are_a_part_of_the_state():
     columns = {"observation.state": STATES[0, :, :1], "observation.environment_state": STATES[0, :, 1:]}
     columns["action"] = np.pad(ACTIONS[0], ((0, 1), (0, 0)))

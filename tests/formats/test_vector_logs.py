@@ -22,9 +22,9 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @cache
-def logged(mode, count):
+def logged(mode, count, name="CartPole-v1"):
     """What a plain loop stores, as [time, environments, ...]."""
-    envs = gym.make_vec("CartPole-v1", count, "sync", {"autoreset_mode": mode}, max_episode_steps=25)
+    envs = gym.make_vec(name, count, "sync", {"autoreset_mode": mode}, max_episode_steps=25)
     obs, rng, rows = envs.reset(seed=0)[0], np.random.default_rng(0), []
     for _ in range(300):
         action = rng.integers(2, size=count)
@@ -63,6 +63,15 @@ def test_no_reset_becomes_a_step(mode, without, kept):
     stacked = {name: own for name, own in arrays.items() if name not in without}
     np.savez("log.npz", **stacked if kept == "stacked" else flat(stacked), **more)
     assert_happened(read("log.npz"), arrays)
+
+
+@pytest.mark.parametrize("name", ["Acrobot-v1", "FrozenLake-v1"])
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_a_reset_that_moves_no_further_than_a_step_is_found(name, mode):
+    arrays = logged(mode, 4, name)
+    np.savez("log.npz", **flat(arrays, "rewards"))
+    ends = (arrays["terminals"] | arrays["timeouts"])[:-1].sum()
+    assert 1200 - len(read("log.npz").with_known_next()) == ends + (4 if mode is SAME else 0)
 
 
 def test_environments_that_take_turns_show_by_their_next_observations():
@@ -106,7 +115,7 @@ def test_a_buffer_that_your_own_loop_filled_has_no_resets(mode):
 def test_a_rig_that_runs_on_between_episodes_keeps_its_step_responses():
     pushes, states = np.repeat([1.0, -1.0] * 5, 100), np.zeros(1001)
     for row, push in enumerate(pushes):
-        states[row + 1] = 0.7 * states[row] + push
+        states[row + 1] = 0.2 * states[row] + push
     arrays = {"observations": states[:-1], "actions": pushes, "next_observations": states[1:]}
     np.savez("log.npz", **arrays, timeouts=np.arange(1000) % 100 == 99)
     assert len(read("log.npz")) == 1000
