@@ -1,7 +1,6 @@
 """Standard output holds a command's result, and nothing else."""
 
 import atexit
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -18,20 +17,16 @@ if TYPE_CHECKING:
 _OUT, _ERROR = 1, 2  # file descriptors, which C code writes to and child processes inherit
 
 
-def printing(command: Callable[..., str | None]) -> Callable[..., None]:
+def printing(command: Callable[..., str]) -> Callable[..., None]:
     """Print the text that a command returns. Whatever is printed while it runs goes to standard error."""
 
     @wraps(command)
     def run(**options: Any) -> None:
-        prints = command.__annotations__["return"] is None
-        with _diverted(), redirect_stdout(printed := io.StringIO() if prints else sys.stderr):
+        with _diverted():
             text = command(**options)
         if options.get("json"):  # for what is printed as the process ends. The last handler runs first.
             atexit.register(os.dup2, _ERROR, _OUT)
-        print(
-            (printed.getvalue() if isinstance(printed, io.StringIO) and prints else text or "").rstrip("\n"),
-            flush=True,
-        )
+        print(text.rstrip("\n"), flush=True)
 
     return run
 
@@ -42,7 +37,8 @@ def _diverted() -> Iterator[None]:
     kept = os.dup(_OUT)
     os.dup2(_ERROR, _OUT)
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
         sys.stdout.flush()
         os.dup2(kept, _OUT)
@@ -55,7 +51,3 @@ def report_text(report: "Report", out: Path | None, json: bool) -> str:
     if json:
         return to_json(report.records)
     return f"{report}\n\nReport, with its tables and figures beside it: {page}" if page else str(report)
-
-
-def present(report: "Report", out: Path | None, json: bool) -> None:
-    print(report_text(report, out, json))

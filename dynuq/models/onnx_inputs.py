@@ -25,8 +25,8 @@ def usual_rows(model: "DynamicsModel") -> tuple[Tensor, Tensor]:
     for column, place in (draws[0, :, :, None] == inputs[:, None]).all(0).nonzero().tolist():
         mean[column], std[column] = (each[0, 0, place] for each in model.ensemble.inputs)
     actions = (mean + std * draws)[..., size:]
-    if features.discrete_actions:
-        actions = actions.new_tensor(features.past.idle_action).expand_as(actions)
+    if choices := features.discrete_actions:
+        actions = actions.new_tensor(choices.low).expand_as(actions)
 
     step = draws.new_zeros(size)
     step[list(features.columns)] = model.target_std.double()
