@@ -12,6 +12,7 @@ from dynuq.physics import Physics
 TransitionFunction = Callable[[Any, Any, Any, Any], Any]
 """(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
 
+_HALF_TURNS = (-math.pi, math.pi)
 _FORMER_NAMES = {f"{name}-v5": name for name in ("Walker2d", "Ant", "Humanoid")}
 
 
@@ -65,6 +66,8 @@ class Task:
             object is seldom exactly still.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
         angles: Columns in radians that wrap around at ±π.
+        wraps: `{column: (low, high)}` for columns that wrap around at other bounds, such as a compass's 0 and
+            360. Training adds those that the data shows to these two fields.
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
             rather than predicted.
         time_limit: Steps after which an episode is truncated.
@@ -93,6 +96,7 @@ class Task:
     moving_above: float = 1e-4
     achieved_goal: Sequence[int] = ()
     angles: Sequence[int] = ()
+    wraps: Mapping[int, tuple[float, float]] = field(default_factory=dict, hash=False)
     derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
     observation_space: Space | None = None
     action_space: Space | None = None
@@ -123,18 +127,32 @@ class Task:
                 "moving_above": float(self.moving_above),
                 "achieved_goal": tuple(map(column, self.achieved_goal)),
                 "angles": tuple(map(column, self.angles)),
+                "wraps": {int(k): (float(low), float(high)) for k, (low, high) in self.wraps.items()},
                 "overruled": tuple(sorted({*self.overruled})),
                 "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
             }
         except (TypeError, ValueError):
             raise InputError(
                 f"task {self.name!r}: object_position, achieved_goal and angles are lists of columns, "
-                "moving_above is a number, and derived is {column: (column, column)}."
+                "moving_above is a number, wraps is {column: (low, high)}, and derived is "
+                "{column: (column, column)}."
             ) from None
         for name, value in plain.items():
             object.__setattr__(self, name, value)
+        if not all(0 < high - low < math.inf for low, high in self.wraps.values()):
+            raise InputError(f"task {self.name!r}: each of its wraps needs a low bound below a high one.")
         if any(source in self.derived for pair in self.derived.values() for source in pair):
             raise InputError(f"task {self.name!r}: a derived column cannot follow from a derived one.")
+
+    @property
+    def circles(self) -> dict[int, tuple[float, float]]:
+        """The bounds of all columns that wrap around."""
+        return dict.fromkeys(self.angles, _HALF_TURNS) | dict(self.wraps)
+
+    def with_circles(self, circles: Mapping[int, tuple[float, float]]) -> Self:
+        """This task, in which exactly these columns wrap around."""
+        angles = [column for column, bounds in circles.items() if bounds == _HALF_TURNS]
+        return replace(self, angles=angles, wraps={k: own for k, own in circles.items() if k not in angles})
 
     def check_sizes(self, observation_size: int, action_size: int) -> None:
         """Raise `InputError` unless this task describes data with so many columns."""
@@ -149,7 +167,7 @@ class Task:
                         "Use the task of the environment that the data came from."
                     )
         sources = [source for pair in self.derived.values() for source in pair]
-        observed = (*self.object_position, *self.achieved_goal, *self.angles, *self.derived, *sources)
+        observed = (*self.object_position, *self.achieved_goal, *self.circles, *self.derived, *sources)
         for kind, size, columns in (
             ("observation", observation_size, (*observed, *self.physics.observation_columns)),
             ("action", action_size, self.physics.action_columns),
@@ -177,8 +195,9 @@ class Task:
     def identity(self) -> dict[str, Any]:
         """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
         plain = {name: getattr(self, name) for name in _plain_fields()}
-        if not self.overruled:
-            del plain["overruled"]
+        for name in ("overruled", "wraps"):
+            if not plain[name]:
+                del plain[name]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
 
     @classmethod

@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import math
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,8 +16,8 @@ from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_w
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError, warn_of_data
-from dynuq.glitches import Glitch, find_glitches, without_glitches
-from dynuq.task import Task, present_name
+from dynuq.glitches import Glitch, find_circles, find_glitches, without_glitches
+from dynuq.task import Space, Task, present_name
 from dynuq.time_step import TimeStep, steps_differ
 
 FORMAT_VERSION = 2
@@ -59,12 +62,15 @@ class Transitions:
         next_unknown: [B] or None, true where the next observation was not recorded, and only repeats the
             observation. Such a row counts for rewards and endings, and not for the dynamics.
         sample_weights: [B] or None, how much each row counts in training and in selecting the weights.
-            Only their ratios matter. Scores and recalibration do not use them.
+            Only their ratios matter. A row with a weight of 0 counts nowhere, and all others count alike in
+            scores and in recalibration.
         moments: [B] or None, each row's place in time, where the episodes were cut from one recording at its
             gaps or by `--every`. Episodes that overlap in time stay together in a split.
         task: What is known of the environment, or None.
         meta: How the data came about, as JSON values. The time step is among them.
     """
+
+    _screening: tuple[int, list[Glitch]] | None = None  # the arrays' checksum, and what was found in them
 
     def __init__(
         self,
@@ -140,7 +146,7 @@ class Transitions:
         An episode that loses its last row ends, as a timeout, with the last one that it keeps.
         """
         rows = rows if isinstance(rows, slice) else as_array(rows)
-        chosen = {name: array[rows] for name, array in self.arrays().items()}
+        chosen: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         part = type(self)(**chosen, task=self.task, meta=self.meta)
         ends = self.terminals | self.timeouts
         episodes = (ends.cumsum() - ends)[rows]
@@ -189,13 +195,67 @@ class Transitions:
         return type(self)(**{**self.arrays(), "task": self.task, "meta": self.meta, **changes})
 
     def bad_readings(self) -> list[Glitch]:
-        """The values that the rest of the data contradicts, in the order of their rows."""
-        return find_glitches(self)
+        """The values that the rest of the data contradicts, in the order of their rows.
+
+        They are looked for once, and again only if an array has been changed in place.
+        """
+        if not self.is_screened():
+            self._screening = (self._checksum(), find_glitches(self))
+        assert self._screening
+        return self._screening[1]
+
+    def is_screened(self) -> bool:
+        return self._screening is not None and self._screening[0] == self._checksum()
 
     def sound(self, robust: bool = True) -> Self:
         """The rows that count: those with a weight above 0 and, if `robust`, without a bad reading."""
         data = without_glitches(self, self.bad_readings()) if robust else self
-        return data if data.sample_weights is None else data[data.sample_weights > 0]
+        if data.sample_weights is not None and not data.sample_weights.all():
+            if not data.sample_weights.any():
+                raise InputError("all of a part's sample weights are zero. Give some of its rows a weight.")
+            data = data[data.sample_weights > 0]
+        return data.with_bad_readings([]) if robust and data is not self else data
+
+    def part(self, rows: np.ndarray) -> Self:
+        """The rows with these numbers, which increase. They keep the bad readings that the whole shows."""
+        glitches = self.bad_readings()
+        places = np.searchsorted(rows, [each.row for each in glitches]).clip(max=len(rows) - 1).tolist()
+        own = [each._replace(row=k) for each, k in zip(glitches, places, strict=True) if rows[k] == each.row]
+        return self[rows].with_bad_readings(own)
+
+    def with_bad_readings(self, glitches: list[Glitch]) -> Self:
+        """The same rows, with what a larger dataset has shown of them."""
+        screened = copy(self)
+        screened._screening = (self._checksum(), glitches)  # noqa: SLF001
+        return screened
+
+    def _checksum(self) -> int:
+        checksum = 0
+        for array in self.arrays().values():
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+        return checksum
+
+    def circles(self) -> dict[int, tuple[float, float]]:
+        """The bounds of the columns that wrap around: those that its Task names, and those that it shows."""
+        return find_circles(self) | (self.task.circles if self.task else {})
+
+    def spaces(self) -> Task:
+        """Its Task's spaces and time limit, or else what its rows show: actions stay within those seen."""
+
+        def unbounded(array: np.ndarray) -> Space:
+            dtype = np.promote_types(array.dtype, np.float32)
+            return Space((-math.inf,) * array.shape[1], (math.inf,) * array.shape[1], str(dtype))
+
+        discrete = self.actions.dtype.kind != "f" and self.actions.shape[1] == 1
+        low, high = (tuple(extreme(self.actions, axis=0).tolist()) for extreme in (np.min, np.max))
+        seen = Task(
+            "",
+            observation_space=unbounded(self.observations),
+            action_space=Space(low, high, "int64" if discrete else "float32", discrete),
+            goal_space=None if self.desired_goals is None else unbounded(self.desired_goals),
+            time_limit=int(np.diff(self.episode_ends(), prepend=0).max()),
+        )
+        return self.task.with_spaces_of(seen) if self.task else seen
 
     def with_known_next(self) -> Self:
         """The rows whose next observation was recorded: those that dynamics are trained and scored on."""
@@ -246,7 +306,7 @@ class Transitions:
 
         Data with too few episodes for that is cut into contiguous blocks.
         """
-        return tuple(self[rows] for rows in self.split_rows(fractions, seed))
+        return tuple(self.part(rows) for rows in self.split_rows(fractions, seed))
 
     def split_rows(self, fractions: Sequence[float], seed: int) -> list[np.ndarray]:
         """The row numbers of each part of `split`, in increasing order."""
@@ -297,7 +357,8 @@ class Transitions:
                     "ends may be lost.\nRead it with dynuq.formats.read."
                 )
             task = meta.pop("task", None)
-            arrays = read_arrays(archive, (name for name in (*_REQUIRED, *_OPTIONAL) if name in archive))
+            names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in archive]
+            arrays: dict[str, Any] = read_arrays(archive, names)
             return cls(**arrays, task=Task.from_json(task) if task else None, meta=meta)
 
 

@@ -1,4 +1,4 @@
-"""Hold a Task against data. A few wild rows are glitches, and whatever else disagrees overrules the Task."""
+"""Hold a Task against data. What the data contradicts is overruled."""
 
 import math
 from collections.abc import Iterator
@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynuq.envs.tasks import complete_task, is_built_in, without_overruled
-from dynuq.glitches import Glitch, find_glitches, sound_rows
 from dynuq.task import Space, Task, TransitionFunction
 from dynuq.transitions import Transitions
 
-_FEW = 12  # rewards that may be glitches; more are the environment's own
+_FEW = 12  # rows that may be misrecorded; more show how the environment is
 _ROUNDING = 1e-4  # relative, and generous to float32
 _BY_ROUNDING = 1e-5  # share of the rows that rounding may put on the other side of a threshold
 _GUIDES = -0.1  # the correlation with the reward below which a planning cost still leads towards it
@@ -22,7 +21,6 @@ _CHUNK = 2**15
 class Screening(NamedTuple):
     """`task` is the Task as far as the data bears it out, and `disagreements` say what was changed."""
 
-    glitches: list[Glitch]
     task: Task
     disagreements: list[str]
 
@@ -36,35 +34,42 @@ class _Disagreement(NamedTuple):
 
 
 def screen(data: Transitions, stored: Task, given: str | Task | None = None) -> Screening:
-    """The functions are those of `complete_task(stored, given)`. What is already overruled stays so."""
-    task, glitches = complete_task(stored, given), find_glitches(data.replace(task=stored))
-    sound = sound_rows(data, glitches)
+    """For rows without bad readings. What is already overruled stays so.
+
+    The functions are those of `complete_task(stored, given)`.
+    """
+    task = complete_task(stored, given)
+    sound = np.ones(len(data), bool) if data.next_unknown is None else ~data.next_unknown
     if not sound.any():
-        return Screening(glitches, stored, [])
+        return Screening(stored, [])
     found = [*_endings(task, data, sound), *_bounds(task, data, sound), *_columns(task, data, sound)]
     if task.reward and data.rewards is not None and "reward" not in task.overruled and _has_goals(task, data):
-        wild, disagreement = _rewards(task, data, sound)
-        glitches, found = sorted([*glitches, *wild]), [*disagreement, *found]
+        found = [*_rewards(task, data, sound), *found]
     for each in found:
         stored = replace(stored, overruled=(*stored.overruled, *each.overruled), **each.changes)
     name = f"the Task {task.name!r}" if task.name else "the Task"
     sentences = [f"the data contradicts {name}: {each.sentence}" for each in found]
-    return Screening(glitches, without_overruled(stored), sentences)
+    return Screening(without_overruled(stored), sentences)
 
 
-def _rewards(task: Task, data: Transitions, sound: np.ndarray) -> tuple[list[Glitch], list[_Disagreement]]:
+def _rewards(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disagreement]:
     assert task.reward and data.rewards is not None
     stated, recorded = _applied(task.reward, data), data.rewards.astype(np.float64)
     errors = np.where(sound, np.abs(stated - recorded), 0)
     wrong = errors > 10 * task.reward_tolerance + _ROUNDING * (1 + np.abs(stated))
-    # A wrong reward that is also a usual one, as after a change of a goal's radius, is no glitch.
-    usual = np.isin(recorded[wrong], recorded[sound & ~wrong]).any() or (wrong & data.terminals).sum() > 1
-    wild = np.flatnonzero(wrong & (wrong.sum() <= min(_FEW, sound.sum() / 20) and not usual))
-    glitches = [Glitch(int(row), "rewards", 0, recorded[row], "is not the Task's reward") for row in wild]
-    errors[wild], wrong[wild] = 0, False
+    # A few rewards overrule the Task only if they show a pattern: they are usual values, as after a change of
+    # a goal's radius, or they end episodes, or they differ by one and the same bonus.
+    bonuses = np.sort((recorded - stated)[wrong])
+    patterned = (
+        np.isin(recorded[wrong], recorded[sound & ~wrong]).any()
+        or (wrong & data.terminals).sum() > 1
+        or np.isclose(bonuses[1:], bonuses[:-1], rtol=_ROUNDING / 10, atol=0).any()
+    )
+    if wrong.sum() <= min(_FEW, sound.sum() / 20) and not patterned:
+        errors[wrong], wrong[:] = 0, False
     rmse = math.sqrt((errors**2).sum() / sound.sum())
     if wrong.sum() <= _BY_ROUNDING * len(data) and not 0 < task.reward_tolerance < rmse:
-        return glitches, []
+        return
     row = int(errors.argmax())
     sentence = (
         f"its reward is off by {rmse:.3g} (RMSE). In one row it gives {stated[row]:.4g}, and the data has "
@@ -72,7 +77,7 @@ def _rewards(task: Task, data: Transitions, sound: np.ndarray) -> tuple[list[Gli
     )
     with np.errstate(invalid="ignore", divide="ignore"):
         guides = task.cost and np.corrcoef(_applied(task.cost, data)[sound], recorded[sound])[0, 1] < _GUIDES
-    return glitches, [_Disagreement(sentence, ("reward", "success", *["cost"] * (not guides)))]
+    yield _Disagreement(sentence, ("reward", "success") if guides else ("reward", "success", "cost"))
 
 
 def _endings(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disagreement]:
@@ -129,12 +134,19 @@ def _columns(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disa
             f"columns {false} are not the differences that it says.\nThey are predicted like the others.",
             changes={"derived": {index: pair for index, pair in task.derived.items() if index not in false}},
         )
-    limit = math.pi * (1 + _ROUNDING)
-    if unwrapped := [index for index in task.angles if (np.abs(column(index)) > limit).mean() > 0.01]:
+    circles = task.circles
+
+    def passes(index: int, low: float, high: float) -> bool:
+        return bool(
+            (np.abs(column(index) - (low + high) / 2) > (0.5 + _ROUNDING) * (high - low)).mean() > 0.01
+        )
+
+    if unwrapped := [index for index, bounds in circles.items() if passes(index, *bounds)]:
+        kept = task.with_circles({index: own for index, own in circles.items() if index not in unwrapped})
         yield _Disagreement(
-            f"the angles in columns {unwrapped} pass ±π without wrapping around.\n"
-            "They are treated as ordinary columns.",
-            changes={"angles": [index for index in task.angles if index not in unwrapped]},
+            f"the angles in columns {unwrapped} pass their bounds without wrapping around there.\n"
+            "They are treated as the data shows them.",
+            changes={"angles": kept.angles, "wraps": kept.wraps},
         )
 
 

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from dynuq._support.arrays import as_array
 from dynuq.agents import observations
 from dynuq.agents.data_tasks import task_for
+from dynuq.agents.goal_changes import GoalChanges
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.errors import InputError, unknown
 from dynuq.models.interface import Model
 from dynuq.models.noise import Noise
 from dynuq.models.past import Past
-from dynuq.models.simulator import Simulator
+from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -62,11 +64,11 @@ class Episodes:
             raise unknown("choice of members", members, ["step", "episode", "mean"])
         if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError("num_envs and max_episode_steps must be at least 1.")
-        model.features.check(starts, "starts")
+        starts = model.sound_rows(starts, "starts")
         self.task = task_for(model, starts, task)
         self._measure = uncertainty or bool(penalty) or max_disagreement is not None
         self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
-        self._reward = self.simulator.reward
+        self._reward, self._success = self.simulator.reward, placed(self.task.success)
         self.observation_space = observation_space_of(self.task)
         self.action_space = to_gym(self.task.action_space)
         self.blown_up = 0
@@ -76,28 +78,32 @@ class Episodes:
         assert self.task.observation_space and self.task.action_space
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
         self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
-        self._features = model.features
+        self._features, self.action_size = model.features, model.features.action_size
         first = (
             model.features.past.usable(starts) if start_anywhere else _first_rows(model.features.past, starts)
         )
         self._start_states, self._start_goals = model.features.past.states(starts, first), None
+        self._first, self._goal_changes = first, None
         if self.task.goal_space:
             if starts.desired_goals is None:
                 raise InputError(
                     f"{self.task.name} has goals, and starts has no desired_goals. Use data that has."
                 )
             self._start_goals = starts.desired_goals[first]
+            self._goal_changes = GoalChanges.of(starts, self.task.achieved_goal)
 
         self._states = np.zeros((count, model.features.past.width), self._dtype)
         self._goals = (
             np.zeros((count, self.task.goal_space.size), self._dtype) if self.task.goal_space else None
         )
-        self._steps, self._member = np.zeros((2, count), dtype=np.int64)
+        self._steps, self._member, self._goal_rows = np.zeros((3, count), dtype=np.int64)
+        self._goal_rng = np.random.default_rng(0)
         self._generator = torch.Generator(model.device)
         self._noise, self._started = Noise(self.simulator.persistence, self._generator), False
 
     def seed_noise(self, rng: np.random.Generator) -> None:
-        self._generator.manual_seed(int(rng.integers(2**63)))
+        self._generator.manual_seed(seed := int(rng.integers(2**63)))
+        self._goal_rng = np.random.default_rng(seed)
 
     def restart(
         self,
@@ -111,6 +117,8 @@ class Episodes:
         Their `members` are drawn unless they are given.
         """
         options, drawn = dict(options or {}), rng.integers(len(self._start_states), size=len(rows))
+        if not all(np.isfinite(as_array(options.get(name, 0))).all() for name in ("state", "goal")):
+            raise InputError("the state and the goal that reset is given must be finite.")
         if np.shape(options.get("state", 0))[-1:] == (self._features.observation_size,):
             options["state"] = self._features.past.at_rest(
                 torch.tensor(np.array(options["state"]), device="cpu").double()
@@ -126,7 +134,7 @@ class Episodes:
         self._member[rows] = (
             rng.integers(self.simulator.members, size=len(rows)) if members is None else members
         )
-        self._steps[rows] = 0
+        self._steps[rows], self._goal_rows[rows] = 0, self._first[drawn]
         self._noise.restart(torch.from_numpy(rows))
         self._started = True
 
@@ -145,16 +153,16 @@ class Episodes:
 
     @torch.inference_mode()
     def step(self, actions: Any) -> StepArrays:
-        actions = np.asarray(actions, self._dtype)
+        actions = as_array(actions).astype(self._dtype, copy=False)
         if not self._started:
             raise InputError("call reset() before step().")
-        if actions.size != len(self._states) * self._action_bounds.shape[1] or np.isnan(actions).any():
+        if actions.size != len(self._states) * self.action_size or np.isnan(actions).any():
             raise InputError(
                 f"step takes an action from {self.action_space} for each environment, without NaN."
             )
         self._features.check_actions(actions, "step was given")
         obs, goal = self._tensor(self._states), self._tensor(self._goals)
-        actions = actions.reshape(len(obs), -1)
+        actions = actions.reshape(len(obs), self.action_size)
         action = self._tensor(
             actions.copy() if "action_space" in self.task.overruled else actions.clip(*self._action_bounds)
         )
@@ -168,11 +176,17 @@ class Episodes:
             "disagreement": step.disagreement,
             "uncertainty": step.uncertainty,
         }
-        if self.task.success:
+        if self._success:
             present = self._features.past.present
-            measured["is_success"] = self.task.success(present(obs), action, present(step.next_obs), goal)
+            measured["is_success"] = self._success(present(obs), action, present(step.next_obs), goal)
         info = {name: values.cpu().numpy() for name, values in measured.items() if values is not None}
-        self._states, terminated = step.next_obs.cpu().numpy(), step.terminated.cpu().numpy()
+        after, terminated = step.next_obs.cpu().numpy(), step.terminated.cpu().numpy()
+        if self._goal_changes and self._goals is not None:
+            self._goal_rows, goals = self._goal_changes.after_step(
+                self._goal_rows, self._goals, self._states, after, self._goal_rng
+            )
+            self._goals = goals.astype(self._dtype)
+        self._states = after
         self._steps += 1
         self.blown_up += int(info["blown_up"].sum())
 
@@ -194,8 +208,8 @@ class Episodes:
         goal = self._tensor(np.array(desired_goal, np.float64))
         state = goal.new_zeros(*goal.shape[:-1], self._features.observation_size)
         state[..., list(self.task.achieved_goal)] = self._tensor(np.array(achieved_goal, np.float64))
-        action = goal.new_zeros(*goal.shape[:-1], self._action_bounds.shape[1])
-        reward = self.task.reward(state, action, state, goal).cpu().numpy().astype(np.float64)
+        action = goal.new_zeros(*goal.shape[:-1], self.action_size)
+        reward = self._reward(state, action, state, goal).cpu().numpy().astype(np.float64)
         if not self._penalty or info is None:
             return reward
         return reward - (

@@ -19,8 +19,8 @@ class Trajectories:
         actions: [H, B, A], in the environment's units.
         goals: [B, G], or None.
         step_costs: [H, E, B], the Task's cost, or else the negative reward, or else zero.
-        weights: [H, E, B], how much each step counts. It is 0 after an episode has ended, `final_weight` for
-            a plan's last step, and else 1.
+        weights: [H, E, B], how much each step counts. It is the chance that the episode has not yet ended,
+            times `final_weight` for a plan's last step.
         steps: [B], how many steps each plan's episode has taken so far.
     """
 

@@ -10,18 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._support.arrays import as_array
 from dynuq._support.memory import check_fits
+from dynuq.agents.endings import going_on, lost_share, with_charge
 from dynuq.agents.memory import Memory
 from dynuq.agents.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.observations import unpack
 from dynuq.agents.optimizers import Optimizer
 from dynuq.agents.planning_settings import planning_settings
-from dynuq.agents.tracking import Column, Limits
+from dynuq.agents.tracking import Column, Limits, Tracking
 from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
 from dynuq.models.interface import Model
 from dynuq.models.simulation import Simulation, simulate
-from dynuq.models.simulator import Simulator
+from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Task
 
 _WORST = 1e30
@@ -78,10 +80,11 @@ class Planner:
         self._features, self._simulator = model.features, Simulator(model, self.task, quick=True)
         self._model, self.objective = model, objective or mean_cost
         # An objective of the user's own may need no reward.
-        unrewarded = objective and not (self.task.reward or "reward" in model.learned)
-        self._step_cost = self.task.cost or (
-            _zero if unrewarded else partial(_negative, self._simulator.reward)
-        )
+        rewarded = self.task.reward or "reward" in model.learned or not (objective or self.task.cost)
+        reward = self._simulator.reward if rewarded else None
+        self._step_cost = placed(self.task.cost) or (partial(_negative, reward) if reward else _zero)
+        # Whatever the environment pays for an ending, it is the end of following a reference.
+        self._judges = (placed(self.task.success), None if isinstance(objective, Tracking) else reward)
 
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
         given |= {"final_weight": final_weight, "noise_penalty": noise_penalty}
@@ -94,6 +97,8 @@ class Planner:
         if not 0 <= margin < math.inf:
             raise InputError(f"margin must be at least 0, and finite; got {margin}.")
 
+        if not model.features.action_size:
+            raise InputError("this model has no actions, so there is nothing to plan. Use model.simulate.")
         space = self.task.action_space
         if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
             raise InputError(
@@ -126,7 +131,7 @@ class Planner:
         For a model with a history, it remembers the observations and its own actions. If other actions were
         carried out, pass `model.with_past(observations, actions)` as the observation.
         """
-        states, goals = (None if part is None else np.asarray(part) for part in unpack(observation))
+        states, goals = (None if part is None else as_array(part) for part in unpack(observation))
         widths = [(self._features.observation_size,), (self._features.past.width,)]
         if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
             raise InputError(
@@ -134,12 +139,19 @@ class Planner:
             )
         if self.task.goal_space and goals is None:
             raise InputError(f"{self.task.name} has goals: pass the whole observation dictionary.")
+        for name, values in (("observation", states), ("goal", goals)):
+            if values is not None and not np.isfinite(values).all():
+                column = np.argwhere(~np.isfinite(values))[0, -1]
+                raise InputError(
+                    f"the {name} is not finite in column {column}, so there is no action for it.\n"
+                    "Stop the system, or pass a reading that you trust."
+                )
         obs, goal = (
             None if x is None else self._tensor(np.atleast_2d(x), states.dtype) for x in (states, goals)
         )
         assert obs is not None
         starting = np.broadcast_to(
-            False if episode_start is None else np.asarray(episode_start, bool), len(obs)
+            False if episode_start is None else as_array(episode_start).astype(bool), len(obs)
         )
         self._shift_plans(states, starting)
         obs = obs if obs.shape[-1:] == widths[1] else self._memory.observe(obs, starting)
@@ -200,7 +212,7 @@ class Planner:
 
     def _cost(self, obs: Tensor, goal: Tensor | None, clearance: Tensor | None, plans: Tensor) -> Tensor:
         """[V, N, H, A] -> [V, N]."""
-        trajectories = self._trajectories(obs, goal, plans)
+        trajectories, lost = self._trajectories(obs, goal, plans)
         costs = self.objective(trajectories)
         if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
             raise InputError(
@@ -212,15 +224,25 @@ class Planner:
         if self.noise_penalty:
             noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
             costs = costs + self.noise_penalty * noise.sum(0).mean(0)
+        if lost is not None:
+            costs = with_charge(costs.reshape(plans.shape[:2]), lost.view(plans.shape[:2])).flatten()
         if self._limits and clearance is not None:
             usual_step = self._features.by_column(self._simulator.target_std)
             costs = costs + self._limits(
                 trajectories, clearance.repeat_interleave(plans.shape[1], 0), usual_step
             )
-        return costs.reshape(plans.shape[:2]).nan_to_num(_WORST, _WORST, _WORST)
+        costs = costs.reshape(plans.shape[:2])
+        if costs.isnan().all(1).any():
+            raise InputError(
+                "no plan has a cost that is a number, so there is no action to choose.\n"
+                "Check the observation's units, and guard the divisions and roots of the cost or reward."
+            )
+        return costs.nan_to_num(_WORST, _WORST, _WORST)
 
-    def _trajectories(self, obs: Tensor, goal: Tensor | None, plans: Tensor) -> Trajectories:
-        """The N plans of all V problems are one batch of B."""
+    def _trajectories(
+        self, obs: Tensor, goal: Tensor | None, plans: Tensor
+    ) -> tuple[Trajectories, Tensor | None]:
+        """The N plans of all V problems are one batch of B. With them, a `lost_share` to charge for."""
         candidates, copies, weights = plans.shape[1], max(self.particles, 1), self._step_weights().to(obs)
         actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
         starts = obs.repeat_interleave(candidates, dim=0)
@@ -233,16 +255,21 @@ class Planner:
         each_goal = None if goals is None else goals.expand(*leading, -1)
         transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], each_goal)
         weights = weights.repeat_interleave(candidates, dim=1)[:, None].expand(leading)
+        lost = None
         if self._simulator.terminated:
-            ended = self._simulator.terminated(*transitions).long()
-            weights = weights.where(ended.cumsum(0) == ended, 0.0)  # the step that ends it still counts
+            chances = self._simulator.terminated(*transitions).to(weights)
+            weights = weights * going_on(chances)
+            # A return is what it is, with or without an ending.
+            if self.objective is not mean_cost or self.task.cost or self.penalty or self.noise_penalty:
+                lost = lost_share(chances, transitions, *self._judges)
         steps = torch.from_numpy(self._steps).to(obs.device).repeat_interleave(candidates)
 
         def variances() -> Tensor:
             return self._simulator.variances_along(*given, drawn).reshape(*leading, -1)
 
         costs = self._step_cost(*transitions)
-        return Trajectories(states, actions, goals, costs, weights, self._model, self.task, steps, variances)
+        known = (self._model, self.task, steps, variances)
+        return Trajectories(states, actions, goals, costs, weights, *known), lost
 
     def _step_weights(self) -> Tensor:
         """[H, V], cut to the steps that any problem still needs."""

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
+from dynuq._support.arrays import as_array
 from dynuq.agents.episodes import Episodes
 from dynuq.agents.observations import unpack
+from dynuq.collectors.policies import normaliser_of
 from dynuq.errors import InputError, warn_of_data
 from dynuq.evaluation.familiarity import Familiarity
 from dynuq.models.interface import Model
@@ -70,6 +71,7 @@ def estimate_return(
     """
     if not (callable(policy) or hasattr(policy, "predict")) or episodes < 1:
         raise InputError("policy must be a function or have a predict method, and episodes be at least 1.")
+    data = model.sound_rows(data)
     count, rng = episodes * model.members, np.random.default_rng(seed)
     simulated = Episodes(
         model,
@@ -126,15 +128,18 @@ def _run(simulated: Episodes, policy: Any, count: int) -> _Run:
     returns, sizes = np.zeros((2, count))
     running, state, blown_up = np.ones(count, bool), None, 0
     steps, endings = list[np.ndarray](), list[np.ndarray]()
+    normaliser = normaliser_of(policy)
     while running.any():
         observation = simulated.observe()
+        visited = unpack(observation)[0].copy()  # the policy may change what it is given
         if hasattr(policy, "predict"):
-            actions, state = policy.predict(observation, state, np.full(count, not steps), deterministic=True)
+            seen = normaliser.normalize_obs(observation) if normaliser else observation
+            actions, state = policy.predict(seen, state, np.full(count, not steps), deterministic=True)
         else:
             actions = policy(observation)
-        actions = actions.numpy(force=True) if isinstance(actions, Tensor) else np.asarray(actions)
+        actions = as_array(actions)
         step = simulated.step(actions)
-        steps.append(np.hstack([unpack(observation)[0], actions.reshape(count, -1)])[running])
+        steps.append(np.hstack([visited, actions.reshape(count, simulated.action_size)])[running])
         endings.append(steps[-1][step.terminated[running]])
         returns, sizes = returns + running * step.reward, sizes + running * np.abs(step.reward)
         blown_up += int((running & step.info["blown_up"]).sum())

@@ -55,8 +55,8 @@ class Tracking:
             number = column_number(features, column)
             wanted = torch.from_numpy(_at(reference, steps, column)).to(states)[:, None, plan_of]
             distance = states[..., number] - wanted
-            if number in features.task.angles:
-                distance = distance - math.tau * (distance / math.tau).round()
+            if number in features.task.circles:
+                distance = features.difference(states, wanted[..., None])[..., number]
             costs = costs + self.weights.get(column, 1.0) * distance.square()
         return trajectories.total(costs).mean(0)
 

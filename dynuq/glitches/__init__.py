@@ -1,14 +1,17 @@
-"""Bad readings in a dataset. docs/bad-readings.md says what counts as one."""
+"""What a dataset's rows show of themselves: bad readings, and columns that wrap around.
 
-from dynuq.glitches.glitch import Glitch, describe_glitches, mended, sound_rows, without_glitches
-from dynuq.glitches.rules import absurd_cells, find_glitches
+Only `Transitions` looks for them. docs/bad-readings.md says what counts as a bad reading.
+"""
+
+from dynuq.glitches.circles import find_circles
+from dynuq.glitches.glitch import Glitch, describe_glitches, warn_of_glitches, without_glitches
+from dynuq.glitches.rules import find_glitches
 
 __all__ = [
     "Glitch",
-    "absurd_cells",
     "describe_glitches",
+    "find_circles",
     "find_glitches",
-    "mended",
-    "sound_rows",
+    "warn_of_glitches",
     "without_glitches",
 ]

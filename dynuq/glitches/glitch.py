@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
 
 if TYPE_CHECKING:
@@ -24,7 +25,12 @@ class Glitch(NamedTuple):
     array: str
     column: int
     value: float
-    reason: str = "is far from all other values"
+    reason: str
+
+    @classmethod
+    def at(cls, data: Transitions, row: int, array: str, column: int, reason: str) -> Glitch:
+        value = np.atleast_1d(getattr(data, array)[row])[column]
+        return cls(int(row), array, int(column), float(value), reason)
 
 
 def sound_rows(data: Transitions, glitches: Sequence[Glitch]) -> np.ndarray:
@@ -34,7 +40,7 @@ def sound_rows(data: Transitions, glitches: Sequence[Glitch]) -> np.ndarray:
     return sound
 
 
-def mended(data: Data, glitches: Sequence[Glitch]) -> tuple[Data, list[Glitch]]:
+def _mended(data: Data, glitches: Sequence[Glitch]) -> tuple[Data, list[Glitch]]:
     """The data with wrong states replaced by their other record, and the glitches that have no such record.
 
     A state is stored as one row's next observation and as the following row's observation.
@@ -69,7 +75,7 @@ def mended(data: Data, glitches: Sequence[Glitch]) -> tuple[Data, list[Glitch]]:
 
 def without_glitches(data: Data, glitches: Sequence[Glitch]) -> Data:
     """What cannot be mended is left out. A terminal row stays if only its next observation is wrong."""
-    data, glitches = mended(data, glitches)
+    data, glitches = _mended(data, glitches)
     if not glitches:
         return data
     lost = [
@@ -77,9 +83,19 @@ def without_glitches(data: Data, glitches: Sequence[Glitch]) -> Data:
     ]
     unknown, kept = ~sound_rows(data, glitches), np.ones(len(data), bool)
     kept[lost] = False
+    if not kept.any():
+        raise InputError(f"{describe_glitches(glitches, 'the data', data.task)}\nNo other row is left.")
     part = data.replace(next_unknown=unknown)[kept]
     part.next_observations[unknown[kept]] = part.observations[unknown[kept]]
     return part if unknown[kept].any() else part.replace(next_unknown=None)
+
+
+def warn_of_glitches(
+    glitches: Sequence[Glitch], source: str, task: Task | None, numbers: np.ndarray | None = None
+) -> None:
+    if glitches:
+        found = describe_glitches(glitches, source, task, numbers)
+        warn_of_data(f"{found}\nThey are left out. If they are real, pass --no-robust (robust=False).")
 
 
 def describe_glitches(

@@ -63,7 +63,7 @@ def with_past(features: Features, observations: Tensor, actions: Tensor) -> Tens
         )
     kept = min(count, past.steps + 1)
     # With an action after the last observation, the two have the same length, and can be checked as a batch.
-    idle = actions.new_tensor(past.idle_action).expand(*actions.shape[:-2], 1, -1)
+    idle = actions.new_tensor(past.rest.action).expand(*actions.shape[:-2], 1, -1)
     actions = torch.cat([actions, idle], dim=-2)[..., -kept:, :]
     observations, actions = as_batch(
         features.without_past, observations[..., -kept:, :], actions, idle.device

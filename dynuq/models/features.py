@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dynuq.errors import InputError, warn_of_data
-from dynuq.models.past import Past
+from dynuq.models.past import Past, Rest
 from dynuq.physics import Physics
 from dynuq.task import Space, Task, present_name
 from dynuq.time_step import TimeStep, steps_differ
@@ -41,6 +41,7 @@ class Features:
         source: The task name that the training data carried, which a user's own Task may replace.
         physics: What the model was trained with. A later change to its Task does not change this.
         history, from_starts: `Past.steps` and `Past.from_starts`.
+        rest: `Past.rest`, if it is not the action that is nearest to zero.
     """
 
     task: Task
@@ -52,6 +53,7 @@ class Features:
     history: int = 0
     from_starts: bool = False
     time_step: TimeStep | None = None
+    rest: Rest | None = None
 
     @classmethod
     def choose(cls, data: Transitions, task: Task, target: str) -> Self:
@@ -77,7 +79,7 @@ class Features:
         space = self.task.action_space
         bounds = zip(space.low, space.high, strict=True) if space else [(0.0, 0.0)] * self.action_size
         idle = tuple(float(min(max(0.0, low), high)) for low, high in bounds)
-        return Past(self.history, self.observation_size, idle, self.from_starts)
+        return Past(self.history, self.observation_size, self.rest or Rest(idle), self.from_starts)
 
     @cached_property
     def without_past(self) -> Self:
@@ -120,7 +122,7 @@ class Features:
             earlier, actions = self.past.earlier(state)
             later = torch.cat([observation[..., None, :], earlier[..., :-1, :]], dim=-2)
             pieces += [
-                self.wrapped(later - earlier).flatten(-2),
+                self.difference(later, earlier).flatten(-2),
                 self._encoded(actions).flatten(-2).to(state),
             ]
         return torch.cat(pieces, dim=-1)
@@ -133,13 +135,14 @@ class Features:
     @cached_property
     def _seen(self) -> _Seen:
         physics = self.physics
-        angles = [*self.task.angles, *sorted(physics.periods.keys() - {*self.task.angles})]
-        angles = [column for column in angles if column not in physics.ignored]
+        periods = {column: high - low for column, (low, high) in self.task.circles.items()}
+        periods |= dict(sorted(physics.periods.items()))
+        angles = [column for column in periods if column not in physics.ignored]
         scaled = [(column, each) for each in physics.scales for column in each.columns]
         return _Seen(
             tuple(k for k in range(self.observation_size) if k not in (*angles, *physics.ignored)),
             tuple(angles),
-            tuple(math.tau / physics.periods.get(column, math.tau) for column in angles),
+            tuple(math.tau / periods[column] for column in angles),
             tuple(column for column, _ in scaled),
             tuple(
                 self.observation_size if each.relative_to is None else each.relative_to for _, each in scaled
@@ -151,7 +154,7 @@ class Features:
     def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
         """[..., D]: the change of each target column, an angle's the short way round."""
         change = _take(next_observation, self.columns) - _take(observation, self.columns)
-        return _wrap(change, tuple(column in self.task.angles for column in self.columns))
+        return _wrap(change, tuple(self._periods[column] for column in self.columns))
 
     def apply(self, observation: Tensor, change: Tensor) -> Tensor:
         """The observation [..., O] after a `change` [..., D] of the whole state. It inverts `targets`."""
@@ -175,13 +178,25 @@ class Features:
 
     def difference(self, later: Tensor, earlier: Tensor) -> Tensor:
         """`later - earlier` for observations [..., O], and an angle's the short way round."""
-        return self.wrapped(later - earlier)
+        return _wrap(later - earlier, self._periods)
 
     def wrapped(self, observation: Tensor) -> Tensor:
-        """[..., O] with its angles brought within ±π."""
-        return _wrap(
-            observation, tuple(column in self.task.angles for column in range(self.observation_size))
-        )
+        """[..., O] with its angles brought within their bounds."""
+        return _wrap(observation, self._periods, self._middles)
+
+    @cached_property
+    def _periods(self) -> tuple[float, ...]:
+        """Of each observation column, and 0 if it does not wrap around."""
+        return tuple(high - low for low, high in self._circles)
+
+    @cached_property
+    def _middles(self) -> tuple[float, ...]:
+        return tuple((low + high) / 2 for low, high in self._circles)
+
+    @property
+    def _circles(self) -> list[tuple[float, float]]:
+        circles = self.task.circles
+        return [circles.get(column, (0.0, 0.0)) for column in range(self.observation_size)]
 
     @cached_property
     def _placement(self) -> tuple[tuple[int, ...], ...]:
@@ -204,11 +219,15 @@ class Features:
 
     def check(self, data: Transitions, role: str = "the data") -> None:
         """Raise `InputError` unless `data` could come from the same environment."""
+        self.check_columns(data, role)
+        self.check_actions(data.actions, f"{role} has")
+
+    def check_columns(self, data: Transitions, role: str) -> None:
+        """`check`, without a look at the values."""
         self.check_origin(
             role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
         )
         self.check_time_step(data.time_step, role)
-        self.check_actions(data.actions, f"{role} has")
         ours, theirs = (
             [name.casefold() for name in (*task.observation_names, *task.action_names)]
             for task in (self.task, data.task or NO_TASK)
@@ -301,9 +320,12 @@ def _take(values: Tensor, columns: tuple[int, ...]) -> Tensor:
     return values.gather(-1, _constant(columns, torch.long, values.device).expand(*values.shape[:-1], -1))
 
 
-def _wrap(values: Tensor, is_angle: tuple[bool, ...]) -> Tensor:
-    if not any(is_angle):
+def _wrap(values: Tensor, periods: tuple[float, ...], middles: tuple[float, ...] = ()) -> Tensor:
+    """Within half a period of the middle, which is 0 unless it is given."""
+    if not any(periods):
         return values
+    like = (values.dtype, values.device)
+    centred = values - _constant(middles, *like) if any(middles) else values
+    turns = (centred * _constant(tuple(period and 1 / period for period in periods), *like)).round()
     # Subtracting whole turns leaves small values exact, which a remainder would not.
-    per_turn = _constant(tuple(flag / math.tau for flag in is_angle), values.dtype, values.device)
-    return values.sub((values * per_turn).round(), alpha=math.tau)
+    return values.addcmul(turns, _constant(periods, *like), value=-1)

@@ -205,8 +205,8 @@ class Model(ABC):
     def predict_termination(
         self, obs: Values, action: Values, next_obs: Values, goal: Values | None = None
     ) -> Tensor:
-        """[...]: the learned chance that these transitions end their episodes. Simulations end above ½."""
-        return self._predict_learned("terminated", obs, action, next_obs, goal).clamp(0, 1)
+        """[...]: the learned chance that these transitions end their episodes. Simulations draw from it."""
+        return self._predict_learned("terminated", obs, action, next_obs, goal)
 
     def targets(self, data: Transitions) -> Tensor:
         """What `predict` is about, [B, D], for these transitions."""
@@ -216,8 +216,8 @@ class Model(ABC):
 
     def sound_rows(self, data: Transitions, role: str = "the data") -> Transitions:
         """The rows of `data` that count, screened as in its training. Other data is refused."""
-        self.features.check(data, role)
-        return data.sound(self.config.get("robust", True))
+        self.features.check(sound := data.sound(self.config.get("robust", True)), role)
+        return sound
 
     def overlap(self, data: Transitions) -> dict[str, float]:
         """The shares of these rows that the model met in "training", "validation" and "recalibration".

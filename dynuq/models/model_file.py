@@ -18,6 +18,7 @@ from dynuq.models.interface import Model
 from dynuq.models.mlp import Mlp
 from dynuq.models.noise import Persistence, Persistences
 from dynuq.models.own_code import OwnCode
+from dynuq.models.past import Rest
 from dynuq.models.reward_model import RewardModel
 from dynuq.models.row_sample import RowSample
 from dynuq.models.trend import LinearPath, Prior, Trend
@@ -54,6 +55,7 @@ def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
             "physics": features.physics.to_json(),
             "history": features.history,
             "from_starts": features.from_starts,
+            "rest": features.rest and features.rest._asdict(),
             **(features.time_step.to_json() if features.time_step else {}),
         },
     }
@@ -66,6 +68,7 @@ def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
         network = describe_ensemble(learned.ensemble)
         header["outcomes"] = {"names": learned.names, "uses_goal": learned.uses_goal, "network": network}
         tensors |= ensemble_tensors(learned.ensemble, "outcomes.")
+        tensors |= {} if learned.chances is None else {"outcomes.chances": learned.chances.cpu()}
     return to_bytes(header, tensors)
 
 
@@ -75,7 +78,9 @@ def read_model(path: Path, code: OwnCode) -> dict[str, Any]:
         features, config, reward_model = _features(header), dict(header["config"]), None
         if stored := header.get("outcomes"):
             learned = read_ensemble(stored["network"], tensors, "outcomes.")
-            reward_model = RewardModel(learned, tuple(stored["names"]), stored["uses_goal"])
+            reward_model = RewardModel(
+                learned, tuple(stored["names"]), stored["uses_goal"], tensors.get("outcomes.chances")
+            )
         ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), code)
         if (features.input_size, len(features.columns)) != (
             ensemble.network.sizes[0],
@@ -148,11 +153,20 @@ def _features(header: Mapping[str, Any]) -> Features:
     if header.get("kind") == _REGRESSION:
         raise InputError("this is a regression model.\nOpen it with dynuq.regression.RegressionModel.load.")
     stored, task = header["features"], Task.from_json(header["task"])
-    sizes = (stored["observation_size"], stored["action_size"])
     physics = Physics(**stored.get("physics", {}))
-    replace(task, physics=physics).check_sizes(*sizes)
-    past = (stored.get("history", 0), stored.get("from_starts", False), TimeStep.from_json(stored))
-    return Features(task, *sizes, tuple(stored["columns"]), header["data"]["task_name"], physics, *past)
+    replace(task, physics=physics).check_sizes(stored["observation_size"], stored["action_size"])
+    return Features(
+        task,
+        stored["observation_size"],
+        stored["action_size"],
+        tuple(stored["columns"]),
+        header["data"]["task_name"],
+        physics,
+        history=stored.get("history", 0),
+        from_starts=stored.get("from_starts", False),
+        time_step=TimeStep.from_json(stored),
+        rest=Rest(**stored["rest"]) if stored.get("rest") else None,
+    )
 
 
 def _read_persistence(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Persistences | None:

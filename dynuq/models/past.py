@@ -5,7 +5,7 @@ Without a history, it is the observation itself.
 """
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -18,19 +18,36 @@ from dynuq.transitions import Transitions
 Array = TypeVar("Array", np.ndarray, Tensor)
 
 
+class Rest(NamedTuple):
+    """The action that holds a system at an observation: `action + (obs - centre) @ slopes`, in bounds."""
+
+    action: tuple[float, ...]
+    centre: tuple[float, ...] = ()
+    slopes: tuple[tuple[float, ...], ...] = ()
+    bounds: tuple[tuple[float, ...], ...] = ()
+
+    def __call__(self, observation: Tensor) -> Tensor:
+        """[..., O] -> [..., A]."""
+        tensor = observation.new_tensor
+        if not self.slopes:
+            return tensor(self.action).expand(*observation.shape[:-1], -1)
+        action = tensor(self.action) + (observation - tensor(self.centre)) @ tensor(self.slopes)
+        return action.clamp(*tensor(self.bounds))
+
+
 @dataclass(frozen=True)
 class Past:
     """Before an episode's start, the system is taken to have rested at its first observation.
 
     Attributes:
         steps: K, how many earlier steps there are.
-        idle_action: [A], the action of that rest.
+        rest: The action of that rest.
         from_starts: Whether the model is trained and scored on the steps whose past is made up in that way.
     """
 
     steps: int
     observation_size: int
-    idle_action: tuple[float, ...]
+    rest: Rest
     from_starts: bool = False
 
     @property
@@ -39,7 +56,7 @@ class Past:
 
     @property
     def _step_width(self) -> int:
-        return self.observation_size + len(self.idle_action)
+        return self.observation_size + len(self.rest.action)
 
     def present(self, state: Array) -> Array:
         """[..., W] -> [..., O]."""
@@ -59,17 +76,17 @@ class Past:
 
     def at_rest(self, observation: Tensor) -> Tensor:
         """[..., O] -> [..., W], at an episode's start."""
-        idle = observation.new_tensor(self.idle_action).expand(*observation.shape[:-1], -1)
-        return torch.cat([observation, *[observation, idle] * self.steps], dim=-1)
+        return torch.cat([observation, *[observation, self.rest(observation)] * self.steps], dim=-1)
 
     def states(self, data: Transitions, rows: np.ndarray) -> np.ndarray:
         """[rows, W]."""
         if not self.steps:
             return data.observations[rows]
         known, pieces = steps_behind(data)[rows], [data.observations[rows]]
+        idle = self.rest(torch.from_numpy(data.observations[rows - known].astype(np.float64))).numpy()
         for back in range(1, self.steps + 1):
             earlier = rows - np.minimum(back, known)
-            actions = np.where((back <= known)[:, None], data.actions[earlier], self.idle_action)
+            actions = np.where((back <= known)[:, None], data.actions[earlier], idle)
             pieces += [data.observations[earlier], actions]
         return np.concatenate(pieces, axis=1, dtype=np.promote_types(data.observations.dtype, np.float32))
 

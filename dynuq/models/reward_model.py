@@ -18,11 +18,14 @@ class RewardModel:
 
     Attributes:
         names: The ensemble's targets: "reward", "terminated" or both.
+        chances: [2, K]. From each of K outputs on, the share of such rows that ended their episode. Without
+            it, an episode ends where the output is above ½.
     """
 
     ensemble: Ensemble
     names: tuple[str, ...]
     uses_goal: bool
+    chances: Tensor | None = None
 
     @staticmethod
     def inputs(
@@ -33,7 +36,14 @@ class RewardModel:
 
     def predict(self, name: str, features: Features, *transition: Tensor) -> Tensor:
         """[...], from the observation, the action, the next observation and, if it is used, the goal."""
-        return self.ensemble.predict(self.inputs(features, *transition)).mean[..., self.names.index(name)]
+        output = self.ensemble.predict(self.inputs(features, *transition)).mean[..., self.names.index(name)]
+        if name == "reward":
+            return output
+        if self.chances is None:
+            return (output > 0.5).to(output.dtype)
+        thresholds, shares = self.chances.to(output)
+        return shares[torch.bucketize(output.contiguous(), thresholds[1:], right=True)]
 
     def to(self, device: torch.device | str) -> Self:
-        return replace(self, ensemble=self.ensemble.to(device))
+        chances = None if self.chances is None else self.chances.to(device)
+        return replace(self, ensemble=self.ensemble.to(device), chances=chances)

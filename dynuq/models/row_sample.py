@@ -32,6 +32,10 @@ class RowSample:
     def union(cls, samples: Iterable["RowSample"]) -> Self:
         return cls(_smallest(np.concatenate([sample.hashes for sample in samples])))
 
+    def holds(self, data: Transitions) -> np.ndarray:
+        """[B]: true for the rows that are in the sample."""
+        return np.isin(_hashes(data), self.hashes)
+
     def share_of(self, data: Transitions) -> float:
         """The share of `data`'s rows that are in the set. For a set of over 8,192 rows it is an estimate."""
         hashes = _hashes(data)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from dynuq._support.devices import Placed
 from dynuq.distributions import Prediction
+from dynuq.distributions.base import draw
 from dynuq.errors import InputError
 from dynuq.models.noise import Noise, sample_with
 from dynuq.task import Task, TransitionFunction
@@ -51,6 +52,7 @@ class Simulator:
 
     Attributes:
         persistence: Of the noise in `rollout`. For calls to `step`, make a `Noise` of it.
+        terminated: Whether a transition ends its episode, or the chance of that. None if none does.
     """
 
     def __init__(self, model: "Model", task: Task, quick: bool = False) -> None:
@@ -63,12 +65,12 @@ class Simulator:
         task.check_sizes(self.features.observation_size, self.features.action_size)
         self.task, self.members, self.device = task, model.members, model.device
         self.target_std = model.target_std.float()
-        self._reward: TransitionFunction | None = task.reward
-        self.terminated: TransitionFunction | None = task.terminated
+        self._reward: TransitionFunction | None = placed(task.reward)
+        self.terminated: TransitionFunction | None = placed(task.terminated)
         if not task.reward and "reward" in model.learned:
             self._reward = model.predict_reward
         if not task.terminated and "terminated" in model.learned:
-            self.terminated = partial(_likely, model.predict_termination)
+            self.terminated = model.predict_termination
         space = None if "observation_space" in task.overruled else task.observation_space
         bounded = space and any(map(math.isfinite, (*space.low, *space.high)))
         self._bounds = (
@@ -111,8 +113,10 @@ class Simulator:
         after = self._advance(obs, action, change.nan_to_num(0.0).mul_(sound[:, None]))
         transition = (self.features.past.present(obs), action, self.features.past.present(after), goal)
         reward = self.reward(*transition).to(after.dtype) * sound
-        ended = self.terminated(*transition) & sound if self.terminated else torch.zeros_like(sound)
-        return SimulatedStep(after, reward, ended, ~sound, *spreads)
+        ended = self.terminated(*transition) if self.terminated else torch.zeros_like(sound)
+        if ended.is_floating_point():
+            ended = draw(torch.rand, ended.shape, generator, ended) < ended
+        return SimulatedStep(after, reward, ended.bool() & sound, ~sound, *spreads)
 
     @torch.no_grad()
     def rollout(self, start: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -211,5 +215,8 @@ class Simulator:
         return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
 
 
-def _likely(chance: TransitionFunction, *transition: Tensor) -> Tensor:
-    return chance(*transition) > 0.5
+def placed(function: TransitionFunction | None) -> TransitionFunction | None:
+    """A user's function may hold tensors of its own, on another device than the model's."""
+    if function is None or getattr(function, "__module__", "").startswith("dynuq."):
+        return function
+    return Placed(function)

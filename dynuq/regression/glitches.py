@@ -1,14 +1,15 @@
-"""Absurd values in x and y. Rows have no order here, so only their size can give them away."""
+"""Bad readings in x and y."""
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.errors import warn_of_data
-from dynuq.glitches import Glitch, absurd_cells, describe_glitches
+from dynuq.glitches import warn_of_glitches
 from dynuq.training.data import Examples
 from dynuq.training.ensembles import EnsemblePlan
+from dynuq.transitions import Transitions
 
 
 def without_absurd_rows(
@@ -29,20 +30,18 @@ def without_absurd_rows(
 
 def _cleaned(table: Examples, source: str) -> tuple[Examples, Tensor]:
     """The table with a sound row over each absurd one, for the whitening's sake, and their mask [B]."""
-    arrays = {"x": table.inputs[:].numpy(), "y": table.targets[:].numpy()}
-    glitches = sorted(
-        Glitch(row, name, column, values[row, column])
-        for name, values in arrays.items()
-        for row, column in absurd_cells(values)
-    )
+    x, y = table.inputs[:].numpy(), table.targets[:].numpy()
+    # To the screen, x is the action that leads from one and the same state to y.
+    steps = Transitions(np.broadcast_to(np.median(y, axis=0), y.shape), x, y, timeouts=np.ones(len(x), bool))
+    names = {"actions": "x", "next_observations": "y"}
+    glitches = [
+        each._replace(array=names[each.array]) for each in steps.bad_readings() if each.array in names
+    ]
     absurd = torch.zeros(len(table.inputs), dtype=torch.bool)
     absurd[[glitch.row for glitch in glitches]] = True
     if not glitches:
         return table, absurd
-    warn_of_data(
-        f"{describe_glitches(glitches, source, None)}\n"
-        "They are left out. If they are real, pass robust=False."
-    )
+    warn_of_glitches(glitches, source, None)
     rows = _avoiding(None, absurd)
     assert rows is not None
     return table.take(rows), absurd

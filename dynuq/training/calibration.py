@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dynuq.errors import InputError, warn_of_data
-from dynuq.glitches import describe_glitches, find_glitches, without_glitches
+from dynuq.glitches import warn_of_glitches
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.interface import Model
 from dynuq.models.row_sample import RowSample
@@ -30,18 +30,17 @@ def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
     An earlier recalibration is replaced. The data must be neither the training nor the test data. The copy
     can be saved unless the model is from `from_function`, or overrides `predict`.
     """
-    model.features.check(data)
-    if not model.predict(model.observations(data[:1]), data.actions[:1]).members.has_density:
+    sound = model.sound_rows(data).with_known_next()
+    if not model.predict(model.observations(sound[:1]), sound.actions[:1]).members.has_density:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
-    if glitches := find_glitches(data.replace(task=model.task)):
-        found = describe_glitches(glitches, "the recalibration data", model.task)
-        warn_of_data(f"{found}\nThey are left out.")
+    if model.config.get("robust", True):
+        warn_of_glitches(data.bad_readings(), "the recalibration data", model.task)
     if share := model.overlap(data).get("training"):
         warn_of_data(
             f"the model trained on {share:.0%} of the recalibration rows, so its intervals may come out too "
             "narrow.\nUse validation data."
         )
-    return recalibrated(model, without_glitches(data, glitches).with_known_next())
+    return recalibrated(model, sound)
 
 
 def recalibrated(model: Model, data: Transitions) -> Any:

@@ -3,22 +3,22 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from dynuq.errors import DivergenceError
+from dynuq.errors import DivergenceError, warn_of_data
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
 from dynuq.models.row_sample import RowSample
 from dynuq.physics import Physics
-from dynuq.stretches import steps_behind
 from dynuq.training.checkpoint import Checkpoint
 from dynuq.training.data import as_examples
 from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
+from dynuq.training.rest_fitting import with_rest
 from dynuq.training.settings import Config
+from dynuq.training.starting import is_outgrown
 from dynuq.training.survivors import Warn, warn_user
 from dynuq.training.training_data import TrainingData
 from dynuq.training.trend_fitting import fit_trend
 from dynuq.training.unrolling import check_unrolls, unrolled
-
-_ENOUGH_STARTS = 10  # episodes, for a model with a history to learn how they begin
+from dynuq.transitions import Transitions
 
 
 def fit_dynamics(
@@ -33,12 +33,13 @@ def fit_dynamics(
 ) -> list[DynamicsModel | DivergenceError]:
     """The configurations have their lengths filled in."""
     features, fingerprint = features_for(data, configs[0], init), data.train.fingerprint()
-    if init and features.physics.of_inputs != init.features.physics.of_inputs:
-        init = None  # its inputs rest on physics that the new data contradicts
     train, val = map(features.past.attached, data.for_dynamics(configs[0].robust))
     if configs[0].unroll:
         features.check_simulates()
         check_unrolls(train, val, configs[0])
+    if init and (reason := _why_not_further(init, features, train)):
+        warn_of_data(f"init could not be trained further, since {reason}.\nThe result has new weights.")
+        init = None
     trend = init.trend if init else fit_trend(features, train, configs[0])
     earlier = init.seen if init else {}
     seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
@@ -59,6 +60,11 @@ def fit_dynamics(
         watch=watch and (lambda epoch, trained: watch(epoch, as_model(trained[0]))),
         warn=warn,
     )
+    if init and any(isinstance(each, TrainedEnsemble) and not any(each.epochs) for each in results):
+        warn_of_data(
+            "training further did not improve init on the validation rows, so its weights stay.\n"
+            "Give more rows or epochs, or a lower learning_rate."
+        )
     models = [each if isinstance(each, DivergenceError) else as_model(each) for each in results]
     return [
         unrolled(model, train, val, config, progress)
@@ -70,16 +76,27 @@ def fit_dynamics(
 
 def features_for(data: TrainingData, config: Config, init: DynamicsModel | None = None) -> Features:
     physics = data.physics if config.physics else init.features.physics.of_inputs if init else Physics()
-    if config.history:  # a past has no mirror images
-        physics = replace(physics, mirrors=())
     if init:
         own = init.features.task  # whose angles and derived columns have shaped the network
-        task = replace(data.task, angles=own.angles, derived=own.derived)
-        return replace(init.features, task=task, physics=physics)
+        task = replace(data.task, derived=own.derived).with_circles(own.circles | data.task.circles)
+        return replace(
+            init.features,
+            task=task,
+            physics=physics,
+            time_step=init.features.time_step or data.train.time_step,
+        )
     features = replace(Features.choose(data.train, data.task, config.target), physics=physics)
     if not config.history:
         return features
-    # Episodes that were cut from a recording begin in the middle of a motion.
-    from_starts = data.train.moments is None and len(data.train.episode_ends()) >= _ENOUGH_STARTS
-    from_starts &= bool(steps_behind(data.train).max() >= config.history)  # or else it is refused later
-    return replace(features, history=config.history, from_starts=from_starts)
+    return with_rest(replace(features, history=config.history), data.for_dynamics(config.robust)[0])
+
+
+def _why_not_further(init: DynamicsModel, features: Features, train: Transitions) -> str | None:
+    """The reason that its weights are of no use for these rows, if there is one."""
+    if features.physics.of_inputs != init.features.physics.of_inputs:
+        return "its inputs rest on physics that the new data contradicts"
+    if features.task.circles != init.features.task.circles:
+        return "the new data shows that a column wraps around"
+    if is_outgrown(init.ensemble, as_examples(features, train, mirrored=True, trend=init.trend)):
+        return "the new data varies in a column that all but stood still in its own"
+    return None

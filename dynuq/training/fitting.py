@@ -65,7 +65,7 @@ def fit(
         config: A TOML file of settings, such as a run's `config.toml`.
         task: Replaces the Task that came with the data.
         init: A model to train further. It is left as it is. The result has its shape, and starts from
-            its predictions, unless the new data varies in a column that all but stood still in its own.
+            its predictions. A warning says if it had to start from new weights, or if it is no better.
         weights: [B], how much each row of `train` counts, in place of its `sample_weights`.
         watch: Called at each validation, with the epoch and a copy of the model as it is then. That has its
             `history` so far, and neither a learned reward nor a recalibration yet. An exception that it
@@ -85,13 +85,15 @@ def fit(
         raise InputError(
             "a search trains many models, so there is none to watch. Give the settings it chose."
         )
-    train, val, sources = hold_out(
-        train if weights is None else train.replace(sample_weights=weights), val, chosen
-    )
+    if val is not None and settings.get("split"):
+        raise InputError("with val, all of train trains, so split has no effect. Leave one of them out.")
+    train = train if weights is None else train.replace(sample_weights=weights)
+    if val is None:
+        train, val = hold_out(train, chosen)
     if not init:  # whose shape stays, however much data there is
         chosen = resolve(options, config, size=size_of(train))
     features = init.features if init else None
-    data = TrainingData.check(train, val, task, features=features, sources=sources, robust=chosen.robust)
+    data = TrainingData.check(train, val, task, features=features, robust=chosen.robust)
     (model,) = fit_many(data, [chosen], init=init, progress=progress, watch=watch)
     if isinstance(model, DivergenceError):
         raise model
@@ -149,6 +151,8 @@ def _resolve_for(init: DynamicsModel, options: dict[str, Any], file: PathLike | 
     inherited["physics"] = init.config.get("physics", True)
     inherited["members"] = init.members  # fewer than configured, if some diverged
     inherited |= {name: init.config.get(name) for name in (*_KEPT_BY_INIT, "unroll")}
+    if options.get("initialization"):
+        raise InputError("training further starts from init's weights. Leave initialization out.")
     chosen = resolve(options, file, inherited)
     for name in _FIXED_BY_INIT:
         if getattr(chosen, name) != inherited[name]:

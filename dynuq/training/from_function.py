@@ -3,10 +3,9 @@
 import torch
 
 from dynuq._support.torch_defaults import for_training
-from dynuq.envs.screening import screen
-from dynuq.envs.tasks import complete_task
-from dynuq.errors import InputError, warn_of_data
-from dynuq.glitches import describe_glitches, without_glitches
+from dynuq.envs.tasks import complete_task, get_task
+from dynuq.errors import InputError
+from dynuq.glitches import warn_of_glitches
 from dynuq.models.features import Features
 from dynuq.models.interface import Model
 from dynuq.models.wrappers import DynamicsFunction, FunctionModel
@@ -15,7 +14,7 @@ from dynuq.training.data import Whitening, as_examples
 from dynuq.training.reward_fitting import fit_reward_model
 from dynuq.training.schedule import with_lengths
 from dynuq.training.settings import Config
-from dynuq.training.training_data import choose_features
+from dynuq.training.training_data import choose_features, settled_task
 from dynuq.transitions import Transitions
 
 
@@ -45,12 +44,10 @@ def from_function(
     if not callable(function) or not isinstance(data, Transitions):
         raise InputError("from_function takes a function (obs, action) -> (mean, variance), and Transitions.")
     declared = choose_features(data, task, "state").task
-    glitches, stored, disagreements = screen(data, declared, task)
-    if glitches:
-        warn_of_data(f"{describe_glitches(glitches, 'the data', stored)}\nThey are left out of the scales.")
-    for sentence in disagreements:
-        warn_of_data(sentence)
-    data, features = without_glitches(data, glitches), Features.choose(data, stored, "state")
+    warn_of_glitches(data.bad_readings(), "the data", declared)
+    data = data.sound()
+    stored = settled_task([data], declared, None if task is None else get_task(task))
+    features = Features.choose(data, stored, "state")
     target_std = Whitening.fit(as_examples(features, data.with_known_next())).targets.std[0, 0]
     name = name or getattr(function, "__name__", type(function).__name__).strip("<>")
     model = FunctionModel(features, function, target_std, dtype or torch.get_default_dtype(), name).to(device)

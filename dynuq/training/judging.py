@@ -66,9 +66,8 @@ def further_judges(judge: Judge, config: Config) -> list[Judge]:
     """On other splits of the same rows. One short stretch would favour whatever happens to suit it."""
     rows = Transitions.join(judge.data.for_dynamics(config.robust))
     fifth = np.argsort(rows.in_time()[0]) * 5 // len(rows)
-    splits = (
-        replace(judge.data, train=rows[fifth != k], val=rows[fifth == k], glitches=([], [])) for k in _FIFTHS
-    )
+    parts = ((rows[fifth != k], rows[fifth == k]) for k in _FIFTHS)
+    splits = (replace(judge.data, train=train, val=val, sound=(train, val)) for train, val in parts)
     longest = replace(config, history=max(judge.histories))
     return [
         Judge(own, longest) for own in splits if np.median(steps_ahead(own.val)) > max(judge.histories) + 1

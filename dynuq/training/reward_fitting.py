@@ -1,12 +1,16 @@
 """Learn the reward and the termination that a Task leaves out."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.optimize import isotonic_regression
+from torch import Tensor
 
 from dynuq.errors import DivergenceError
+from dynuq.models.ensemble import Ensemble
 from dynuq.models.interface import Model
 from dynuq.models.reward_model import RewardModel
 from dynuq.task import Task
@@ -14,6 +18,8 @@ from dynuq.training.data import Computed, Examples, as_examples
 from dynuq.training.ensembles import EnsemblePlan, train_ensembles
 from dynuq.training.settings import Config
 from dynuq.transitions import Transitions
+
+_CHUNK = 2**15
 
 
 def fit_reward_model(
@@ -43,16 +49,35 @@ def fit_reward_model(
     small = Config(
         loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
     )
+    parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
     (trained,) = train_ensembles(
         [EnsemblePlan(small, seeds=[config.seed % 2**32])],
-        examples(train),
-        examples(val if needed <= val.arrays().keys() else train),
+        parts[0],
+        parts[1],
         progress=progress,
         label=f"{' and '.join(names)}, epoch",
     )
     if isinstance(trained, DivergenceError):
         raise trained
-    return RewardModel(trained.ensemble, names, train.desired_goals is not None)
+    chances = _chances(trained.ensemble, parts) if "terminated" in names else None
+    return RewardModel(trained.ensemble, names, train.desired_goals is not None, chances)
+
+
+@torch.no_grad()
+def _chances(ensemble: Ensemble, parts: Sequence[Examples]) -> Tensor:
+    """`RewardModel.chances`, by isotonic regression.
+
+    The output itself is no chance. Where no episode ever ends it is still off by a few percent, and that
+    would end most simulated episodes early.
+    """
+    device = ensemble.parameters.device
+    pieces = [part.take(slice(k, k + _CHUNK)) for part in parts for k in range(0, len(part), _CHUNK)]
+    outputs = torch.cat([ensemble.predict(each.inputs[:].to(device)).mean[:, -1].cpu() for each in pieces])
+    outputs, order = outputs.sort()
+    fitted = isotonic_regression(torch.cat([each.targets[:][:, -1] for each in pieces])[order].numpy())
+    first = fitted.blocks[:-1]
+    thresholds = (outputs[first] + outputs[np.maximum(first - 1, 0)]) / 2
+    return torch.stack([thresholds, torch.from_numpy(fitted.x[first])]).to(device)
 
 
 @torch.no_grad()

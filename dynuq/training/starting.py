@@ -63,24 +63,32 @@ def _network(members: Sequence[Member], train: Examples, config: Config, init: E
     return Mlp(sizes, config.activation, config.initialization, config.dropout)
 
 
-def _continued(init: Ensemble, train: Examples) -> Ensemble | None:
-    """A copy of `init` with the same predictions, or None if the new data has outgrown it.
+def is_outgrown(init: Ensemble, train: Examples) -> bool:
+    """Whether new weights are the better start for these examples.
 
     A network that has only seen a column stand still has learned its rounding errors, and a variance at
-    which it gets no gradient. It never recovers from that, so new weights are the better start.
+    which it gets no gradient. It never recovers from that.
     """
-    old = [Scaling(*(x.mean(0, keepdim=True) for x in own)) for own in (init.inputs, init.targets)]
     new = Whitening.fit(train, constant=0.0)
-    if any((now.std > _MOST_CHANGE * before.std).any() for before, now in zip(old, new, strict=True)):
-        return None
-    if (init.held_still & (new.targets.std[0, 0] > 0)).any():
-        return None
+    grown = any(
+        (now.std > _MOST_CHANGE * old.std).any() for old, now in zip(_scalings(init), new, strict=True)
+    )
+    return grown or bool((init.held_still.cpu() & (new.targets.std[0, 0] > 0)).any())
+
+
+def _scalings(init: Ensemble) -> list[Scaling]:
+    """The members' mean whitening of the inputs, and of the targets."""
+    return [Scaling(*(x.mean(0, keepdim=True).cpu() for x in own)) for own in (init.inputs, init.targets)]
+
+
+def _continued(init: Ensemble, train: Examples) -> Ensemble:
+    """A copy of `init` with the same predictions."""
     if not isinstance(init.network, Mlp):  # whose first and last layers could absorb another whitening
         return replace(init, parameters=init.parameters.clone(), buffers=init.buffers.clone())
     # A column that has all but stopped keeps some of its scale, or the model's errors would be huge in it.
     inputs, targets = (
         Scaling(now.mean, torch.where(now.std > 0, now.std.clamp(min=before.std / _MOST_CHANGE), before.std))
-        for before, now in zip(old, new, strict=True)
+        for before, now in zip(_scalings(init), Whitening.fit(train, constant=0.0), strict=True)
     )
     members = [0] * len(init.parameters)
     return init.rewhitened(inputs.select(members), targets.select(members))

@@ -12,7 +12,7 @@ from dynuq.envs.screening import screen
 from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.excitation import poor_actions
-from dynuq.glitches import Glitch, describe_glitches, mended, sound_rows, without_glitches
+from dynuq.glitches import warn_of_glitches
 from dynuq.models.features import NO_TASK, Features
 from dynuq.models.row_sample import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
@@ -44,7 +44,7 @@ class TrainingData:
     Attributes:
         task: What a model stores: the declared Task, as far as the data bears it out.
         given: The caller's Task, if any, whose functions say what need not be learned.
-        glitches: Those of `train`, and those of `val`.
+        sound: The training and the validation rows that count, without their bad readings.
         stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
         cautions: As `Model.cautions`.
     """
@@ -53,7 +53,7 @@ class TrainingData:
     val: Transitions
     task: Task
     given: Task | None
-    glitches: Sequence[list[Glitch]]
+    sound: tuple[Transitions, Transitions]
     seen: dict[str, RowSample]
     stated_physics: Physics
     cautions: Sequence[str] = ()
@@ -71,29 +71,29 @@ class TrainingData:
     ) -> Self:
         """Warns of what it finds. `features` are those of a model that is trained further."""
         shaped, features = features, features or choose_features(train, task, "state")
-        features.check(train, "the training data")
-        features.check(val, "the validation data")
-        given = None if task is None else get_task(task)
-        stored, glitches = _screened(train, val, features.task, given)
-        outcome = "Training does without those values. If they are real, pass --no-robust (robust=False)."
-        for source, own in zip(sources, glitches, strict=True):
-            if own:
-                found = describe_glitches(own, source.name, features.task, source.rows)
-                warn_of_data(f"{found}\n{outcome if robust else 'They are kept, since robust is off.'}")
+        features.check_columns(train, "the training data")
+        features.check_columns(val, "the validation data")
+        given, parts = None if task is None else get_task(task), _screened(train, val)
+        for part, source, role in zip(parts, sources, PARTS, strict=True):
+            if robust:
+                warn_of_glitches(part.bad_readings(), source.name, features.task, source.rows)
+            features.check_actions(part.sound(robust).actions, f"{role.name} has")
+        sound = (parts[0].sound(), parts[1].sound())
+        stored = settled_task(sound, features.task, given)
         seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
         if (share := seen["training"].share_of(val)) >= NOTABLE_SHARE:
             warn_of_data(
                 f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
                 "the model.\nRemove repeated episodes, or give validation data of its own."
             )
-        if caution := poor_actions(stored, without_glitches(train, glitches[0])):
+        if caution := poor_actions(stored, sound[0]):
             warn_of_data(caution)
         physics = complete_task(stored, given).physics
         if shaped:
             physics = replace(shaped.physics, mirrors=physics.mirrors)
         elif len(train) >= _PLENTY:
             physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
-        return cls(train, val, stored, given, glitches, seen, physics, [caution] if caution else [])
+        return cls(train, val, stored, given, sound, seen, physics, [caution] if caution else [])
 
     @cached_property
     def physics(self) -> Physics:
@@ -101,7 +101,7 @@ class TrainingData:
         if not (physics := self.stated_physics):
             return physics
         features = Features.choose(self.train, replace(self.task, physics=physics), "state")
-        physics, sentences = borne_out(physics, features, self.usable(robust=True)[0].with_known_next())
+        physics, sentences = borne_out(physics, features, self.sound[0].with_known_next())
         for sentence in sentences:
             warn_of_data(
                 f"the data contradicts the Task's physics: {sentence}\nTraining does without this claim."
@@ -114,35 +114,22 @@ class TrainingData:
         return complete_task(self.task, self.given)
 
     def usable(self, robust: bool) -> tuple[Transitions, Transitions]:
-        """The training and the validation rows, without the glitches if `robust`."""
-        if not robust:
-            return self.train, self.val
-        return without_glitches(self.train, self.glitches[0]), without_glitches(self.val, self.glitches[1])
+        """The training and the validation rows that count. Without `robust`, bad readings do too."""
+        return self.sound if robust else (self.train.sound(robust=False), self.val.sound(robust=False))
 
     def for_dynamics(self, robust: bool) -> tuple[Transitions, Transitions]:
-        """The training and the validation rows that show the dynamics.
-
-        Sound rows stand in for the training part's glitches. Closing the gaps would change every batch, and
-        with them the model, by as much as another seed does.
-        """
-        val = self.usable(robust)[1].with_known_next()
-        train, glitches = mended(self.train, self.glitches[0] if robust else [])
-        if wrong := sorted({each.row for each in glitches if each.array not in ("rewards", "desired_goals")}):
-            rows, sound = np.arange(len(train)), np.flatnonzero(sound_rows(train, glitches))
-            rows[wrong] = np.random.default_rng(0).choice(sound, len(wrong))
-            train = train[rows]
-        return train.with_known_next(), val
+        """Those of them that show the dynamics."""
+        train, val = self.usable(robust)
+        return train.with_known_next(), val.with_known_next()
 
 
-def hold_out(
-    train: Transitions, val: Transitions | None, config: Config
-) -> tuple[Transitions, Transitions, Sequence[Source]]:
-    """Without `val`, the split's middle share of `train` is taken for it."""
-    if val is not None:
-        return train, val, PARTS
+def hold_out(data: Transitions, config: Config) -> tuple[Transitions, Transitions]:
+    """Of the rows that count, the split's middle share validates, and the others train."""
+    if config.robust:
+        warn_of_glitches(data.bad_readings(), "the data", data.task)
     training, held_out, unused = config.split
-    first, second = train.split_rows((training + unused, held_out), config.seed)
-    return train[first], train[second], [Source("the data", first), Source("the data", second)]
+    train, val = data.sound(config.robust).split((training + unused, held_out), config.seed)
+    return train, val
 
 
 def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
@@ -151,20 +138,30 @@ def choose_features(data: Transitions, task: str | Task | None, target: str) -> 
     return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
 
 
-def _screened(
-    train: Transitions, val: Transitions, task: Task, given: Task | None
-) -> tuple[Task, list[list[Glitch]]]:
-    """A small validation part cannot show what is usual, so it is screened with the training part."""
-    parts = [part.replace(task=None, sample_weights=None) for part in (train, val)]
-    joined = len(train) + len(val) <= _MOST_JOINED and parts[0].arrays().keys() == parts[1].arrays().keys()
-    glitches = []
-    for data in [Transitions.join(parts)] if joined else parts:
-        own = given and replace(given, derived=task.derived, angles=task.angles, time_limit=task.time_limit)
-        found, task, disagreements = screen(data, task, own)
-        glitches.append(found)
+def settled_task(parts: Sequence[Transitions], task: Task, given: Task | None) -> Task:
+    """As far as these sound rows bear it out, and with the angles that they show. It warns of the rest."""
+    for data in [whole] if (whole := _joined(parts)) else parts:
+        own = given and replace(given, derived=task.derived, time_limit=task.time_limit)
+        task, disagreements = screen(data, task, own and own.with_circles(task.circles))
         for sentence in disagreements:
             warn_of_data(sentence)
-    if not joined:
-        return task, glitches
-    later = [each._replace(row=each.row - len(train)) for each in glitches[0] if each.row >= len(train)]
-    return task, [[each for each in glitches[0] if each.row < len(train)], later]
+        if (circles := data.replace(task=task).circles()).keys() != task.circles.keys():
+            task = task.with_circles(task.circles | circles)
+    return task
+
+
+def _screened(train: Transitions, val: Transitions) -> tuple[Transitions, Transitions]:
+    """A small validation part cannot show what is usual, so it is screened with the training part."""
+    if (train.is_screened() and val.is_screened()) or not (whole := _joined((train, val))):
+        return train, val
+    first, second = (whole.part(rows) for rows in np.split(np.arange(len(whole)), [len(train)]))
+    return train.with_bad_readings(first.bad_readings()), val.with_bad_readings(second.bad_readings())
+
+
+def _joined(parts: Sequence[Transitions]) -> Transitions | None:
+    """None if they are too large to copy, or hold different arrays."""
+    optional = {"next_unknown", "sample_weights", "moments"}
+    kinds = {frozenset(part.arrays().keys() - optional) for part in parts}
+    if sum(map(len, parts)) > _MOST_JOINED or len(kinds) > 1:
+        return None
+    return Transitions.join([part.replace(task=None) for part in parts])

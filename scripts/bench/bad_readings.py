@@ -14,7 +14,7 @@ import dynuq
 
 # "logged" is a state that is wrong in both of its places, as a log's would be.
 ARRAYS = ("observations", "actions", "next_observations", "rewards", "logged")
-VALUES = ("-99999", "1e6", "ten deviations")
+VALUES = ("-99999", "1e6", "10 deviations", "100 deviations")
 
 
 def spoil(data: dynuq.Transitions, array: str, value: str, count: int, rng: np.random.Generator) -> tuple:
@@ -23,7 +23,8 @@ def spoil(data: dynuq.Transitions, array: str, value: str, count: int, rng: np.r
     values = getattr(copy, "next_observations" if array == "logged" else array).reshape(len(data), -1)
     mean, std, rows = values.mean(0), values.std(0), rng.choice(len(data), count, replace=False)
     for row, column in zip(rows, rng.integers(values.shape[1], size=count), strict=True):
-        values[row, column] = mean[column] + 10 * std[column] if value == "ten deviations" else float(value)
+        number, _, unit = value.partition(" ")
+        values[row, column] = mean[column] + float(number) * std[column] if unit else float(number)
         if array == "logged" and data.continues()[row]:
             copy.observations[row + 1, column] = values[row, column]
     return copy, rows
@@ -33,9 +34,7 @@ def train(parts: dict, test: dynuq.Transitions) -> tuple[float, set[int]]:
     """The test RMSE, and the rows that warnings named."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = dynuq.fit(
-            parts["training"], parts["validation"], physics=False, calibrate=False, progress=False
-        )
+        model = dynuq.fit(parts["training"], parts["validation"], physics=False, progress=False)
     lists = re.findall(
         r"suspicious values in rows? ([\d, ]+)", " ".join(str(each.message) for each in caught)
     )
@@ -52,7 +51,9 @@ def main() -> None:
     reference, named = train(clean, test)
     print(f"clean: RMSE {reference:.3g}, {len(named)} rows named", flush=True)
     cases = [(array, value) for array in ARRAYS for value in VALUES]
-    for (array, value), part, count in zip(cases, cycle(clean), cycle((5, 1, 5, 3)), strict=False):
+    for (array, value), part, count in zip(
+        cases, cycle([*clean, *reversed(clean), "training"]), cycle((5, 1, 3)), strict=False
+    ):
         spoilt, rows = spoil(clean[part], array, value, count, rng)
         rmse, named = train(clean | {part: spoilt}, test)
         found = len(named & {*rows.tolist()})
