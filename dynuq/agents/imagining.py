@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from dynuq.agents import observations
+from dynuq.agents.goal_changes import GoalChanges
 from dynuq.agents.pool import Pool, Rows
 from dynuq.agents.rollout_settings import RolloutSettings
 from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
 from dynuq.envs.tasks import complete_task
 from dynuq.models.interface import Model
-from dynuq.models.row_sample import _hashes
 from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -56,14 +56,20 @@ class Imaginer:
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         columns = (data.observations, actions, data.next_observations, goals, data.rewards, data.terminals)
-        self._real = Rows(*(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts)))
+        self._changes = GoalChanges.of(data, task.achieved_goal) if task.goal_space else None
+        next_goals = goals[self._changes.following] if self._changes else goals
+        self._real = Rows(
+            *(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts, next_goals))
+        )
         usable = model.features.past.usable(data)
-        states, goals = model.features.past.states(data, usable), goals[usable]
+        states, rows = model.features.past.states(data, usable), usable
         self._ranked = _ranked_members(model, data, usable)
         for mirror in model.features.physics.mirrors:
             images = mirror.of_observations(states).astype(states.dtype)
-            states, goals = np.concatenate([states, images]), np.concatenate([goals, goals])
-        self._states, self._goals = (torch.as_tensor(each, device=agent.device) for each in (states, goals))
+            states, rows = np.concatenate([states, images]), np.concatenate([rows, rows])
+        self._states, self._goals, self._rows = (
+            torch.as_tensor(each, device=agent.device) for each in (states, goals[rows], rows)
+        )
         seen = model.features.past.present(self._states)
         self._spread = (spread := seen.std(0, correction=0)).where(spread > 0, math.inf)
         whiten_by(agent.policy, self._packed(seen, self._goals))
@@ -107,6 +113,7 @@ class Imaginer:
         steps: list[tuple[Rows, Tensor, Tensor, Tensor]] = []
         starts, rollout = some(count, len(self._states)), torch.arange(count, device=device)
         state, goal, squared_error = self._states[starts], self._goals[starts], low.new_zeros(count)
+        goal_row = self._rows[starts]
         while len(state) and len(steps) < longest:
             obs = features.past.present(state)
             action, log_prob = agent.actor.action_log_prob(self._packed(obs, goal))
@@ -124,17 +131,31 @@ class Imaginer:
                 error = features.by_column(step.variance.sqrt()) / self._spread
                 squared_error = squared_error + error.square().mean(-1)
             after, discount = features.past.present(step.next_obs), torch.full_like(reward, agent.gamma)
-            rows = Rows(obs, action, after, goal, reward, step.terminated, discount)
+            goal_row, next_goal = self._moved_goals(goal_row, goal, obs, after, generator)
+            rows = Rows(obs, action, after, goal, reward, step.terminated, discount, next_goal)
             steps.append((rows, rollout, -temperature * log_prob, ~step.blown_up))
             going = ~(step.blown_up | step.terminated) & (squared_error < settings.largest_error**2)
-            state, goal, rollout, squared_error = (
-                each[going] for each in (step.next_obs, goal, rollout, squared_error)
+            state, goal, goal_row, rollout, squared_error = (
+                each[going] for each in (step.next_obs, next_goal, goal_row, rollout, squared_error)
             )
         each_step, *columns = zip(*steps, strict=True)
         rollout, bonus, sound = map(torch.cat, columns)
         self.blown_up += int((~sound).sum())
         order = (order := rollout.argsort(stable=True))[sound[order]]
         return _Steps(Rows.join(each_step).take(order), rollout[order], bonus[order])
+
+    def _moved_goals(
+        self, rows: Tensor, goals: Tensor, obs: Tensor, after: Tensor, generator: torch.Generator
+    ) -> tuple[Tensor, Tensor]:
+        """`GoalChanges.after_step` on tensors. Without changes in the real episodes, the goals stay."""
+        if self._changes is None:
+            return rows, goals
+        rng = np.random.default_rng(
+            int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        )
+        numbers, present, before, later = (each.cpu().numpy() for each in (rows, goals, obs, after))
+        moved_rows, moved = self._changes.after_step(numbers, present, before, later, rng)
+        return torch.from_numpy(moved_rows).to(rows), torch.from_numpy(moved).to(goals)
 
     def _packed(self, obs: Tensor, goal: Tensor) -> Any:
         return observations.pack(self._task, obs, goal if self._task.goal_space else None)
@@ -144,9 +165,7 @@ class Imaginer:
 def _ranked_members(model: Model, data: Transitions, usable: np.ndarray) -> Tensor:
     """[E]: from the least squared error to the largest, on the latest rows that it was not trained on."""
     validated, trained = (
-        np.isin(_hashes(data), model.seen[part].hashes)[usable]
-        if part in model.seen
-        else np.zeros(len(usable), dtype=bool)
+        model.seen[part].holds(data)[usable] if part in model.seen else np.zeros(len(usable), dtype=bool)
         for part in ("validation", "training")
     )
     # A given model may have been validated on other data, or trained on all of this.
@@ -175,5 +194,9 @@ def _with_returns(steps: _Steps, count: int) -> Rows:
         reward[reaching] += discount[reaching] * (rows.reward[later] + bonus[later])
         discount[reaching] *= rows.discount[later]
     return rows._replace(
-        next_obs=rows.next_obs[last], terminated=rows.terminated[last], reward=reward, discount=discount
+        next_goal=rows.next_goal[last],
+        next_obs=rows.next_obs[last],
+        terminated=rows.terminated[last],
+        reward=reward,
+        discount=discount,
     )

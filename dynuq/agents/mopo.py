@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from dynuq.agents.data_tasks import spaces_of, task_for
+from dynuq.agents.data_tasks import task_for
 from dynuq.agents.imagining import Imaginer
 from dynuq.agents.keeping import sound_part
 from dynuq.agents.mbpo_presets import for_sac
@@ -154,7 +154,7 @@ def _task_of(data: Transitions, model: DynamicsModel | None, given: str | Task |
     if not data.actions.shape[1]:
         raise InputError("MOPO learns to choose actions, and the data has none.\nConvert it with them.")
     if model is None:
-        task = complete_task(data.task or NO_TASK, given).with_spaces_of(spaces_of(data))
+        task = complete_task(data.task or NO_TASK, given).with_spaces_of(data.spaces())
     else:
         model.features.check_simulates()
         model.features.check(data)

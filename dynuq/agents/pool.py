@@ -16,6 +16,7 @@ class Rows(NamedTuple):
 
     Attributes:
         discount: The weight of `next_obs`'s value. It is γⁿ where `reward` is the return of n steps.
+        next_goal: The goal that goes with `next_obs`.
     """
 
     obs: Tensor
@@ -25,6 +26,7 @@ class Rows(NamedTuple):
     reward: Tensor
     terminated: Tensor
     discount: Tensor
+    next_goal: Tensor
 
     @classmethod
     def join(cls, parts: Iterable["Rows"]) -> Self:
@@ -58,8 +60,9 @@ class Pool:
         ]
         rows = self._rows.take(torch.cat(index, dim=1).flatten())
         self.sampled += len(rows.obs)
-        goal = rows.goal if self._task.goal_space else None
-        before, after = (observations.pack(self._task, state, goal) for state in (rows.obs, rows.next_obs))
+        goal, next_goal = (rows.goal, rows.next_goal) if self._task.goal_space else (None, None)
+        before = observations.pack(self._task, rows.obs, goal)
+        after = observations.pack(self._task, rows.next_obs, next_goal)
         samples = ReplayBufferSamples if goal is None else DictReplayBufferSamples
         ended, reward, discount = (
             column[:, None] for column in (rows.terminated, rows.reward, rows.discount)

@@ -200,3 +200,19 @@ def test_collect_refuses_a_file_that_lacks_its_statistics_and_takes_the_agent(tm
     with pytest.raises(InputError, match="VecNormalize"):
         dynuq.collect("Pendulum", 5, policy=tmp_path / "agent.zip")
     assert len(dynuq.collect("Pendulum", 5, policy=agent)) == 5
+
+
+def test_goals_move_in_real_and_imagined_rows_as_they_did_in_the_data():
+    actions = np.random.default_rng(0).uniform(-0.1, 0.1, 200)
+    places, steps = np.append(0, actions.cumsum()), np.arange(200) % 20
+    task = dynuq.Task(
+        "Chase", achieved_goal=[0], reward=lambda obs, action, after, goal: -(after - goal).abs()[..., 0]
+    )
+    rewards, goals = -abs(places[1:] - steps), steps * 1.0
+    data = dynuq.Transitions(
+        places[:-1], actions, places[1:], rewards=rewards, desired_goals=goals, timeouts=steps == 19
+    )
+    agent = MOPO(data, task=task, model_settings=SMALL, real_ratio=0.5, return_steps=1, **QUICK_SAC).learn(1)
+    batch = agent._imaginer.pool.sample(100)
+    before, after = (each["desired_goal"] for each in (batch.observations, batch.next_observations))
+    torch.testing.assert_close(after, (before + 1).clamp(max=19))

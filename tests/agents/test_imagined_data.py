@@ -103,14 +103,14 @@ def test_returns_of_several_steps_are_those_of_a_plain_loop(lengths, count):
     rollout = torch.arange(len(lengths)).repeat_interleave(torch.tensor(lengths))
     place = torch.arange(len(rollout))
     reward, bonus = torch.randn(2, len(place), generator=torch.Generator().manual_seed(0))
-    rows = Rows(place, place, place, place, reward, place, torch.full_like(reward, 0.9))
+    rows = Rows(place, place, place, place, reward, place, torch.full_like(reward, 0.9), place)
     found = imagining._with_returns(imagining._Steps(rows, rollout, bonus), count)
     for row in place.tolist():
         later = [each for each in place[row + 1 : row + count].tolist() if rollout[each] == rollout[row]]
         expected = reward[row] + sum(0.9 ** (each - row) * (reward[each] + bonus[each]) for each in later)
         assert found.reward[row] == pytest.approx(expected.item(), abs=1e-5)
         assert found.discount[row] == pytest.approx(0.9 ** (len(later) + 1))
-        assert found.next_obs[row] == found.terminated[row] == row + len(later)
+        assert found.next_obs[row] == found.next_goal[row] == found.terminated[row] == row + len(later)
 
 
 def test_the_papers_preset_has_its_settings_for_each_environment():
