@@ -33,9 +33,10 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
             f"achieved_goal names {len(task.achieved_goal)} columns, and goals have "
             f"{data.desired_goals.shape[1]}."
         )
+    seen = task.with_spaces_of(data.task or task).with_circles(data.replace(task=task).circles())
     if false := borne_out(
         task.physics,
-        Features.choose(data, task.with_spaces_of(data.task or task), "state"),
+        Features.choose(data, seen, "state"),
         data.with_known_next(),
     )[1]:
         raise InputError(f"the data contradicts the Task's physics: {false[0]}")

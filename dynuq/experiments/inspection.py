@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from dynuq.envs.screening import screen
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.excitation import standardised, unexplained
 from dynuq.evaluation.left_out import LeftOut
 from dynuq.glitches import describe_glitches
+from dynuq.models.features import Features
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
@@ -60,19 +62,21 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
     disagreements = screen(data, task or Task("")).disagreements
     for sentence in disagreements:
         warn_of_data(sentence)
+    circles = data.circles()
     return facts | {
         "constant_columns": constant,
+        "wrapping_columns": {columns[index]["name"]: list(bounds) for index, bounds in circles.items()},
         "suspicious_rows": left_out.bad_readings,
         "weightless_rows": left_out.weightless,
         "rows_left_out": left_out.rows,
         "task_disagreements": [sentence.partition("\n")[0] for sentence in disagreements],
-        **_action_effect(data.with_known_next()),
+        **_action_effect(data.with_known_next(), Task("").with_circles(circles)),
         "meta": data.meta,
         "columns": columns,
     }
 
 
-def _action_effect(data: Transitions) -> dict[str, Any]:
+def _action_effect(data: Transitions, task: Task) -> dict[str, Any]:
     """The largest share of a column's change that the action and its square explain, beyond the observation.
 
     Both fits are linear, so an effect that shows only in rare states may be missed.
@@ -81,7 +85,10 @@ def _action_effect(data: Transitions) -> dict[str, Any]:
 
     rows = data[:: math.ceil(len(data) / _MOST_ROWS)]
     obs, action = (standardised(values) for values in (rows.observations, rows.actions))
-    change = standardised(rows.next_observations.astype(np.float64) - rows.observations)
+    steps = (
+        torch.from_numpy(each.astype(np.float64)) for each in (rows.observations, rows.next_observations)
+    )
+    change = standardised(Features.choose(rows, task, "state").targets(*steps).numpy())
     (before, few), (after, many) = (
         unexplained(x, change) for x in ([obs], [obs, action, standardised(action**2)])
     )

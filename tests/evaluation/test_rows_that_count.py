@@ -115,6 +115,15 @@ def test_inspect_shows_the_range_of_a_column_with_a_large_offset(cli):
     assert float(line.split()[2]) == pytest.approx(data.observations[:, 0].max(), abs=1e-3, rel=0)
 
 
+def test_inspect_names_a_heading_and_takes_its_change_the_short_way(cli):
+    turn = np.random.default_rng(0).uniform(0, 20, 1000)
+    heading = np.append(0, turn.cumsum()) % 360
+    Transitions(heading[:-1], turn, heading[1:]).save("data.npz")
+    facts = cli("inspect data.npz --json").json
+    assert facts["wrapping_columns"] == {"obs_0": [0, 360]}
+    assert facts["action_effect"] == pytest.approx(1)
+
+
 def test_a_system_without_actions_is_inspected_and_reported(cli):
     data = drive().replace(actions=None)
     data.save("data.npz")
