@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 from dynuq.collectors import global_generators
 from dynuq.collectors.instances import Instances, repeatable_start, try_instances
 from dynuq.collectors.policies import make_policy
+from dynuq.envs.achieved import may_be_apart, shows_it_apart, state_of, with_goal_apart
 from dynuq.envs.guard import Guarded, checked_observation, checked_reward
 from dynuq.envs.making import make_env, plain_task_of, task_of
 from dynuq.envs.timing import time_step_of
@@ -79,6 +80,9 @@ class Rollouts:
                 "Pass its id or a function that makes one, and jobs= to run several."
             )
         self.task, self.time_step = task_of(self._env), time_step_of(self._env)
+        self.plain_task = plain_task_of(self._env)
+        if may_be_apart(self.task, recipe.task) and shows_it_apart(Guarded(self._env)):
+            self.task = self.plain_task = with_goal_apart(self.task)
         self._touching = (recipe.task and recipe.task.touching) or self.task.touching
         self.policy = make_policy(recipe.policy, self._env, self.task)
         self.noise = list(self.policy.noise if recipe.noise is None else recipe.noise)
@@ -98,7 +102,6 @@ class Rollouts:
             if batch.metadata.get("autoreset_mode") in (AutoresetMode.NEXT_STEP, "NextStep"):
                 self._envs = batch
         self.native = not isinstance(self._envs, _BatchOfOne)
-        self.plain_task = plain_task_of(self._env)
 
     @property
     def longest_block(self) -> int:
@@ -179,5 +182,5 @@ class Rollouts:
         """A checked copy, with zeros for the episodes that have ended."""
         space: Any = self._env.observation_space
         if isinstance(observation, dict):
-            observation, space = observation["observation"], space["observation"]
+            observation, space = state_of(observation, self.task), space["observation"]
         return checked_observation(np.where(running[:, None], observation, 0), space)

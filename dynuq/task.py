@@ -65,6 +65,8 @@ class Task:
         moving_above: The object moves if it is displaced by more than this on some axis. A simulated
             object is seldom exactly still.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
+        goal_apart: Those are the last columns, and the environment's own `observation` lacks them. dynuq
+            fills it in.
         angles: Columns in radians that wrap around at ±π.
         wraps: `{column: (low, high)}` for columns that wrap around at other bounds, such as a compass's 0 and
             360. Training adds those that the data shows to these two fields.
@@ -95,6 +97,7 @@ class Task:
     object_position: Sequence[int] = ()
     moving_above: float = 1e-4
     achieved_goal: Sequence[int] = ()
+    goal_apart: bool = False
     angles: Sequence[int] = ()
     wraps: Mapping[int, tuple[float, float]] = field(default_factory=dict, hash=False)
     derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
@@ -186,7 +189,8 @@ class Task:
 
     def with_spaces_of(self, other: "Task") -> Self:
         """This task, with `other`'s spaces, columns' names and time limit wherever it states none."""
-        names = (*_SPACES, "observation_names", "action_names", "time_limit")
+        names: tuple[str, ...] = (*_SPACES, "observation_names", "action_names", "time_limit")
+        names += ("goal_apart", "achieved_goal") if other.goal_apart else ()
         return replace(self, **{name: getattr(self, name) or getattr(other, name) for name in names})
 
     def to_json(self) -> dict[str, Any]:
@@ -195,7 +199,7 @@ class Task:
     def identity(self) -> dict[str, Any]:
         """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
         plain = {name: getattr(self, name) for name in _plain_fields()}
-        for name in ("overruled", "wraps"):
+        for name in ("overruled", "wraps", "goal_apart"):
             if not plain[name]:
                 del plain[name]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}

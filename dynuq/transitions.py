@@ -164,14 +164,14 @@ class Transitions:
             raise InputError("there are no datasets to join. Give a list of at least one.")
         step = next((part.time_step for part in parts if part.time_step), None)
         for index, part in enumerate(parts):
+            if not _have_same_columns(parts[0], part):
+                raise InputError(
+                    f"datasets 0 and {index} have different columns or Tasks.\nJoin data of one environment."
+                )
             if steps_differ(step, part.time_step):
                 raise InputError(
                     f"dataset {index} has a time step of {part.time_step}, and an earlier one of {step}.\n"
                     "Bring the faster one to the other's step with convert's --every."
-                )
-            if not _have_same_columns(parts[0], part):
-                raise InputError(
-                    f"datasets 0 and {index} have different columns or Tasks.\nJoin data of one environment."
                 )
         each = [part.arrays() for part in parts]
         for name, usual in (("next_unknown", False), ("sample_weights", 1.0)):

@@ -1,5 +1,6 @@
 """Between Gymnasium's spaces and a Task's plain ones."""
 
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
@@ -72,4 +73,8 @@ def observation_space_of(task: Task) -> gym.Space[Any]:
             "Pass task=dynuq.Task(name, achieved_goal=[...], reward=...)."
         )
     goals = {name: to_gym(task.goal_space) for name in ("achieved_goal", "desired_goal")}
-    return gym.spaces.Dict(goals | {"observation": to_gym(task.observation_space)})
+    space = task.observation_space
+    if space and task.goal_apart:
+        own = slice(-task.goal_space.size)
+        space = replace(space, low=space.low[own], high=space.high[own])
+    return gym.spaces.Dict(goals | {"observation": to_gym(space)})

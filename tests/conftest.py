@@ -144,6 +144,11 @@ def pole_model(pole, quick_fit):
     return quick_fit(pole, epochs=40, width=32, members=3)
 
 
+@pytest.fixture(scope="session")
+def default_pole_model(pole):
+    return dynuq.fit(pole, epochs=30, members=2, width=32, layers=2, progress=False)
+
+
 CPU = torch.device("cpu")
 MIXED = [
     Member(0, losses.OBJECTIVES["beta-nll"], 0.5, 1e-2),

@@ -26,6 +26,3 @@ def task_for(model: Model, starts: Transitions, given: str | Task | None) -> Tas
         for sentence in disagreements:
             warn_of_data(sentence)
     return complete_task(screened, given).with_spaces_of(starts.spaces())
-
-
-spaces_of = Transitions.spaces

@@ -68,7 +68,7 @@ class Imagination(PoolSupplier, BaseCallback):
             )
         envs = self._envs if self._envs and self._envs.venv is self.training_env else None
         self._envs = envs = envs or RealEnvs.of(self.training_env)
-        self._meet(envs.task(), self._given_task, self.model)
+        self._meet(envs.task(self._given_task, self._data), self._given_task, self.model)
         self._keep_time(time_step_of_vec_env(envs.venv))
         observation_space_of(self.task)  # refuses goals that it could not imagine
         self._end_episodes()

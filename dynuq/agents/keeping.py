@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from dynuq.agents.real_envs import TRANSITION
+from dynuq.agents.real_envs import TRANSITION, as_row
 from dynuq.agents.refitting import HELD_OUT, Refits, config_of, parts_of, refit
 from dynuq.envs.making import check_action_units
 from dynuq.envs.tasks import complete_task
@@ -107,11 +107,11 @@ class ModelKeeper:
     def _record(self, infos: list[dict[str, Any]]) -> None:
         """One step of `RealEnvs`. An episode ends where someone else has used the environment."""
         for index, info in enumerate(infos):
-            row, rows = info[TRANSITION], self._pending[index]
+            row, rows = info[TRANSITION] and as_row(info[TRANSITION], self.task), self._pending[index]
             if rows and not (row and np.array_equal(row["observations"], rows[-1]["next_observations"])):
                 rows[-1]["timeouts"] = not rows[-1]["terminals"]
             if row:
-                rows.append(dict(row))
+                rows.append(row)
 
     def _end_episodes(self) -> None:
         self._data, self._places, self._pending = self.transitions, self._all_places(), defaultdict(list)

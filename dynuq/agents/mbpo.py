@@ -52,7 +52,7 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
         loading, known = not settings.get("_init_setup_model", True), NO_TASK
         if env is not None and not loading:
             env = RealEnvs.of(self._wrap_env(env, settings.get("verbose", 0)))
-            known = complete_task(env.task(), task)
+            known = complete_task(env.task(task, data), task)
             if known.action_space and known.action_space.discrete:
                 raise InputError(
                     "MBPO needs continuous actions, and these are discrete. Use PETS (--agent pets)."

@@ -70,7 +70,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         self._set_up_dynamics(task, data, 0, model_settings, loading)
         self.dynamics, self._imaginer, self._imagined_at = model, Imaginer(), 0
 
-    def _real_task(self) -> Task:
+    def _real_task(self, given: str | Task | None) -> Task:
         return self._real
 
     def fit_model(self, progress: bool = False) -> DynamicsModel:

@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+from dynuq.envs.achieved import state_of
 from dynuq.task import Task
 
 
-def unpack(observation: Any) -> tuple[Any, Any]:
+def unpack(observation: Any, task: Task) -> tuple[Any, Any]:
     """The state, and the goal or None."""
     if isinstance(observation, Mapping):
-        return observation["observation"], observation["desired_goal"]
+        return state_of(observation, task), observation["desired_goal"]
     return observation, None
 
 
@@ -17,4 +18,5 @@ def pack(task: Task, state: Any, goal: Any) -> Any:
     """The inverse of `unpack`, for arrays or tensors."""
     if goal is None:
         return state
-    return {"observation": state, "achieved_goal": state[..., list(task.achieved_goal)], "desired_goal": goal}
+    own = state[..., : -len(task.achieved_goal)] if task.goal_apart else state
+    return {"observation": own, "achieved_goal": state[..., list(task.achieved_goal)], "desired_goal": goal}

@@ -44,7 +44,7 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         self.format_version = FORMAT_VERSION
         self._start_keeping(data, refit_every, settings)
         if self.env is not None and not loading:  # `load` fills in the rest
-            self._meet(self._real_task(), task, self)
+            self._meet(self._real_task(task), task, self)
             self._keep_time(time_step_of_vec_env(self._envs.venv))
             self._stored_task = self.task.to_json()
 
@@ -60,8 +60,8 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         self.env = RealEnvs.of(self.env)
         return self.env
 
-    def _real_task(self) -> Task:
-        return self._envs.task()
+    def _real_task(self, given: str | Task | None) -> Task:
+        return self._envs.task(given, self._data)
 
     def _setup_learn(
         self,

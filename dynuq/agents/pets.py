@@ -17,7 +17,7 @@ from stable_baselines3.common.utils import safe_mean
 
 from dynuq.agents.exploration import Exploration, Explorer
 from dynuq.agents.keeping import sound_part
-from dynuq.agents.observations import pack, unpack
+from dynuq.agents.observations import unpack
 from dynuq.agents.online import ModelBasedAgent
 from dynuq.agents.planner import Planner
 from dynuq.agents.planning_settings import merged_settings, planning_settings
@@ -186,7 +186,7 @@ class PETS(ModelBasedAgent):
         """Before the first fit it acts at random, as it does in `learn`."""
         check_actable(observation)
         if self.dynamics is None:
-            states = np.asarray(unpack(observation)[0])
+            states = np.asarray(unpack(observation, self.task)[0])
             space = deepcopy(self.action_space)  # whose own draws `learn` depends on
             space.seed(zlib.crc32(states.tobytes(), self.seed or 0))
             actions = np.array([space.sample() for _ in np.atleast_2d(states)])
@@ -218,7 +218,7 @@ class PETS(ModelBasedAgent):
         assert self.dynamics and self._last_episode_starts is not None
         if not (steps := self.dynamics.features.history):
             return self._last_obs
-        present, goal = unpack(self._last_obs)
+        present, goal = unpack(self._last_obs, self.task)
         states = []
         for index, obs in enumerate(present):
             recent = self._pending[index][-steps:]
@@ -229,7 +229,8 @@ class PETS(ModelBasedAgent):
             states.append(
                 self.dynamics.with_past([*(row["observations"] for row in rows), obs], actions).cpu()
             )
-        return pack(self.task, np.stack(states).astype(present.dtype), goal)
+        whole = np.stack(states).astype(present.dtype)
+        return whole if goal is None else {"observation": whole, "desired_goal": goal}
 
     def _keep_up(self, at_once: bool = False) -> None:
         """Refit between episodes, so that a plan under way keeps its model, or when episodes run long."""

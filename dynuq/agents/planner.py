@@ -131,7 +131,7 @@ class Planner:
         For a model with a history, it remembers the observations and its own actions. If other actions were
         carried out, pass `model.with_past(observations, actions)` as the observation.
         """
-        states, goals = (None if part is None else as_array(part) for part in unpack(observation))
+        states, goals = (None if part is None else as_array(part) for part in unpack(observation, self.task))
         widths = [(self._features.observation_size,), (self._features.past.width,)]
         if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
             raise InputError(

@@ -1,5 +1,6 @@
 """The real environments of an agent: what they are, and the steps that truly happened in them."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -16,14 +17,18 @@ from stable_baselines3.common.vec_env import (
 
 from dynuq.agents.observations import unpack
 from dynuq.collectors.instances import Instances, try_instances
+from dynuq.envs.achieved import laid_out_like, may_be_apart, shows_it_apart, with_goal_apart
 from dynuq.envs.guard import Guarded, checked_action, checked_observation, checked_reward, same_observation
 from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
+from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError
+from dynuq.models.features import NO_TASK
 from dynuq.task import Task
+from dynuq.transitions import Transitions
 
 TRANSITION = "dynuq_transition"
-"""The key of an `info` under which `RealEnvs` puts the step, as a row of `Transitions`."""
+"""The key of an `info` under which `RealEnvs` puts the step, for `as_row`."""
 
 _TRIALS = 3  # a rare random event may spoil one
 
@@ -86,7 +91,17 @@ class RealEnvs(VecEnvWrapper):
         """Whether an agent whose last observations are these can go on without a reset."""
         return observations is not None and self._are_in_hand() and same_observation(self.last, observations)
 
-    def task(self) -> Task:
+    def task(self, given: str | Task | None = None, data: Transitions | None = None) -> Task:
+        """The environments' own. Unless these say where the achieved goal is, that takes a reset."""
+        real, stated = self._declared_task(), get_task(given) if given else data and data.task
+        if stated and stated.goal_apart:
+            return laid_out_like(real, stated)
+        if may_be_apart(real, stated or None) and may_be_apart(real, data.spaces() if data else None):
+            self.last = None
+            return with_goal_apart(real) if shows_it_apart(_Member(self.venv, 0)) else real
+        return real
+
+    def _declared_task(self) -> Task:
         inner, own = self.unwrapped, (self.observation_space, self.action_space)
         if own != (inner.observation_space, inner.action_space):  # as under VecFrameStack
             return describe("", *own)
@@ -115,27 +130,40 @@ class RealEnvs(VecEnvWrapper):
         """`after` is already the next episode's where one has ended."""
         if self._before is None:
             return None
-        states, goals = unpack(self._before)
-        next_state = self._final_state(info, unpack(after)[0][index]) if done else unpack(after)[0][index]
+        reached = _pick(after, index)
+        if done:
+            reached = self._final_observation(info, reached)
         cut = bool(done and info.get("TimeLimit.truncated"))
-        row = {
-            "observations": states[index],
+        return {
+            "observations": _pick(self._before, index),
             "actions": np.array(self._actions[index], ndmin=1),
-            "next_observations": states[index] if next_state is None else next_state,
+            "next_observations": _pick(self._before, index) if reached is None else reached,
             "rewards": reward,
             "terminals": done and not cut,
             "timeouts": cut,
-            "next_unknown": next_state is None,
+            "next_unknown": reached is None,
         }
-        return row if goals is None else row | {"desired_goals": goals[index]}
 
-    def _final_state(self, info: dict, new_start: np.ndarray) -> np.ndarray | None:
+    def _final_observation(self, info: dict, new_start: Any) -> Any:
         """None if it is lost. In another process, the reset may have written over a reused array."""
         if info.get("terminal_observation") is None:
             return None
-        state = unpack(checked_observation(info["terminal_observation"], self.observation_space))[0]
-        overwritten = not isinstance(self.unwrapped, DummyVecEnv) and np.array_equal(state, new_start)
-        return None if overwritten else state
+        final = checked_observation(info["terminal_observation"], self.observation_space)
+        states = (unpack(each, NO_TASK)[0] for each in (final, new_start))
+        return None if not isinstance(self.unwrapped, DummyVecEnv) and np.array_equal(*states) else final
+
+
+def as_row(step: dict[str, Any], task: Task) -> dict[str, Any]:
+    """What `RealEnvs` says of a step, as a row of `Transitions`."""
+    (state, goal), (after, _) = (unpack(step[key], task) for key in ("observations", "next_observations"))
+    row = step | {"observations": state, "next_observations": after}
+    return row if goal is None else row | {"desired_goals": goal}
+
+
+def _pick(observations: Any, index: int) -> Any:
+    if isinstance(observations, Mapping):
+        return {key: part[index] for key, part in observations.items()}
+    return observations[index]
 
 
 def as_env(env: Any) -> Any:

@@ -131,7 +131,7 @@ def _run(simulated: Episodes, policy: Any, count: int) -> _Run:
     normaliser = normaliser_of(policy)
     while running.any():
         observation = simulated.observe()
-        visited = unpack(observation)[0].copy()  # the policy may change what it is given
+        visited = unpack(observation, simulated.task)[0].copy()  # the policy may change what it is given
         if hasattr(policy, "predict"):
             seen = normaliser.normalize_obs(observation) if normaliser else observation
             actions, state = policy.predict(seen, state, np.full(count, not steps), deterministic=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dynuq.agents.planner import Planner
+from dynuq.envs.achieved import laid_out_like
 from dynuq.envs.making import check_action_units, make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.timing import time_step_of
@@ -41,7 +42,7 @@ def control(
 
     with closing(make_env(env_name, render=bool(video))) as env:
         check_measurable(env, episodes, seed)
-        real = task_of(env)
+        real = laid_out_like(task_of(env), model.task)
         assert real.observation_space and real.action_space
         model.features.check_origin(
             "the environment", real.name, real.observation_space.size, real.action_space.size

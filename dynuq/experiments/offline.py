@@ -16,6 +16,7 @@ from dynuq._support.ownership import clear_outputs, remove_signed
 from dynuq._support.progress import Report, progress_bar
 from dynuq._support.recipes import check_same
 from dynuq.agents import MOPO, estimate_return
+from dynuq.envs.achieved import laid_out_like
 from dynuq.envs.making import check_action_units, make_env, task_of
 from dynuq.envs.tasks import complete_task
 from dynuq.envs.timing import time_step_of
@@ -137,7 +138,7 @@ def _agent(job: OfflineJob, resuming: bool) -> MOPO:
 
 
 def _check_is_of(agent: MOPO, env: gym.Env) -> None:
-    task, real, data = agent.task, task_of(env), agent.transitions
+    task, real, data = agent.task, laid_out_like(task_of(env), agent.task), agent.transitions
     assert data
     assert task.observation_space and task.action_space and real.observation_space and real.action_space
     features = Features(

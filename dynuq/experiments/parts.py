@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from dynuq import formats
 from dynuq._support.files import check_version, reading
 from dynuq.errors import InputError, warn_of_data
-from dynuq.formats.earlier import as_trained_on
+from dynuq.formats.earlier import as_trained_on, without_goal_apart
 from dynuq.formats.sources import locate
 from dynuq.models.row_sample import NOTABLE_SHARE
 from dynuq.task import Task
@@ -63,7 +64,7 @@ class Origin:
                 f"'{path}' does not hold the transitions that it, or '{self.path}', held at training.\n"
                 "Name the original with --data FILE --part test, or score other data with --data FILE."
             )
-        return data[self.row_numbers]
+        return data.part(self.row_numbers)
 
 
 class Part(NamedTuple):
@@ -80,7 +81,8 @@ def read_as_recorded(path: Path, fingerprints: Collection[str], load: Load = for
         if found := next(earlier, None):
             return found
         raise
-    return data if data.fingerprint() in fingerprints else next(earlier, data)
+    readings = chain([data], filter(None, [without_goal_apart(data)]), earlier)
+    return next((each for each in readings if each.fingerprint() in fingerprints), data)
 
 
 def load_parts(

@@ -45,9 +45,9 @@ def score_runs(
         model, origins = read_run(path, code)
         try:
             source, rows = recorded_rows(origins, data, part, load)
-            model.features.check(rows, f"'{source}'")
+            model.sound_rows(rows, f"'{source}'")
             if unfamiliar:
-                model.features.check(unfamiliar, f"'{other}'")
+                model.sound_rows(unfamiliar, f"'{other}'")
             scored_columns(model, target)
         except InputError as error:
             raise InputError(f"run '{path}': {error}") from None

@@ -5,6 +5,7 @@ at long steps of the clock, and read LeRobot's `observation.state` alone.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,19 @@ def as_trained_on(path: Path, fingerprint: str) -> Transitions | None:
                 if reading.fingerprint() == fingerprint:
                     return reading
     return None
+
+
+def without_goal_apart(data: Transitions) -> Transitions | None:
+    """Earlier releases left out state that only `achieved_goal` holds. None if the data has no such state."""
+    if not ((task := data.task) and task.goal_apart and (space := task.observation_space)):
+        return None
+    own = slice(-len(task.achieved_goal))
+    space = replace(space, low=space.low[own], high=space.high[own])
+    names = task.observation_names[own]
+    task = replace(task, goal_apart=False, achieved_goal=(), observation_space=space, observation_names=names)
+    return data.replace(
+        observations=data.observations[:, own], next_observations=data.next_observations[:, own], task=task
+    )
 
 
 def _read(path: Path, time: str) -> Transitions:

@@ -18,7 +18,7 @@ from dynuq.envs.tasks import ENV_IDS
 from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.formats.array_files import HDF5_DAMAGE, hdf5_arrays
-from dynuq.formats.observations import Flat, flatten
+from dynuq.formats.observations import Flat, flatten, with_achieved
 from dynuq.formats.resets import without_next
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -58,9 +58,10 @@ def read_minari(folder: Path) -> Transitions:
                 columns[name].append(values)
         task = replace(task, **{key: own for key, own in names.items() if own})
         arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
-        lost = arrays.pop("lost")
+        lost, achieved = arrays.pop("lost"), (arrays.pop("achieved", None), arrays.pop("next_achieved", None))
         meta = {"minari": metadata.get("dataset_id")}
         data = Transitions(**arrays, task=task, meta=meta, step_seconds=_step_seconds(task, spec))
+        data = with_achieved(data, *achieved)
         return without_next(data, lost) if lost.any() else data
 
 
@@ -77,11 +78,14 @@ def _rows(episode: dict, states: Flat, actions: np.ndarray) -> dict[str, np.ndar
             f"{len(episode['rewards'])} rewards and {len(terminals)} terminations.\n"
             "Write the dataset again without it."
         )
-    timeouts[-1] = True
+    timeouts[-1], following = True, np.minimum(steps + 1, seen - 1)
     rows = {"observations": states.values[steps], "actions": actions, "rewards": episode["rewards"]}
-    rows |= {"next_observations": states.values[np.minimum(steps + 1, seen - 1)], "lost": steps + 1 == seen}
+    rows |= {"next_observations": states.values[following], "lost": steps + 1 == seen}
     rows |= {"terminals": terminals, "timeouts": timeouts & ~terminals}
-    return rows if states.goals is None else rows | {"desired_goals": states.goals[steps]}
+    if states.goals is None or states.achieved is None:
+        return rows
+    achieved = {"achieved": states.achieved[steps], "next_achieved": states.achieved[following]}
+    return rows | achieved | {"desired_goals": states.goals[steps]}
 
 
 def _step_seconds(task: Task, spec: dict[str, Any]) -> float | None:

@@ -1,12 +1,16 @@
 """Observations that are dictionaries, as flat columns."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dynuq.envs.achieved import is_apart, may_be_apart, with_goal_apart
 from dynuq.envs.goals import GOAL_KEYS
 from dynuq.errors import InputError
+from dynuq.task import Task
+from dynuq.transitions import Transitions
 
 
 class Flat(NamedTuple):
@@ -15,14 +19,14 @@ class Flat(NamedTuple):
     values: np.ndarray
     names: list[str]
     goals: np.ndarray | None = None
+    achieved: np.ndarray | None = None
 
 
 def flatten(observations: Any) -> Flat:
     """[B, ...] arrays, or a dictionary of them. A goal dictionary gives its observation and goal."""
     if isinstance(observations, Mapping) and observations.keys() == GOAL_KEYS:
-        return flatten(observations["observation"])._replace(
-            goals=flatten(observations["desired_goal"]).values
-        )
+        goals, achieved = (flatten(observations[key]).values for key in ("desired_goal", "achieved_goal"))
+        return flatten(observations["observation"])._replace(goals=goals, achieved=achieved)
     leaves = list(_leaves("", observations))
     names = [
         f"{key}_{k}" if block.shape[1] > 1 else key
@@ -31,6 +35,22 @@ def flatten(observations: Any) -> Flat:
         if key
     ]
     return Flat(np.concatenate([block for _, block in leaves], axis=1), names)
+
+
+def with_achieved(data: Transitions, before: np.ndarray | None, after: np.ndarray | None) -> Transitions:
+    """With each row's achieved goals as further columns, if the observations do not hold them."""
+    if before is None or after is None or not may_be_apart(task := data.spaces()):
+        return data
+    if not is_apart(data.observations, before):
+        return data
+    task = replace(
+        data.task or Task(""), observation_space=task.observation_space, goal_space=task.goal_space
+    )
+    return data.replace(
+        observations=np.hstack([data.observations, before], dtype=data.observations.dtype),
+        next_observations=np.hstack([data.next_observations, after], dtype=data.observations.dtype),
+        task=with_goal_apart(task),
+    )
 
 
 def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dynuq.errors import InputError
 from dynuq.formats.ends import likely_limit
-from dynuq.formats.observations import flatten
+from dynuq.formats.observations import flatten, with_achieved
 from dynuq.formats.resets import without_next, without_resets
 from dynuq.task import Task
 from dynuq.time_step import TimeStep
@@ -87,6 +87,7 @@ def from_replay_buffer(
         task=found,
         meta=time_step and time_step.to_json(),
     )
+    data = with_achieved(data, before.achieved, after.achieved)
     # A shared row has the first observation of the next episode in place of the last of this one.
     return without_next(data, done) if shared else without_resets(data, inside)
 

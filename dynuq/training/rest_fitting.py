@@ -14,6 +14,7 @@ from dynuq.transitions import Transitions
 
 _MOST_VALUES = 5_000_000  # of the inputs that least squares sees
 _MOST_STARTS = 2000  # rows
+_LEAST_EPISODES = 4  # of which one may have begun at rest by chance
 _WORSE = 2.0  # times the other rows' error, beyond which a made-up past is wrong
 _NEGLIGIBLE = 1e-3  # of a target's standard deviation
 _DOUBT = 1e-4  # draws an action without any effect to the middle of its range
@@ -43,7 +44,8 @@ def with_rest(features: Features, data: Transitions) -> Features:
     if not features.discrete_actions and features.action_size:
         rests.append(_holding(features, data[known], path, targets.std(0, correction=0).numpy(), bounds))
     # Episodes that were cut from one recording begin in the middle of a motion.
-    true = [rest for rest in rests if data.moments is None and begin_so(rest)]
+    may_rest = data.moments is None and len(data.episode_ends()) >= _LEAST_EPISODES
+    true = [rest for rest in rests if may_rest and begin_so(rest)]
     return replace(features, rest=true[0] if true else rests[-1], from_starts=bool(true))
 
 

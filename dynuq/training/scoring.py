@@ -13,7 +13,8 @@ from dynuq.models.ensemble import Ensemble
 from dynuq.training.data import ResidentExamples
 
 _GUESSED_UNITS = 128  # hidden units of a user's network that are in use at once
-_MOST_CAPPED = 8  # rows; and at most one in a hundred
+_MOST_CAPPED = 8  # rows, in the squared error; and at most one in a hundred
+_ROWS_A_CAPPED_NLL = 50  # a model is far too sure of rare events until it has been recalibrated
 # How much worse than the worst of the other rows a capped row counts, in NLL and in squared error.
 _MOST_EXTRA_NATS, _MOST_TIMES = 20.0, 10.0
 
@@ -77,7 +78,8 @@ class Scorer:
         weights = self._data.weighted(torch.ones_like(losses[0, ..., None]), self._rows)[..., 0]
         losses = (losses * (weights / weights.mean(1, keepdim=True))).where(weights > 0, 0.0)
         nll, square, relative = losses.mean(2)
-        worst = losses[:2].topk(min(count // 100, _MOST_CAPPED) + 1, dim=2).values[..., -1:]
+        capped = (count // _ROWS_A_CAPPED_NLL, min(count // 100, _MOST_CAPPED))
+        worst = [own.topk(k + 1, dim=1).values[:, -1:] for own, k in zip(losses[:2], capped, strict=True)]
         capped_nll = losses[0].fmin(worst[0] + _MOST_EXTRA_NATS).mean(1)
         capped_square = losses[1].fmin(worst[1] * _MOST_TIMES).mean(1)
         units = self._std.log().sum((1, 2))

@@ -75,11 +75,6 @@ def test_a_goal_that_drifts_drifts_in_the_model():
     assert np.allclose([env.step([0.0])[0]["desired_goal"][0] for _ in range(20)], goals[1:21])
 
 
-@pytest.fixture(scope="module")
-def default_pole_model(pole):
-    return dynuq.fit(pole, epochs=30, **SMALL)
-
-
 def own_distance(run):
     return run.total((run.states[1:, ..., 0] - 0.5).square() + run.states[1:, ..., 1].square()).mean(0)
 

@@ -52,10 +52,10 @@ def test_noise_has_unit_variance_and_its_power_law(colour):
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "mppi"}, {"particles": 2}])
-def test_balances_the_real_pole_under_evaluate_policy(pole_model, options):
+def test_balances_the_real_pole_under_evaluate_policy(default_pole_model, options):
     env = Monitor(gym.make("InvertedPendulum-v5", max_episode_steps=40))
     env.reset(seed=0)
-    assert evaluate_policy(Planner(pole_model, **options), env, 1)[0] == 40  # random actions last about 6
+    assert evaluate_policy(Planner(default_pole_model, **options), env, 1)[0] == 40  # at random, about 6
 
 
 def test_plans_discrete_actions(quick_fit):

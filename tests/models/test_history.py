@@ -11,7 +11,7 @@ from scipy import signal
 import dynuq
 from dynuq.agents import ModelEnv
 from dynuq.evaluation import evaluate_rollouts
-from dynuq.models.past import Past
+from dynuq.models.past import Past, Rest
 
 
 @given(st.integers(1, 5), st.lists(st.integers(1, 8), min_size=1, max_size=4))
@@ -19,7 +19,7 @@ def test_a_past_is_shifted_exactly_and_stays_in_its_episode(steps, lengths):
     lengths = [*lengths, steps + 2]
     values, ends = np.arange(1.0, sum(lengths) + 1), np.cumsum(lengths) - 1
     data = dynuq.Transitions(values, -values, values + 1, timeouts=np.isin(np.arange(len(values)), ends))
-    rows = Past(steps, 1, (0.0,), from_starts=True).attached(data)
+    rows = Past(steps, 1, Rest((0.0,)), from_starts=True).attached(data)
     first = np.repeat(values[ends - lengths + 1], lengths)[:, None]
     earlier = values[:, None] - np.arange(1, steps + 1)
     np.testing.assert_array_equal(rows.observations[:, 1::2], np.maximum(earlier, first))

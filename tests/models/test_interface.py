@@ -64,6 +64,7 @@ def test_a_learned_termination_is_a_chance_and_is_scored(pole, quick_fit):
     assert 0 <= chance.min() < chance.max() <= 1
     assert dynuq.evaluate(model, test).learned["terminated"] == {
         "terminals": test.terminals.sum(),
+        "expected": pytest.approx(chance.sum(), rel=1e-4),
         "found": (chance[test.terminals] > 0.5).sum(),
         "false_alarms": (chance[~test.terminals] > 0.5).sum(),
     }

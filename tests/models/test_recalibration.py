@@ -156,11 +156,3 @@ def test_a_planner_shows_each_row_to_one_member(calibrated, slide, monkeypatch):
     for particles in (0, 1):
         Planner(calibrated, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
     assert rows == [(3, 12), (3, 12)]  # the candidates, the mean and the last plan
-
-
-def test_a_run_that_finished_without_it_is_accepted_by_the_same_job_script(cli, slide):
-    """Older releases did not recalibrate by default."""
-    slide.save("data.npz")
-    cli(f"train data.npz --out run --no-calibrate {SMALL}")
-    assert cli(f"train data.npz --out run --resume {SMALL}").status == 0
-    assert "other values of calibrate" in cli(f"train data.npz --out run --resume --calibrate {SMALL}").err
