@@ -20,7 +20,7 @@ from dynuq.glitches import Glitch, find_circles, find_glitches, without_glitches
 from dynuq.task import Space, Task, present_name
 from dynuq.time_step import TimeStep, steps_differ
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _REQUIRED = ("observations", "actions", "next_observations")
 _OPTIONAL = (
@@ -33,7 +33,6 @@ _OPTIONAL = (
     "sample_weights",
     "moments",
 )
-_SINCE_VERSION_2 = {"next_unknown", "sample_weights", "moments"}
 
 EPISODE_MARKS = {
     "terminal": ("terminals", "terminal", "terminated", "terminations"),
@@ -332,9 +331,7 @@ class Transitions:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         path = Path(path)
         check_output_file(path, overwrite)
-        # The oldest version that says it all, so that older releases read what they can.
-        version = 2 if self.arrays().keys() & _SINCE_VERSION_2 or (self.task and self.task.overruled) else 1
-        meta = self.meta | {"format_version": version, "task": self.task and self.task.to_json()}
+        meta = self.meta | {"format_version": FORMAT_VERSION, "task": self.task and self.task.to_json()}
         contents: dict[str, Any] = {**self.arrays(), "meta": json.dumps(meta)}
         with replacing(path) as temporary, temporary.open("wb") as file:
             np.savez(file, **contents)

@@ -21,7 +21,7 @@ from dynuq.training.hardware import choose_device
 from dynuq.training.options import resolve
 from dynuq.training.training_data import choose_features
 
-V1, V2 = (Path(__file__).parent / "samples" / version for version in ("v1", "v2"))
+V1, V2, V3 = (Path(__file__).parent / "samples" / version for version in ("v1", "v2", "v3"))
 
 
 def test_a_version_1_dataset():
@@ -206,9 +206,33 @@ def test_a_version_2_model_keeps_its_noises_correlations():
     assert found.exact.correlation.tolist() == pytest.approx([0.1231, -0.0186], abs=1e-4)
 
 
-def test_a_version_2_checkpoint(tmp_path):
-    shutil.copytree(V2 / "regression-unfinished", tmp_path / "work")
-    data, epochs = dynuq.Transitions.load(V2 / "data.npz"), []
+def test_a_version_3_dataset():
+    data = dynuq.Transitions.load(V3 / "data.npz")
+    assert (data.step_seconds, data.task.wraps, data.task.goal_apart) == (0.02, {0: (0, 360)}, True)
+
+
+def test_a_version_3_model_keeps_its_step_its_rest_its_wraps_and_its_chances():
+    model, data = dynuq.DynamicsModel.load(V3 / "model.safetensors"), dynuq.Transitions.load(V3 / "data.npz")
+    after = model.step(start := model.with_past([[355.0, 1.0]], np.zeros((0, 1))), [1.5], noise=False)
+    chances = model.predict_termination(data.observations, data.actions, data.next_observations, [1.0])
+    assert model.step_seconds == 0.02
+    assert start.tolist() == [355, 1, 355, 1, 1]
+    assert after[:2].tolist() == pytest.approx([10.4607, 1.1533], abs=1e-3)
+    assert chances.sum() == pytest.approx(3)
+
+
+def test_a_version_3_agent():
+    agent = dynuq.agents.PETS.load(V3 / "pets.zip", "Pendulum-v1", device="cpu")
+    change = agent.dynamics.predict(np.float32([1, 0, 0.5]), [1.0]).mean
+    assert (agent.transitions.fingerprint(), agent.transitions.step_seconds) == ("e42028797dc95028", 0.05)
+    assert change.tolist() == pytest.approx([0.0693, -0.0217, -0.0182], abs=1e-4)
+    assert agent.learn(3, reset_num_timesteps=False).real_steps == 27
+
+
+@pytest.mark.parametrize("samples", [V2, V3], ids=["version 2", "version 3"])
+def test_a_checkpoint_goes_on_where_it_stopped(tmp_path, samples):
+    shutil.copytree(samples / "regression-unfinished", tmp_path / "work")
+    data, epochs = dynuq.Transitions.load(samples / "data.npz"), []
     small = {"members": 1, "width": 2, "layers": 1, "epochs": 4, "precision": "fp32", "progress": False}
     resumed = dynuq.regression.fit(
         data.observations,

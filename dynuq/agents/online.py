@@ -24,8 +24,7 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
-FORMAT_VERSION = 2
-"""Version 2 has SAC's normalised networks and the later settings of rollouts. PETS needs only version 1."""
+FORMAT_VERSION = 3
 
 _MODEL, _DATA = "model.safetensors", "transitions.npz"
 

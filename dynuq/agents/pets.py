@@ -97,7 +97,6 @@ class PETS(ModelBasedAgent):
         self._set_up_dynamics(
             task, data, _DEFAULTS["refit_every"], model_settings, loading=not _init_setup_model
         )
-        self.format_version = 1
         suited = defaults_for(self.task) if _init_setup_model and self.env else _DEFAULTS
         self.learning_starts = suited["learning_starts"] if learning_starts is None else learning_starts
         self.refit_every = suited["refit_every"] if refit_every is None else refit_every

@@ -15,7 +15,6 @@ from dynuq.models.ensemble import Ensemble
 from dynuq.models.ensemble_file import describe_ensemble, ensemble_tensors, read_ensemble
 from dynuq.models.features import Features
 from dynuq.models.interface import Model
-from dynuq.models.mlp import Mlp
 from dynuq.models.noise import Persistence, Persistences
 from dynuq.models.own_code import OwnCode
 from dynuq.models.past import Rest
@@ -26,21 +25,14 @@ from dynuq.physics import Physics
 from dynuq.task import Task
 from dynuq.time_step import TimeStep
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _REGRESSION = "regression"
 _PROBE = ("prior.observations", "prior.actions", "prior.changes")
 
 
 def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
     features = model.features
-    newer = bool(
-        features.task.overruled
-        or features.physics.of_inputs
-        or model.persistence
-        or features.history
-        or trend
-    )
-    header = _header(ensemble, model.config, newer) | {
+    header = _header(ensemble, model.config) | {
         "task": features.task.to_json(),
         "data": {
             "fingerprint": model.data_fingerprint,
@@ -142,11 +134,9 @@ def read_regression(path: Path, code: OwnCode) -> tuple[Ensemble, dict[str, Any]
         return ensemble, config, list(header["best_epochs"])
 
 
-def _header(ensemble: Ensemble, config: Mapping[str, Any], newer: bool = False) -> dict[str, Any]:
-    """It has the oldest version that says it all, so that older releases read what they can."""
-    version = 1 if isinstance(ensemble.network, Mlp) and not newer else 2
-    network = describe_ensemble(ensemble)
-    return {"format_version": version, "dynuq_version": __version__, "config": config, "network": network}
+def _header(ensemble: Ensemble, config: Mapping[str, Any]) -> dict[str, Any]:
+    versions = {"format_version": FORMAT_VERSION, "dynuq_version": __version__}
+    return versions | {"config": config, "network": describe_ensemble(ensemble)}
 
 
 def _features(header: Mapping[str, Any]) -> Features:

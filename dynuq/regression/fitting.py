@@ -89,7 +89,7 @@ def fit_many(
     if plans[0].config.patience and not held_out:
         raise InputError("patience needs validation data. Give some, or leave patience out.")
     with _checkpoint(checkpoint, plans, [train, *filter(None, [held_out])], whiten) as stored:
-        if stored and not stored.allows_robust():
+        if stored and stored.version() < 2:  # from before that setting
             plans = [replace(plan, config=replace(plan.config, robust=False)) for plan in plans]
         if plans[0].config.robust:
             plans, train, held_out = without_absurd_rows(plans, train, held_out)

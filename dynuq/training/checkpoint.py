@@ -11,7 +11,7 @@ from dynuq._support.files import replacing
 from dynuq._support.recipes import check_same
 from dynuq._support.tensor_files import opened, to_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 CHECKPOINT = "checkpoint.safetensors"
 
@@ -35,10 +35,10 @@ class Checkpoint:
         """Refuse a file that is of another training."""
         self.read()
 
-    def allows_robust(self) -> bool:
-        """A training from before that setting goes on as it began: on all rows, selecting by all of them."""
+    def version(self) -> int:
+        """Of the release that began the training, which must go on as it began."""
         self.check()
-        return self._version > 1
+        return self._version
 
     def read(self) -> tuple[int, dict[str, Tensor]] | None:
         """The epochs done and the state after them, if there is a file."""

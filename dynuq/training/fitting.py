@@ -12,6 +12,7 @@ from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError, InputError
 from dynuq.losses import LossFunction
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.features import NO_TASK
 from dynuq.models.module_network import NetworkFactory
 from dynuq.models.trend import PriorFunction
 from dynuq.task import Task
@@ -113,8 +114,8 @@ def fit_many(
 ) -> list[DynamicsModel | DivergenceError]:
     """One model for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
     configs = [with_lengths(config, len(data.train), len(data.val)) for config in configs]
-    if checkpoint and not checkpoint.allows_robust():
-        configs = [replace(config, robust=False, physics=False) for config in configs]
+    if checkpoint and checkpoint.version() < 3:
+        data, configs = _as_it_began(data, configs, checkpoint.version())
     if configs[0].search:
         return [
             searched(data, config, progress, partial(_completed, data, config, progress))
@@ -124,6 +125,18 @@ def fit_many(
         data, configs, init=init, progress=progress, checkpoint=checkpoint, watch=watch, warn=warn
     )
     return _completed(data, configs[0], progress, models)
+
+
+def _as_it_began(
+    data: TrainingData, configs: Sequence[Config], version: int
+) -> tuple[TrainingData, Sequence[Config]]:
+    """Version 2 found no angles, and had no mirrors with a history. Version 1 had no screen or physics."""
+    declared = (data.given or data.train.task or NO_TASK).circles
+    task = data.task.with_circles({k: own for k, own in data.task.circles.items() if k in declared})
+    physics = replace(data.stated_physics, mirrors=()) if configs[0].history else data.stated_physics
+    if version == 1:
+        configs = [replace(config, robust=False, physics=False) for config in configs]
+    return replace(data, task=task, stated_physics=physics), configs
 
 
 def _completed(
