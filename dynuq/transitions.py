@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_weights
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
-from dynuq.errors import InputError, warn_of_data
+from dynuq.errors import InputError
 from dynuq.glitches import Glitch, find_circles, find_glitches, without_glitches
 from dynuq.task import Space, Task, present_name
 from dynuq.time_step import TimeStep, steps_differ
@@ -348,10 +348,10 @@ class Transitions:
                     f"it lacks {', '.join(missing)}; its keys are: {', '.join(archive) or 'none'}.\n"
                     "Save it with those keys, or read it with dynuq.formats.read."
                 )
-            if has_foreign_marks(archive):
-                warn_of_data(
-                    f"'{path}' marks its episodes under keys that Transitions.load does not read, so their "
-                    "ends may be lost.\nRead it with dynuq.formats.read."
+            if has_foreign_marks(archive) and not {"terminals", "timeouts"} <= {*archive}:
+                raise InputError(
+                    "it marks its episodes under keys that Transitions.load does not read.\n"
+                    "Read it with dynuq.formats.read."
                 )
             task = meta.pop("task", None)
             names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in archive]

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import dynuq
 from dynuq import InputError, Task, Transitions
 
 
@@ -52,7 +53,7 @@ def test_file_keeps_everything(fetch, tmp_path):
         json.loads(np.load(tmp_path / "no_suffix")["meta"].item(), parse_constant=pytest.fail)[
             "format_version"
         ]
-        == 1
+        == 3
     )
 
 
@@ -129,3 +130,11 @@ def test_a_failed_or_unasked_write_loses_nothing(slide, tmp_path, monkeypatch):
 def test_task_must_fit_the_data():
     with pytest.raises(InputError, match="names column 2"):
         Transitions(np.zeros((3, 2)), np.zeros(3), np.zeros((3, 2)), task=Task("mine", angles=[2]))
+
+
+def test_a_file_whose_ends_would_be_lost_is_refused_with_a_remedy(tmp_path):
+    x, path = np.arange(7.0), tmp_path / "data.npz"
+    np.savez(path, observations=x[:-1], actions=x[1:], next_observations=x[1:], truncated=x[1:] % 3 == 0)
+    with pytest.raises(InputError, match=r"dynuq\.formats\.read"):
+        Transitions.load(path)
+    assert dynuq.formats.read(path).episode_ends().tolist() == [3, 6]

@@ -16,7 +16,7 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.features import Features
 from dynuq.task import Task
 from dynuq.time_step import TimeStep, steps_differ
-from dynuq.training.calibration import calibrate
+from dynuq.training.calibration import recalibrated
 from dynuq.training.hardware import choose_device
 from dynuq.transitions import Transitions
 
@@ -96,7 +96,8 @@ class ModelKeeper:
         """Recalibrate the model on the rows that its refits have held out. The next refit undoes it."""
         model, data, config = self.dynamics, self.transitions, config_of(self.model_settings)
         if model and data and model.ensemble.has_variance and not config.calibrate:
-            self.dynamics = calibrate(model, parts_of(data, self._all_places(), self.task, config)[1])
+            held_out = parts_of(data, self._all_places(), self.task, config)[1]
+            self.dynamics = recalibrated(model, model.sound_rows(held_out).with_known_next())
 
     def _all_places(self) -> np.ndarray:
         """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""

@@ -49,6 +49,7 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
     ) -> None:
         check_names(settings, "agent", RolloutSettings, TunedSAC, SAC, Imagination)
         check_values(settings)
+        data = None if data is None else sound_part(data, settings.get("model_settings"))
         loading, known = not settings.get("_init_setup_model", True), NO_TASK
         if env is not None and not loading:
             env = RealEnvs.of(self._wrap_env(env, settings.get("verbose", 0)))
@@ -65,7 +66,6 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
             policy = SAC.policy_aliases.get(policy, policy)
         TunedSAC.__init__(self, policy, env, **chosen)
         self._check_delay(settings)
-        data = None if data is None else sound_part(data, model_settings)
         self._set_up_dynamics(task, data, refit_every, model_settings, loading)
         if self.env and not loading:
             observation_space_of(self.task)  # refuses goals that it could not imagine

@@ -32,6 +32,11 @@ class RowSample:
     def union(cls, samples: Iterable["RowSample"]) -> Self:
         return cls(_smallest(np.concatenate([sample.hashes for sample in samples])))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the set was small enough for all of its rows to be in the sample."""
+        return len(self.hashes) < _MOST_HASHES
+
     def holds(self, data: Transitions) -> np.ndarray:
         """[B]: true for the rows that are in the sample."""
         return np.isin(_hashes(data), self.hashes)
@@ -39,7 +44,7 @@ class RowSample:
     def share_of(self, data: Transitions) -> float:
         """The share of `data`'s rows that are in the set. For a set of over 8,192 rows it is an estimate."""
         hashes = _hashes(data)
-        if len(self.hashes) == _MOST_HASHES:
+        if not self.is_whole:
             hashes = hashes[hashes <= self.hashes[-1]]
         return float(np.isin(hashes, self.hashes).mean()) if len(hashes) else 0.0
 

@@ -21,6 +21,7 @@ from dynuq.transitions import Transitions
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
+_HARMLESS_SHARE = 0.1  # of training rows; states at rest may repeat by themselves
 _RESTING_COUNTS, _CONTACT_COUNTS = 0.1, 3.0
 
 
@@ -35,12 +36,20 @@ def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     if model.config.get("robust", True):
         warn_of_glitches(data.bad_readings(), "the recalibration data", model.task)
-    if share := model.overlap(data).get("training"):
-        warn_of_data(
-            f"the model trained on {share:.0%} of the recalibration rows, so its intervals may come out too "
-            "narrow.\nUse validation data."
-        )
-    return recalibrated(model, sound)
+    return recalibrated(model, _unseen(model, sound))
+
+
+def _unseen(model: Model, data: Transitions) -> Transitions:
+    """Errors on training rows are too small, and would make the intervals too narrow."""
+    if not (share := model.overlap(data).get("training")):
+        return data
+    cause, sample = f"the model trained on {share:.0%} of the recalibration rows", model.seen.get("training")
+    if sample and sample.is_whole and not (known := sample.holds(data)).all():
+        warn_of_data(f"{cause}.\nThey are left out.")
+        return data[~known]
+    if share > _HARMLESS_SHARE:
+        raise InputError(f"{cause}, so its intervals would come out too narrow.\nUse validation data.")
+    return data
 
 
 def recalibrated(model: Model, data: Transitions) -> Any:

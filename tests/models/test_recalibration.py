@@ -156,3 +156,16 @@ def test_a_planner_shows_each_row_to_one_member(calibrated, slide, monkeypatch):
     for particles in (0, 1):
         Planner(calibrated, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
     assert rows == [(3, 12), (3, 12)]  # the candidates, the mean and the last plan
+
+
+def test_training_rows_do_not_narrow_the_intervals(slide, quick_fit):
+    train, val = slide.split((3, 1))
+    model = quick_fit(train, val)
+    with pytest.warns(dynuq.DataWarning, match="left out"):
+        mixed = dynuq.calibrate(model, dynuq.Transitions.join([val, train]))
+    variances = [
+        each.predict(val.observations, val.actions).variance for each in (mixed, dynuq.calibrate(model, val))
+    ]
+    torch.testing.assert_close(*variances)
+    with pytest.raises(dynuq.InputError, match="Use validation data"):
+        dynuq.calibrate(model, train)
