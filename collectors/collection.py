@@ -22,10 +22,10 @@ from dynuq.collectors.instances import Instances
 from dynuq.collectors.journal import Journal
 from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
 from dynuq.collectors.spreading import on_workers
-from dynuq.envs.screening import screen
-from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
+from dynuq.tasks.resolve import get_task
+from dynuq.tasks.screen import screen
 from dynuq.transitions import Transitions
 
 _LATER_META = {"time_step": "time steps", "policy_checksum": "weights in the policy's file"}

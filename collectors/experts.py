@@ -5,9 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dynuq.envs import slide_physics as slide
-from dynuq.envs.fetch_tasks import FETCH_PICK_AND_PLACE, FETCH_PUSH, FETCH_SLIDE, PUCK_FRICTION, STEP_SECONDS
-from dynuq.envs.slide_task import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
+from dynuq.tasks.built_in import slide_physics as slide
+from dynuq.tasks.built_in.fetch import (
+    FETCH_PICK_AND_PLACE,
+    FETCH_PUSH,
+    FETCH_SLIDE,
+    PUCK_FRICTION,
+    STEP_SECONDS,
+)
+from dynuq.tasks.built_in.slide import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 
 
 def strike(observation: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -14,12 +14,12 @@ from gymnasium.vector import AutoresetMode
 from dynuq.collectors import global_generators
 from dynuq.collectors.instances import Instances, repeatable_start, try_instances
 from dynuq.collectors.policies import make_policy
-from dynuq.envs.achieved import may_be_apart, shows_it_apart, state_of, with_goal_apart
 from dynuq.envs.guard import Guarded, checked_observation, checked_reward
 from dynuq.envs.making import make_env, plain_task_of, task_of
 from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.task import Task
+from dynuq.tasks.achieved_goal import may_be_apart, shows_it_apart, state_of, with_goal_apart
 
 Rows = dict[str, np.ndarray]
 """Transitions under the dataset format's keys."""

@@ -13,17 +13,17 @@ if TYPE_CHECKING:
     from dynuq.collectors import collect
     from dynuq.distributions import Prediction
     from dynuq.evaluation import evaluate
-    from dynuq.experiments.in_memory import compare, make_report
-    from dynuq.experiments.runs import load_run, save_run
-    from dynuq.experiments.sweeping import sweep
+    from dynuq.jobs.runs.folder import load_run, save_run
+    from dynuq.jobs.runs.in_memory import compare, make_report
+    from dynuq.jobs.sweep.run import sweep
+    from dynuq.models.base import Model
     from dynuq.models.dynamics import DynamicsModel
-    from dynuq.models.interface import Model
-    from dynuq.models.simulation import Simulation
+    from dynuq.models.simulation.simulate import Simulation
     from dynuq.physics import Mirror, Physics, Scale
     from dynuq.report.report import Report
     from dynuq.task import Space, Task
-    from dynuq.training.calibration import calibrate
-    from dynuq.training.fitting import fit
+    from dynuq.training.calibration.calibrate import calibrate
+    from dynuq.training.fit import fit
     from dynuq.training.from_function import from_function
     from dynuq.transitions import Transitions
 
@@ -60,25 +60,25 @@ __all__ = [
 _HOMES = {
     "DynamicsModel": "models.dynamics",
     "Mirror": "physics",
-    "Model": "models.interface",
+    "Model": "models.base",
     "Physics": "physics",
     "Prediction": "distributions",
     "Report": "report.report",
     "Scale": "physics",
-    "Simulation": "models.simulation",
+    "Simulation": "models.simulation.simulate",
     "Space": "task",
     "Task": "task",
     "Transitions": "transitions",
-    "calibrate": "training.calibration",
+    "calibrate": "training.calibration.calibrate",
     "collect": "collectors",
-    "compare": "experiments.in_memory",
+    "compare": "jobs.runs.in_memory",
     "evaluate": "evaluation",
-    "fit": "training.fitting",
+    "fit": "training.fit",
     "from_function": "training.from_function",
-    "load_run": "experiments.runs",
-    "make_report": "experiments.in_memory",
-    "save_run": "experiments.runs",
-    "sweep": "experiments.sweeping",
+    "load_run": "jobs.runs.folder",
+    "make_report": "jobs.runs.in_memory",
+    "save_run": "jobs.runs.folder",
+    "sweep": "jobs.sweep.run",
 }
 _MODULES = ("agents", "distributions", "envs", "evaluation", "formats", "losses", "regression")
 

@@ -16,7 +16,7 @@ from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_w
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError
-from dynuq.glitches import Glitch, find_circles, find_glitches, without_glitches
+from dynuq.readings import BadReading, find_bad_readings, find_circles, without_bad_readings
 from dynuq.task import Space, Task, present_name
 from dynuq.time_step import TimeStep, steps_differ
 
@@ -69,7 +69,7 @@ class Transitions:
         meta: How the data came about, as JSON values. The time step is among them.
     """
 
-    _screening: tuple[int, list[Glitch]] | None = None  # the arrays' checksum, and what was found in them
+    _screening: tuple[int, list[BadReading]] | None = None  # the arrays' checksum, and what was found in them
 
     def __init__(
         self,
@@ -193,13 +193,13 @@ class Transitions:
         """A copy with other arrays, another `task` or other `meta`. It shares the arrays that stay."""
         return type(self)(**{**self.arrays(), "task": self.task, "meta": self.meta, **changes})
 
-    def bad_readings(self) -> list[Glitch]:
+    def bad_readings(self) -> list[BadReading]:
         """The values that the rest of the data contradicts, in the order of their rows.
 
         They are looked for once, and again only if an array has been changed in place.
         """
         if not self.is_screened():
-            self._screening = (self._checksum(), find_glitches(self))
+            self._screening = (self._checksum(), find_bad_readings(self))
         assert self._screening
         return self._screening[1]
 
@@ -208,7 +208,7 @@ class Transitions:
 
     def sound(self, robust: bool = True) -> Self:
         """The rows that count: those with a weight above 0 and, if `robust`, without a bad reading."""
-        data = without_glitches(self, self.bad_readings()) if robust else self
+        data = without_bad_readings(self, self.bad_readings()) if robust else self
         if data.sample_weights is not None and not data.sample_weights.all():
             if not data.sample_weights.any():
                 raise InputError("all of a part's sample weights are zero. Give some of its rows a weight.")
@@ -217,15 +217,17 @@ class Transitions:
 
     def part(self, rows: np.ndarray) -> Self:
         """The rows with these numbers, which increase. They keep the bad readings that the whole shows."""
-        glitches = self.bad_readings()
-        places = np.searchsorted(rows, [each.row for each in glitches]).clip(max=len(rows) - 1).tolist()
-        own = [each._replace(row=k) for each, k in zip(glitches, places, strict=True) if rows[k] == each.row]
+        bad_readings = self.bad_readings()
+        places = np.searchsorted(rows, [each.row for each in bad_readings]).clip(max=len(rows) - 1).tolist()
+        own = [
+            each._replace(row=k) for each, k in zip(bad_readings, places, strict=True) if rows[k] == each.row
+        ]
         return self[rows].with_bad_readings(own)
 
-    def with_bad_readings(self, glitches: list[Glitch]) -> Self:
+    def with_bad_readings(self, bad_readings: list[BadReading]) -> Self:
         """The same rows, with what a larger dataset has shown of them."""
         screened = copy(self)
-        screened._screening = (self._checksum(), glitches)  # noqa: SLF001
+        screened._screening = (self._checksum(), bad_readings)  # noqa: SLF001
         return screened
 
     def _checksum(self) -> int:

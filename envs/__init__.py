@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 
-from dynuq.envs.checking import check_task
-from dynuq.envs.slide_physics import EPISODE_STEPS
-from dynuq.envs.tasks import get_task
+from dynuq.tasks.built_in.slide_physics import EPISODE_STEPS
+from dynuq.tasks.check import check_task
+from dynuq.tasks.resolve import get_task
 
 __all__ = ["check_task", "get_task"]
 

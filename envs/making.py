@@ -13,9 +13,9 @@ import numpy as np
 
 from dynuq._support.references import load_module
 from dynuq.envs.spaces import describe
-from dynuq.envs.tasks import ENV_IDS, TASKS
 from dynuq.errors import InputError
 from dynuq.task import Task
+from dynuq.tasks.resolve import ENV_IDS, TASKS
 
 ALTERING_WRAPPERS = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
 

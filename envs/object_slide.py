@@ -8,12 +8,12 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
-from dynuq.envs import slide_physics as physics
-from dynuq.envs.goals import sparse_reward
 from dynuq.envs.slide_picture import draw
-from dynuq.envs.slide_task import OBJECT_SLIDE
 from dynuq.envs.spaces import to_gym
 from dynuq.errors import InputError, unknown
+from dynuq.tasks.built_in import slide_physics as physics
+from dynuq.tasks.built_in.slide import OBJECT_SLIDE
+from dynuq.tasks.goals import sparse_reward
 
 Observation = dict[str, np.ndarray]
 Info = dict[str, Any]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dynuq.envs.slide_physics import EDGE, GOAL_RADIUS, REACH, WALL
+from dynuq.tasks.built_in.slide_physics import EDGE, GOAL_RADIUS, REACH, WALL
 
 _HEIGHT, _WIDTH, _FLOOR = 96, 640, 80
 _POSITIONS = np.linspace(-EDGE - REACH, EDGE + REACH, _WIDTH)

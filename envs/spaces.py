@@ -7,9 +7,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from dynuq.envs.goals import GOAL_KEYS
 from dynuq.errors import InputError
 from dynuq.task import Space, Task
+from dynuq.tasks.goals import GOAL_KEYS
 
 
 def describe(name: str, observation: gym.Space, action: gym.Space, time_limit: int | None = None) -> Task:

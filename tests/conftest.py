@@ -20,13 +20,13 @@ from dynuq import losses
 from dynuq.agents import ICEM
 from dynuq.cli import main
 from dynuq.report.figures import draw_all
-from dynuq.training.data import Examples
-from dynuq.training.fast import cores
-from dynuq.training.fast.forking import can_fork
-from dynuq.training.loop import train_members
-from dynuq.training.member import Member
-from dynuq.training.settings import Config
-from dynuq.training.starting import starting_state
+from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Examples
+from dynuq.training.engine.fast import cores
+from dynuq.training.engine.fast.forking import can_fork
+from dynuq.training.engine.initial_state import starting_state
+from dynuq.training.engine.loop import train_members
+from dynuq.training.engine.members.member import Member
 
 ROOT = Path(__file__).parents[1]
 
@@ -65,16 +65,16 @@ def model(slide, quick_fit):
 
 @pytest.fixture
 def short_refits(monkeypatch):
-    monkeypatch.setattr("dynuq.agents.refitting._FURTHER_STEPS", 100)
-    monkeypatch.setattr("dynuq.agents.refitting._NEW_STEPS", (100, 100))
+    monkeypatch.setattr("dynuq.agents.online.refits._FURTHER_STEPS", 100)
+    monkeypatch.setattr("dynuq.agents.online.refits._NEW_STEPS", (100, 100))
 
 
 SHORT_CALIBRATION = {
-    "dynuq.training.recalibration_fitting._STEPS": 15,
-    "dynuq.training.recalibration_fitting._WIDTH_STEPS": 2,
-    "dynuq.training.persistence_fitting._STARTS": 8,
-    "dynuq.training.persistence_fitting._WIDENINGS": (0.5,),
-    "dynuq.training.persistence_fitting.HORIZON": 6,
+    "dynuq.training.calibration.one_step._STEPS": 15,
+    "dynuq.training.calibration.one_step._WIDTH_STEPS": 2,
+    "dynuq.training.calibration.rollout_noise._STARTS": 8,
+    "dynuq.training.calibration.rollout_noise._WIDENINGS": (0.5,),
+    "dynuq.training.calibration.rollout_noise.HORIZON": 6,
 }
 
 
@@ -90,7 +90,7 @@ def short_calibration():
 @pytest.fixture
 def short_reports(monkeypatch):
     """Reports have few rollouts, and their folders get two figures at most."""
-    monkeypatch.setattr("dynuq.evaluation.rollouts._MOST_STEPS", 1)
+    monkeypatch.setattr("dynuq.evaluation.multistep.rollouts._MOST_STEPS", 1)
     monkeypatch.setattr(
         "dynuq.report.folder.draw_all",
         lambda results: [*draw_all(results, "pit"), *draw_all(results, "shift")],

@@ -23,7 +23,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack
 import dynuq
 from dynuq import InputError
 from dynuq.agents import MBPO, PETS, ModelEnv, ModelVectorEnv, Planner
-from dynuq.envs.tasks import TASKS
+from dynuq.tasks.resolve import TASKS
 
 SMALL = {"learning_starts": 30, "model_settings": {"epochs": 1, "members": 1, "width": 8}, "seed": 0}
 

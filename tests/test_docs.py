@@ -16,8 +16,9 @@ import pytest
 from conftest import ROOT, examples, write_minari
 
 import dynuq
-from dynuq.training import fitting, schedule
-from dynuq.training.settings import SETTINGS
+from dynuq.training import fit as fitting
+from dynuq.training.config import schedule
+from dynuq.training.config.settings import SETTINGS
 
 pytestmark = pytest.mark.usefixtures("short_calibration", "short_searches", "short_refits", "short_reports")
 
@@ -38,8 +39,8 @@ def _one_epoch(monkeypatch):
         return replace(schedule.with_lengths(*given), epochs=1)
 
     monkeypatch.setattr(fitting, "with_lengths", one_epoch)
-    monkeypatch.setattr("dynuq.experiments.job.with_lengths", one_epoch)
-    monkeypatch.setattr("dynuq.training.judging._HISTORIES", (1,))
+    monkeypatch.setattr("dynuq.jobs.runs.job.with_lengths", one_epoch)
+    monkeypatch.setattr("dynuq.training.search.scorer._HISTORIES", (1,))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from dynuq.training.fast.cores import threads
+from dynuq.training.engine.fast.cores import threads
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ROOT / "scripts/paper"
@@ -60,7 +60,8 @@ def test_a_script_writes_its_results_and_resumes(name, folder, monkeypatch):
     tables = b"".join(text for each, text in first.items() if each.endswith(".md"))
     assert re.search(rb"\d\.\d", tables) and b"nan" not in tables
     monkeypatch.setattr(
-        "dynuq.training.fast.backend.FastBackend.train", lambda *given, **more: pytest.fail("it trained")
+        "dynuq.training.engine.fast.backend.FastBackend.train",
+        lambda *given, **more: pytest.fail("it trained"),
     )
     assert run() == first
 

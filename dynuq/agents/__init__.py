@@ -3,21 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dynuq.agents.exploration import Exploration
-from dynuq.agents.objectives import Trajectories, mean_cost
-from dynuq.agents.optimizers import CEM, ICEM, MPPI
-from dynuq.agents.planner import Plan, Planner
-from dynuq.agents.rollout_settings import RolloutSettings
-from dynuq.agents.tracking import Tracking
+from dynuq.agents.imagination.settings import RolloutSettings
+from dynuq.agents.online.exploration import Exploration
+from dynuq.agents.planning.objectives import Trajectories, mean_cost
+from dynuq.agents.planning.optimizers import CEM, ICEM, MPPI
+from dynuq.agents.planning.planner import Plan, Planner
+from dynuq.agents.planning.tracking import Tracking
 
 if TYPE_CHECKING:
-    from dynuq.agents.gym_envs import ModelEnv, ModelVectorEnv
-    from dynuq.agents.imagination import Imagination
+    from dynuq.agents.imagination.callback import Imagination
     from dynuq.agents.mbpo import MBPO
+    from dynuq.agents.model_env.gym_envs import ModelEnv, ModelVectorEnv
+    from dynuq.agents.model_env.returns import ReturnEstimate, estimate_return
+    from dynuq.agents.model_env.sb3_env import SB3ModelEnv
     from dynuq.agents.mopo import MOPO
     from dynuq.agents.pets import PETS
-    from dynuq.agents.returns import ReturnEstimate, estimate_return
-    from dynuq.agents.sb3_env import SB3ModelEnv
 
 __all__ = [
     "CEM",
@@ -43,15 +43,15 @@ __all__ = [
 
 # Loaded on first use: planning needs neither Gymnasium nor Stable-Baselines3.
 _HOMES = {
-    "Imagination": "imagination",
+    "Imagination": "imagination.callback",
     "MBPO": "mbpo",
     "MOPO": "mopo",
     "PETS": "pets",
-    "ReturnEstimate": "returns",
-    "estimate_return": "returns",
-    "ModelEnv": "gym_envs",
-    "ModelVectorEnv": "gym_envs",
-    "SB3ModelEnv": "sb3_env",
+    "ReturnEstimate": "model_env.returns",
+    "estimate_return": "model_env.returns",
+    "ModelEnv": "model_env.gym_envs",
+    "ModelVectorEnv": "model_env.gym_envs",
+    "SB3ModelEnv": "model_env.sb3_env",
 }
 
 

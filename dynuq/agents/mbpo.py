@@ -6,20 +6,20 @@ import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import RolloutReturn
 
-from dynuq.agents.imagination import Imagination
-from dynuq.agents.keeping import sound_part
+from dynuq.agents.imagination.callback import Imagination
+from dynuq.agents.imagination.settings import RolloutSettings
+from dynuq.agents.imagination.supply import PoolSupplier
 from dynuq.agents.mbpo_presets import VERSION_1, preset_for, with_changes
-from dynuq.agents.online import ModelBasedAgent
-from dynuq.agents.real_envs import RealEnvs
-from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.online.base import ModelBasedAgent
+from dynuq.agents.online.learner import sound_part
+from dynuq.agents.online.real_envs import RealEnvs
+from dynuq.agents.online.setting_checks import check_names, check_values
 from dynuq.agents.sac.agent import TunedSAC
-from dynuq.agents.setting_checks import check_names, check_values
-from dynuq.agents.supply import PoolSupplier
 from dynuq.envs.spaces import observation_space_of
-from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
-from dynuq.models.features import NO_TASK
+from dynuq.models.components.features import NO_TASK
 from dynuq.task import Task
+from dynuq.tasks.resolve import complete_task
 from dynuq.transitions import Transitions
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dynuq.agents.supply import REFIT_EVERY, REFIT_GROWTH
+from dynuq.agents.imagination.supply import REFIT_EVERY, REFIT_GROWTH
 from dynuq.errors import unknown
 from dynuq.task import Task
 

@@ -9,23 +9,23 @@ import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from dynuq.agents.data_tasks import task_for
-from dynuq.agents.imagining import Imaginer
-from dynuq.agents.keeping import sound_part
+from dynuq.agents.imagination.rollouts import Imaginer
+from dynuq.agents.imagination.settings import RolloutSettings
 from dynuq.agents.mbpo_presets import for_sac
-from dynuq.agents.online import ModelBasedAgent
-from dynuq.agents.rollout_settings import RolloutSettings
+from dynuq.agents.online.base import ModelBasedAgent
+from dynuq.agents.online.learner import sound_part
+from dynuq.agents.online.setting_checks import check_names, check_values
 from dynuq.agents.sac.agent import TunedSAC
 from dynuq.agents.sac.policies import NormalizedPolicy
-from dynuq.agents.setting_checks import check_names, check_values
 from dynuq.envs.spaces import observation_space_of, to_gym
-from dynuq.envs.tasks import complete_task
 from dynuq.errors import InputError
+from dynuq.models.components.features import NO_TASK
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.features import NO_TASK
 from dynuq.task import Space, Task
-from dynuq.training.fitting import fit
-from dynuq.training.presets import UNCALIBRATED
+from dynuq.tasks.of_simulation import task_for
+from dynuq.tasks.resolve import complete_task
+from dynuq.training.config.presets import UNCALIBRATED
+from dynuq.training.fit import fit
 from dynuq.transitions import Transitions
 
 # Nothing new has to be kept up with, and at MBPO's learning rate the return swings by a third.

@@ -15,21 +15,21 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import safe_mean
 
-from dynuq.agents.exploration import Exploration, Explorer
-from dynuq.agents.keeping import sound_part
-from dynuq.agents.observations import unpack
-from dynuq.agents.online import ModelBasedAgent
-from dynuq.agents.planner import Planner
-from dynuq.agents.planning_settings import merged_settings, planning_settings
-from dynuq.agents.real_envs import as_env
-from dynuq.agents.refitting import config_of
-from dynuq.agents.setting_checks import check_names, check_values
-from dynuq.agents.tracking import Limits
+from dynuq.agents.online.base import ModelBasedAgent
+from dynuq.agents.online.exploration import Exploration, Explorer
+from dynuq.agents.online.learner import sound_part
+from dynuq.agents.online.real_envs import as_env
+from dynuq.agents.online.refits import config_of
+from dynuq.agents.online.setting_checks import check_names, check_values
+from dynuq.agents.planning.planner import Planner
+from dynuq.agents.planning.settings import merged_settings, planning_settings
+from dynuq.agents.planning.tracking import Limits
 from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError, unknown
+from dynuq.models.components.features import Features
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.features import Features
 from dynuq.task import Task
+from dynuq.tasks.observations import unpack
 from dynuq.transitions import Transitions
 
 _DEFAULTS: dict[str, Any] = {

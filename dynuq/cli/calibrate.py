@@ -21,11 +21,11 @@ def calibrate(
     json: Json = False,
 ) -> str:
     """Repair a model's uncertainty on validation data. Its mean stays the same. `train` does this too."""
-    from dynuq.experiments.calibrate_run import recalibrate
-    from dynuq.models.own_code import OwnCode
+    from dynuq.jobs.runs.calibrate import recalibrate
+    from dynuq.models.storage.user_functions import UserFunctions
 
     before, after = recalibrate(
-        run, data, part, out, device, overwrite, OwnCode(networks or (), priors or ())
+        run, data, part, out, device, overwrite, UserFunctions(networks or (), priors or ())
     )
     if json:
         return to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()})

@@ -28,7 +28,7 @@ def collect(
     json: Json = False,
 ) -> str:
     """Run a policy in an environment and store the transitions."""
-    from dynuq.experiments.collecting import collect_into
+    from dynuq.jobs.collect import collect_into
 
     try:
         levels = None if noise is None else [float(level) for level in noise.split(",")]

@@ -37,8 +37,8 @@ def compare(
 ) -> str:
     """Train losses × seeds side by side, and score them."""
     from dynuq.cli.output import report_text
-    from dynuq.experiments.job import Job
-    from dynuq.experiments.training import comparing
+    from dynuq.jobs.runs.job import Job
+    from dynuq.jobs.runs.train import comparing
     from dynuq.report.report import Report
 
     job = Job(data, out, settings, val, test, task, config, overwrite, resume)

@@ -29,13 +29,13 @@ def control(
     json: Json = False,
 ) -> str:
     """Plan through a model in the real environment."""
-    from dynuq.experiments import control as experiment
-    from dynuq.models.own_code import OwnCode
+    from dynuq.jobs.agents import control as experiment
+    from dynuq.models.storage.user_functions import UserFunctions
 
     search: dict[str, Any] = {"planner": planner, "candidates": candidates, "iterations": iterations}
     planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
     options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
-    code = OwnCode(networks or (), priors or ())
+    code = UserFunctions(networks or (), priors or ())
     measured = experiment.control(env, model, episodes, seed, code=code, **options | search | planning)
     return measured_text(measured, json, video)
 

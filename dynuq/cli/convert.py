@@ -75,7 +75,7 @@ def convert(
     """Make a dataset of transitions that you already have."""
     from dynuq import formats
     from dynuq._support.references import load_reference
-    from dynuq.formats.adjusting import adjusted
+    from dynuq.formats.adjustments import adjusted
     from dynuq.formats.sources import expand
 
     columns = {"obs": obs, "actions": actions, "next_obs": next_obs, "reward": reward}

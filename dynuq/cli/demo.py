@@ -16,7 +16,7 @@ def demo(
     """Compare the losses on both simulators, in a few minutes."""
     from dynuq._support.claims import claim_folder
     from dynuq.cli.output import report_text
-    from dynuq.experiments.demo import WRITES, run_demo
+    from dynuq.jobs.demo import WRITES, run_demo
     from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=WRITES):

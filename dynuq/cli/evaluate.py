@@ -33,12 +33,20 @@ def evaluate(
     from dynuq._support.claims import claim_folder
     from dynuq._support.ownership import REPORT
     from dynuq.cli.output import report_text
-    from dynuq.experiments.scoring import score_runs
-    from dynuq.models.own_code import OwnCode
+    from dynuq.jobs.runs.evaluate import score_runs
+    from dynuq.models.storage.user_functions import UserFunctions
     from dynuq.report.report import Report
 
     with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
         scored, results = score_runs(
-            runs, data, part, other, target, device, seed, OwnCode(networks or (), priors or ()), horizon
+            runs,
+            data,
+            part,
+            other,
+            target,
+            device,
+            seed,
+            UserFunctions(networks or (), priors or ()),
+            horizon,
         )
         return report_text(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)

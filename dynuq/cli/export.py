@@ -17,13 +17,13 @@ def export(
     json: Json = False,
 ) -> str:
     """Write a model as an ONNX file, which runs without Python."""
-    from dynuq.experiments.runs import read_run
-    from dynuq.models.onnx_file import export as write_onnx
-    from dynuq.models.own_code import OwnCode
+    from dynuq.jobs.runs.folder import read_run
+    from dynuq.models.storage.onnx_file import export as write_onnx
+    from dynuq.models.storage.user_functions import UserFunctions
 
     if out.suffix.lower() != ".onnx":
         raise InputError(f"'{out}' does not end in .onnx. Write --out model.onnx.")
-    model, _ = read_run(run, OwnCode(networks or (), priors or ()))
+    model, _ = read_run(run, UserFunctions(networks or (), priors or ()))
     dtype = str(write_onnx(model, out, overwrite)).removeprefix("torch.")
     features = model.features
     sizes = {

@@ -15,7 +15,7 @@ def inspect(
 ) -> str:
     """Show what a dataset or a model holds."""
     from dynuq import formats
-    from dynuq.experiments.inspection import describe_dataset, describe_run
+    from dynuq.jobs.inspect import describe_dataset, describe_run
 
     is_model = any(path.glob("*.safetensors")) or path.suffix == ".safetensors"
     facts = describe_run(path) if is_model else describe_dataset(formats.read(path))

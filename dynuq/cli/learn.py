@@ -55,9 +55,9 @@ def learn(
     **settings: Any,
 ) -> str:
     """Learn a model and act with it, in the real environment."""
-    from dynuq.experiments import learning
-    from dynuq.experiments.agent_settings import agent_settings
-    from dynuq.experiments.learning_study import learn_several
+    from dynuq.jobs.agents import learn as learning
+    from dynuq.jobs.agents.config import agent_settings
+    from dynuq.jobs.agents.study import learn_several
 
     out = out or Path("runs", re.sub(r"[^\w.]+", "-", f"{env}-{agent}"))
     job = learning.LearningJob(

@@ -37,8 +37,8 @@ def offline(
 ) -> str:
     """Learn a policy from a dataset alone."""
     from dynuq.agents import ReturnEstimate
-    from dynuq.experiments.agent_settings import offline_settings
-    from dynuq.experiments.offline import OfflineJob, learn_offline
+    from dynuq.jobs.agents.config import offline_settings
+    from dynuq.jobs.agents.offline import OfflineJob, learn_offline
 
     job = OfflineJob(
         data,

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from dynuq.training.settings import Config
+from dynuq.training.config.settings import Config
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -23,7 +23,7 @@ def sweep(
     json: Json = False,
 ) -> str:
     """Train a grid of configurations, here or on a cluster."""
-    from dynuq.experiments import sweeping
+    from dynuq.jobs.sweep import run as sweeping
     from dynuq.report.markup import to_text
     from dynuq.report.records import to_json
     from dynuq.report.sweep import sweep_table

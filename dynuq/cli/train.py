@@ -22,8 +22,8 @@ def train(
     **settings: Any,
 ) -> str:
     """Train an ensemble on a dataset."""
-    from dynuq.experiments import training
-    from dynuq.experiments.job import Job
+    from dynuq.jobs.runs import train as training
+    from dynuq.jobs.runs.job import Job
 
     model, scores = training.train(Job(data, out, settings, val, test, task, config, overwrite, resume))
     if json:

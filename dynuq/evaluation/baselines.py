@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from dynuq.evaluation.cross_fit import CrossFit, folds_of, rows_at_once, rows_to_fit
-from dynuq.models.features import Features
+from dynuq.models.components.features import Features
 from dynuq.physics import Physics
 from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions

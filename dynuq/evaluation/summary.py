@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from dynuq.evaluation import bootstrap
-from dynuq.evaluation.evaluating import evaluate
-from dynuq.evaluation.replay import HORIZON
-from dynuq.evaluation.rollouts import RolloutScores, evaluate_rollouts
-from dynuq.evaluation.scores import Evaluation
-from dynuq.evaluation.shift import ShiftDetection, detect_shift
-from dynuq.evaluation.traces import Traces, trace
-from dynuq.models.interface import Model
+from dynuq.evaluation.multistep.replay import HORIZON
+from dynuq.evaluation.multistep.rollouts import RolloutScores, evaluate_rollouts
+from dynuq.evaluation.multistep.traces import Traces, trace
+from dynuq.evaluation.one_step.evaluate import evaluate
+from dynuq.evaluation.one_step.scores import Evaluation
+from dynuq.evaluation.one_step.shift import ShiftDetection, detect_shift
+from dynuq.models.base import Model
 from dynuq.transitions import Transitions
 
 Score = Callable[[Any], float | None]

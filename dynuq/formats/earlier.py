@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.clock import find_clock
 from dynuq.formats.columns import ColumnReader, beside, choose_columns
-from dynuq.formats.ends import discontinued, find_ends, read_marks, with_breaks
-from dynuq.formats.files import as_table, opened
+from dynuq.formats.files.readers import as_table, opened
 from dynuq.formats.layout import Layout, lerobot_states
-from dynuq.formats.pairing import as_stored, paired
 from dynuq.formats.sources import expand
+from dynuq.formats.steps.clock import find_clock
+from dynuq.formats.steps.ends import discontinued, find_ends, read_marks, with_breaks
+from dynuq.formats.steps.pairs import as_stored, paired
 from dynuq.transitions import Transitions
 
 

@@ -14,13 +14,13 @@ from minari.dataset.minari_storage import MinariStorage
 from dynuq._support.files import reading
 from dynuq._support.memory import check_data_fits
 from dynuq.envs.making import make_env, task_of_spec
-from dynuq.envs.tasks import ENV_IDS
 from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
-from dynuq.formats.array_files import HDF5_DAMAGE, hdf5_arrays
+from dynuq.formats.files.array_files import HDF5_DAMAGE, hdf5_arrays
 from dynuq.formats.observations import Flat, flatten, with_achieved
-from dynuq.formats.resets import without_next
+from dynuq.formats.steps.resets import without_next
 from dynuq.task import Task
+from dynuq.tasks.resolve import ENV_IDS
 from dynuq.transitions import Transitions
 
 _DAMAGE = (*HDF5_DAMAGE, AssertionError, AttributeError, NotImplementedError)

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynuq.envs.achieved import is_apart, may_be_apart, with_goal_apart
-from dynuq.envs.goals import GOAL_KEYS
 from dynuq.errors import InputError
 from dynuq.task import Task
+from dynuq.tasks.achieved_goal import is_apart, may_be_apart, with_goal_apart
+from dynuq.tasks.goals import GOAL_KEYS
 from dynuq.transitions import Transitions
 
 

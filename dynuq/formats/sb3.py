@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.ends import likely_limit
 from dynuq.formats.observations import flatten, with_achieved
-from dynuq.formats.resets import without_next, without_resets
+from dynuq.formats.steps.ends import likely_limit
+from dynuq.formats.steps.resets import without_next, without_resets
 from dynuq.task import Task
 from dynuq.time_step import TimeStep
 from dynuq.transitions import Transitions
@@ -38,7 +38,7 @@ def from_replay_buffer(
     from stable_baselines3.common.buffers import ReplayBuffer
 
     from dynuq.envs.making import task_of_spec
-    from dynuq.envs.tasks import get_task
+    from dynuq.tasks.resolve import get_task
 
     time_step, own_limit = _facts_of(getattr(buffer, "env", None))
     if scaled_actions is None and hasattr(buffer, "replay_buffer"):

@@ -12,14 +12,14 @@ from typing import Any
 from dynuq._support.files import PathLike
 from dynuq._support.memory import LESS_DATA
 from dynuq._support.npz import open_npz
-from dynuq.envs.tasks import get_task
 from dynuq.errors import InputError, unknown
-from dynuq.formats.adjusting import adjusted
-from dynuq.formats.ends import check_time_ran_out
-from dynuq.formats.files import Content, Piece, as_table, held, is_npz, is_whole, opened, side_by_side
+from dynuq.formats.adjustments import adjusted
+from dynuq.formats.files.readers import Content, Piece, as_table, held, is_npz, is_whole, opened, side_by_side
 from dynuq.formats.layout import Columns, Layout, in_natural_order
-from dynuq.formats.tables import Log, to_transitions
+from dynuq.formats.steps.ends import check_time_ran_out
+from dynuq.formats.steps.tables import Log, to_transitions
 from dynuq.task import Task
+from dynuq.tasks.resolve import get_task
 from dynuq.time_step import steps_differ
 from dynuq.transitions import Transitions, has_foreign_marks
 

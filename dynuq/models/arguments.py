@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from dynuq.errors import InputError
-from dynuq.models.features import Features
+from dynuq.models.components.features import Features
 
 Values = ArrayLike | Tensor
 

@@ -11,19 +11,19 @@ from dynuq._support.files import PathLike
 from dynuq.distributions import Distribution, Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.models.arguments import Values
-from dynuq.models.ensemble import Ensemble
-from dynuq.models.features import Features
-from dynuq.models.frozen import FrozenEnsemble
-from dynuq.models.interface import Model
+from dynuq.models.base import Model
+from dynuq.models.components.features import Features
+from dynuq.models.components.trend import PriorFunction, Trend
 from dynuq.models.member_predictor import MemberPredictor
-from dynuq.models.mlp import Mlp
-from dynuq.models.model_file import model_bytes, read_model
-from dynuq.models.module_network import NetworkFactory
-from dynuq.models.onnx_file import export
-from dynuq.models.own_code import OwnCode
-from dynuq.models.recalibration import Recalibration
+from dynuq.models.networks.ensemble import Ensemble
+from dynuq.models.networks.inference import FrozenEnsemble
+from dynuq.models.networks.mlp import Mlp
+from dynuq.models.networks.recalibration import Recalibration
+from dynuq.models.networks.torch_module import NetworkFactory
+from dynuq.models.storage.model_file import model_bytes, read_model
+from dynuq.models.storage.onnx_file import export
+from dynuq.models.storage.user_functions import UserFunctions
 from dynuq.models.trained import TrainedModel, model_path
-from dynuq.models.trend import PriorFunction, Trend
 
 
 class DynamicsModel(TrainedModel, Model):
@@ -103,7 +103,7 @@ class DynamicsModel(TrainedModel, Model):
             network: The factory that it was trained with, if any. A file holds weights, and never code.
             prior: Likewise, its prior.
         """
-        return cls(**read_model(model_path(path), OwnCode.of(network, prior))).to(device)
+        return cls(**read_model(model_path(path), UserFunctions.of(network, prior))).to(device)
 
 
 class _EnsemblePredictor(MemberPredictor):

@@ -8,7 +8,7 @@ from torch import Tensor
 from dynuq.errors import InputError
 
 if TYPE_CHECKING:
-    from dynuq.models.interface import Model
+    from dynuq.models.base import Model
 
 
 @torch.inference_mode(False)

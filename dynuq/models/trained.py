@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 
 from dynuq._support.files import PathLike, check_output_file, replacing
-from dynuq.models.ensemble import Ensemble
+from dynuq.models.networks.ensemble import Ensemble
 
 
 class TrainedModel(ABC):

@@ -17,15 +17,15 @@ from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike
 from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError, InputError
-from dynuq.regression.glitches import without_absurd_rows
+from dynuq.regression.bad_readings import without_absurd_rows
 from dynuq.regression.model import RegressionModel, as_columns
 from dynuq.regression.runs import holding_out, parse_run, sized
-from dynuq.training.checkpoint import CHECKPOINT, Checkpoint
-from dynuq.training.data import Examples
-from dynuq.training.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
-from dynuq.training.recalibration_fitting import fit_recalibration
+from dynuq.training.calibration.one_step import fit_recalibration
+from dynuq.training.config.settings import RUNTIME_SETTINGS, SETTINGS, Config
+from dynuq.training.data.examples import Examples
+from dynuq.training.engine.checkpoint import CHECKPOINT, Checkpoint
+from dynuq.training.engine.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
 from dynuq.training.recipes import code_recipe
-from dynuq.training.settings import MEANS, SETTINGS, Config
 
 Validation = float | tuple[ArrayLike | Tensor, ArrayLike | Tensor] | None
 
@@ -158,7 +158,7 @@ def _checkpoint(
     recipe: dict[str, Any] = {
         f"values of {name}": [run.config.stored().get(name) for run in runs]
         for name in SETTINGS
-        if name not in MEANS
+        if name not in RUNTIME_SETTINGS
     }
     # The digest does not show where one array ends and the next begins.
     recipe["numbers of rows"] = [

@@ -13,14 +13,14 @@ from dynuq._support.arrays import as_matrix
 from dynuq._support.files import PathLike
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
-from dynuq.evaluation.decomposition import Decomposition, decompose_residuals
+from dynuq.evaluation.one_step.decomposition import Decomposition, decompose_residuals
 from dynuq.models.arguments import as_floats
-from dynuq.models.ensemble import Ensemble
-from dynuq.models.model_file import read_regression, regression_bytes
-from dynuq.models.module_network import NetworkFactory
-from dynuq.models.own_code import OwnCode
+from dynuq.models.networks.ensemble import Ensemble
+from dynuq.models.networks.torch_module import NetworkFactory
+from dynuq.models.storage.model_file import read_regression, regression_bytes
+from dynuq.models.storage.user_functions import UserFunctions
 from dynuq.models.trained import TrainedModel, model_path
-from dynuq.training.history import History
+from dynuq.training.engine.learning_curve import LearningCurve
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class RegressionModel(TrainedModel):
         ensemble: Ensemble,
         config: Mapping[str, Any],
         best_epochs: list[int],
-        history: History | None = None,
+        history: LearningCurve | None = None,
     ) -> None:
         self.ensemble, self._history = ensemble, history
         self.config, self.best_epochs = dict(config), best_epochs
@@ -85,8 +85,8 @@ class RegressionModel(TrainedModel):
         if not self.config["dropout"] or self.ensemble.recalibration or samples < 1:
             raise InputError("this takes a model trained with dropout and not recalibrated, and samples ≥ 1.")
         copies = self.ensemble.select([*range(self.members)] * samples)
-        thinned = copies.thinned(self.config["dropout"], generator)
-        return type(self)(thinned, self.config, self.best_epochs * samples)
+        with_dropout_mask = copies.with_dropout_mask(self.config["dropout"], generator)
+        return type(self)(with_dropout_mask, self.config, self.best_epochs * samples)
 
     def to(self, device: torch.device | str) -> Self:
         """Move the model, in place."""
@@ -105,7 +105,7 @@ class RegressionModel(TrainedModel):
         network: str | NetworkFactory | None = None,
     ) -> Self:
         """`network` is the factory that it was trained with, if any."""
-        return cls(*read_regression(model_path(path), OwnCode.of(network, None))).to(device)
+        return cls(*read_regression(model_path(path), UserFunctions.of(network, None))).to(device)
 
     def _inputs(self, x: ArrayLike | Tensor) -> Tensor:
         x, columns = as_floats(x, self.ensemble.parameters.device), self.ensemble.network.sizes[0]

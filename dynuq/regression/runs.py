@@ -10,21 +10,21 @@ from torch import Tensor
 
 from dynuq._support.arrays import as_array
 from dynuq.errors import InputError
-from dynuq.training.data import Examples
-from dynuq.training.ensembles import EnsemblePlan
-from dynuq.training.options import resolve
-from dynuq.training.presets import UNCALIBRATED
-from dynuq.training.schedule import with_lengths
-from dynuq.training.settings import OF_SEQUENCES, OWN_SETTINGS
+from dynuq.training.config.presets import UNCALIBRATED
+from dynuq.training.config.resolve import resolve
+from dynuq.training.config.schedule import with_lengths
+from dynuq.training.config.settings import OF_SEQUENCES, PER_MEMBER_SETTINGS
+from dynuq.training.data.examples import Examples
+from dynuq.training.engine.ensembles import EnsemblePlan
 
 _ROWS = ("rows", "validation_rows")
 
 
 def parse_run(own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examples) -> EnsemblePlan:
-    if differing := own.keys() - {*OWN_SETTINGS, "epochs", *_ROWS}:
+    if differing := own.keys() - {*PER_MEMBER_SETTINGS, "epochs", *_ROWS}:
         raise InputError(
             f"runs that train side by side cannot differ in {min(differing)}.\n"
-            f"They can in {', '.join(OWN_SETTINGS)}, epochs, rows and validation_rows."
+            f"They can in {', '.join(PER_MEMBER_SETTINGS)}, epochs, rows and validation_rows."
         )
     options, count = {**shared, **own}, len(examples)
     if options.get("preset") == "logs":

@@ -13,7 +13,7 @@ from dynuq.report.page import to_html
 from dynuq.report.records import to_csv, to_json
 from dynuq.report.style import Results
 from dynuq.report.table import Table
-from dynuq.report.verdict import verdicts
+from dynuq.report.words.verdict import verdicts
 
 PAGE = "report.html"
 

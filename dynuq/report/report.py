@@ -10,13 +10,13 @@ from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike
 from dynuq._support.ownership import REPORT
 from dynuq.errors import unknown
-from dynuq.models.interface import Model
+from dynuq.models.base import Model
 from dynuq.report.details import baseline_table, decomposition_table
-from dynuq.report.findings import findings
 from dynuq.report.markup import to_text
 from dynuq.report.style import Results
 from dynuq.report.table import Table, score_table
-from dynuq.report.verdict import verdicts
+from dynuq.report.words.findings import findings
+from dynuq.report.words.verdict import verdicts
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

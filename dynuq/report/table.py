@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from dynuq.evaluation.left_out import LeftOut
-from dynuq.evaluation.scores import describe_overlap
+from dynuq.evaluation.one_step.left_out import LeftOut
+from dynuq.evaluation.one_step.scores import describe_overlap
 from dynuq.evaluation.summary import Summary, winner
 from dynuq.report.style import Results, labels, loss_name, run_names
 

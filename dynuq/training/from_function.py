@@ -3,18 +3,18 @@
 import torch
 
 from dynuq._support.torch_defaults import for_training
-from dynuq.envs.tasks import complete_task, get_task
 from dynuq.errors import InputError
-from dynuq.glitches import warn_of_glitches
-from dynuq.models.features import Features
-from dynuq.models.interface import Model
-from dynuq.models.wrappers import DynamicsFunction, FunctionModel
+from dynuq.models.base import Model
+from dynuq.models.components.features import Features
+from dynuq.models.external import DynamicsFunction, FunctionModel
+from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
-from dynuq.training.data import Whitening, as_examples
-from dynuq.training.reward_fitting import fit_reward_model
-from dynuq.training.schedule import with_lengths
-from dynuq.training.settings import Config
-from dynuq.training.training_data import choose_features, settled_task
+from dynuq.tasks.resolve import complete_task, get_task
+from dynuq.training.config.schedule import with_lengths
+from dynuq.training.config.settings import Config
+from dynuq.training.data.checked import choose_features, settled_task
+from dynuq.training.data.examples import Whitening, as_examples
+from dynuq.training.reward import fit_reward_model
 from dynuq.transitions import Transitions
 
 
@@ -44,7 +44,7 @@ def from_function(
     if not callable(function) or not isinstance(data, Transitions):
         raise InputError("from_function takes a function (obs, action) -> (mean, variance), and Transitions.")
     declared = choose_features(data, task, "state").task
-    warn_of_glitches(data.bad_readings(), "the data", declared)
+    warn_of_bad_readings(data.bad_readings(), "the data", declared)
     data = data.sound()
     stored = settled_task([data], declared, None if task is None else get_task(task))
     features = Features.choose(data, stored, "state")

@@ -11,13 +11,13 @@ from dynuq._support.recipes import digest, probe
 from dynuq._support.references import referent
 from dynuq._support.torch_defaults import for_training, seeded
 from dynuq.distributions import HEADS
-from dynuq.envs.tasks import is_built_in
 from dynuq.losses import OBJECTIVES
-from dynuq.models.features import Features
-from dynuq.models.module_network import ModuleNetwork
-from dynuq.models.trend import Prior
+from dynuq.models.components.features import Features
+from dynuq.models.components.trend import Prior
+from dynuq.models.networks.torch_module import ModuleNetwork
 from dynuq.task import Task
-from dynuq.training.settings import Config
+from dynuq.tasks.resolve import is_built_in
+from dynuq.training.config.settings import Config
 from dynuq.transitions import Transitions
 
 _ROWS = 2048

@@ -15,7 +15,7 @@ import quality
 import torch
 
 import dynuq
-from dynuq.training.hardware import choose_device
+from dynuq.training.engine.members.hardware import choose_device
 
 
 def inference(device: torch.device) -> None:

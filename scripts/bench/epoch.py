@@ -11,14 +11,14 @@ import torch
 from measuring import against_peer, median_seconds
 
 from dynuq.losses import OBJECTIVES
-from dynuq.training.data import Examples
-from dynuq.training.fast.cores import threads
-from dynuq.training.hardware import bf16_share, cpu_has_bf16
-from dynuq.training.loop import choose_backend
-from dynuq.training.member import Member
-from dynuq.training.settings import Config
-from dynuq.training.starting import starting_state
-from dynuq.training.trainer import Backend
+from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Examples
+from dynuq.training.engine.fast.cores import threads
+from dynuq.training.engine.initial_state import starting_state
+from dynuq.training.engine.loop import choose_backend
+from dynuq.training.engine.members.epoch import Backend
+from dynuq.training.engine.members.hardware import bf16_share, cpu_has_bf16
+from dynuq.training.engine.members.member import Member
 
 ROWS, ROUNDS = 60_000, 7
 

@@ -18,27 +18,27 @@ from scipy.stats import spearmanr
 import dynuq
 from dynuq.agents import MBPO, MOPO, estimate_return
 from dynuq.envs.making import make_env
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.measure import measure_policy
 
 STAGES = (100, 250, 500, 1000, 1500, 2000, 3000, 4500, 7000, 10_000)  # updates
 EPISODES = 20
 
 
-def both_returns(policy: MOPO, judge: MOPO, env: str) -> tuple[float, float]:
+def both_returns(policy: MOPO, scorer: MOPO, env: str) -> tuple[float, float]:
     envs = [make_env(env) for _ in range(EPISODES)]
     limit = envs[0].spec.max_episode_steps
-    estimate = estimate_return(judge.dynamics, policy, judge.transitions, max_episode_steps=limit)
+    estimate = estimate_return(scorer.dynamics, policy, scorer.transitions, max_episode_steps=limit)
     real = measure_policy(envs, policy, EPISODES, 0)["mean_return"]
     print(f"{policy.num_timesteps:,} updates: real {real:.0f}; {estimate}", flush=True)
     return estimate.mean, real
 
 
 def ranks(source: Path, judging: Path) -> None:
-    online, judge = MBPO.load(source / "agent.zip"), MOPO.load(judging / "agent.zip")
+    online, scorer = MBPO.load(source / "agent.zip"), MOPO.load(judging / "agent.zip")
     policy, returns = MOPO(online.transitions, model=online.dynamics, seed=0), []
     for stage in STAGES:
         policy.learn(stage - policy.num_timesteps, reset_num_timesteps=False)
-        returns.append(both_returns(policy, judge, "Hopper-v5"))
+        returns.append(both_returns(policy, scorer, "Hopper-v5"))
     print(f"rank correlation {spearmanr(returns).statistic:.2f}")
 
 

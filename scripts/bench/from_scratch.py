@@ -16,9 +16,9 @@ from stable_baselines3 import SAC, HerReplayBuffer
 
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
-from dynuq.experiments.learning import LearningJob, learn
-from dynuq.experiments.learning_log import read_curves
-from dynuq.experiments.measuring import PROGRESS_EPISODES, measure_policy
+from dynuq.jobs.agents.learn import LearningJob, learn
+from dynuq.jobs.agents.log import read_curves
+from dynuq.jobs.agents.measure import PROGRESS_EPISODES, measure_policy
 
 TABLE = Path(__file__).parents[2] / "docs/from-scratch.csv"
 COLUMNS = ("experiment", "seed", "real_steps", "episodes", "successes", "air_episodes", "air_successes")

@@ -12,8 +12,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dynuq.experiments.learning import LearningJob, learn
-from dynuq.experiments.learning_log import read_curves
+from dynuq.jobs.agents.learn import LearningJob, learn
+from dynuq.jobs.agents.log import read_curves
 
 TABLE = Path(__file__).parents[2] / "docs/locomotion.csv"
 EVAL_EVERY = 2500

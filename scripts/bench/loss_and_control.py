@@ -10,7 +10,7 @@ import json
 from pathlib import Path
 
 import dynuq
-from dynuq.experiments.control import control
+from dynuq.jobs.agents.control import control
 
 ENV = "FetchPickAndPlace"
 

@@ -10,10 +10,10 @@ import torch
 from measuring import in_a_process, repeated
 
 import dynuq
-from dynuq.experiments.parts import load_parts
-from dynuq.training.data import as_examples
-from dynuq.training.settings import Config
-from dynuq.training.training_data import choose_features
+from dynuq.jobs.runs.split import load_parts
+from dynuq.training.config.settings import Config
+from dynuq.training.data.checked import choose_features
+from dynuq.training.data.examples import as_examples
 
 
 def run(data: dynuq.Transitions, rows: int, device: torch.device) -> None:

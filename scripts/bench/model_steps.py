@@ -15,8 +15,8 @@ from measuring import against_peer, median_seconds
 
 import dynuq
 from dynuq.agents import CEM, ModelVectorEnv, Planner
-from dynuq.training.data import Examples
-from dynuq.training.settings import Config
+from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Examples
 
 SHAPE = {"members": 5, "layers": 3, "width": 128}
 OBSERVATION, ACTION = 17, 6  # HalfCheetah's

@@ -14,8 +14,8 @@ import numpy as np
 import dynuq
 from dynuq.agents import MBPO, ReturnEstimate
 from dynuq.envs.making import make_env
-from dynuq.experiments.measuring import measure_policy
-from dynuq.experiments.offline import OfflineJob, learn_offline
+from dynuq.jobs.agents.measure import measure_policy
+from dynuq.jobs.agents.offline import OfflineJob, learn_offline
 
 RANDOM_STEPS = {"Pendulum-v1": 10_000, "HalfCheetah-v5": 200_000}
 EPISODES = {"Pendulum-v1": 50, "HalfCheetah-v5": 10, "Hopper-v5": 10}

@@ -12,7 +12,7 @@ from measuring import median_seconds
 from torch import nn
 
 import dynuq
-from dynuq.training.fast import products
+from dynuq.training.engine.fast import products
 
 
 def default_network(inputs: int, outputs: int) -> nn.Module:

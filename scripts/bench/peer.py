@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from dynuq.distributions import Gaussian, Prediction
-from dynuq.training.data import Examples
-from dynuq.training.settings import Config
+from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Examples
 
 INSTALLED = all(map(find_spec, ("mbrl", "gymnasium")))
 

@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from stable_baselines3 import SAC
 from stable_baselines3.common.monitor import Monitor
 
-from dynuq.experiments.learning import LearningJob, learn
-from dynuq.experiments.learning_log import read_curves
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.learn import LearningJob, learn
+from dynuq.jobs.agents.log import read_curves
+from dynuq.jobs.agents.measure import measure_policy
 from dynuq.report.returns import draw_returns
 
 ENV = "Pendulum-v1"

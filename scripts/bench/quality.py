@@ -8,7 +8,7 @@ import peer
 import torch
 
 import dynuq
-from dynuq.training.data import as_examples
+from dynuq.training.data.examples import as_examples
 
 
 def run(data: dynuq.Transitions, target: str, patience: float, device: torch.device) -> None:

@@ -15,7 +15,8 @@ from torch.testing import assert_close
 import dynuq
 from dynuq import evaluation, regression
 from dynuq.agents import CEM, ICEM, MPPI, Planner, Tracking
-from dynuq.envs import get_task, slide_physics
+from dynuq.envs import get_task
+from dynuq.tasks.built_in import slide_physics
 
 CHECKS: dict[Callable[[torch.device], None], tuple[str, ...]] = {}
 """Each with the packages that it needs besides torch, numpy and scipy."""

@@ -43,7 +43,7 @@ def run(path: Path) -> None:
 def shortened() -> Iterator[None]:
     """Every part of a training and of a search still runs, and none for long."""
     from dynuq.agents import ICEM, Planner
-    from dynuq.training.schedule import with_lengths
+    from dynuq.training.config.schedule import with_lengths
 
     search, make_planner = ICEM.__call__, Planner.__init__
 
@@ -54,11 +54,11 @@ def shortened() -> Iterator[None]:
         return search(replace(optimizer, candidates=16, elites=4, iterations=1), *given)
 
     changes = {
-        "dynuq.training.fitting.with_lengths": lambda *given: replace(with_lengths(*given), epochs=1),
-        "dynuq.training.recalibration_fitting._STEPS": 5,
-        "dynuq.training.persistence_fitting._STARTS": 8,
-        "dynuq.training.persistence_fitting._WIDENINGS": (0.5,),
-        "dynuq.training.judging._HISTORIES": (1,),
+        "dynuq.training.fit.with_lengths": lambda *given: replace(with_lengths(*given), epochs=1),
+        "dynuq.training.calibration.one_step._STEPS": 5,
+        "dynuq.training.calibration.rollout_noise._STARTS": 8,
+        "dynuq.training.calibration.rollout_noise._WIDENINGS": (0.5,),
+        "dynuq.training.search.scorer._HISTORIES": (1,),
         "dynuq.agents.Planner.__init__": near_sighted,
         "dynuq.agents.ICEM.__call__": once,
     }

@@ -120,7 +120,7 @@ class _Draws(TorchFunctionMode):
 @contextmanager
 def pretending() -> Iterator[torch.device]:
     """Within this, dynuq takes `DEVICE` wherever it is not told "cpu". Enter it before importing dynuq."""
-    from dynuq.training import hardware
+    from dynuq.training.engine.members import hardware
 
     torch.Generator = _Generator
     hardware.choose_device = lambda name: torch.device("cpu") if name == "cpu" else DEVICE

@@ -12,7 +12,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import dynuq
 from dynuq import InputError
-from dynuq.agents import MBPO, MOPO, PETS, Imagination, Planner, imagining
+from dynuq.agents import MBPO, MOPO, PETS, Imagination, Planner
+from dynuq.agents.imagination import rollouts as imagining
 
 SMALL = {"members": 2, "width": 8, "layers": 1, "epochs": 2}
 QUICK_SAC = {"policy_kwargs": {"net_arch": [8]}, "batch_size": 16, "seed": 0}
@@ -165,7 +166,7 @@ def test_control_and_pets_search_as_the_task_says_unless_told_otherwise(cli, mon
         searches.append((policy.optimizer.candidates, policy.optimizer.iterations))
         return {}
 
-    monkeypatch.setattr("dynuq.experiments.control.measure_policy", measure)
+    monkeypatch.setattr("dynuq.jobs.agents.control.measure_policy", measure)
     data = dynuq.collect("FetchSlide", 100)
     agent = PETS(
         "FetchSlide", data=data, model_settings=SMALL, planner_settings={"optimizer": {"candidates": 20}}

@@ -6,7 +6,7 @@ import torch
 
 from dynuq import InputError, Space
 from dynuq.agents import Exploration, Planner
-from dynuq.agents.exploration import Explorer
+from dynuq.agents.online.exploration import Explorer
 
 BOX = Space((0.0, -2.0), (10.0, 2.0))
 

@@ -13,8 +13,9 @@ from stable_baselines3 import SAC, TD3
 from stable_baselines3.sac.policies import SACPolicy
 
 import dynuq
-from dynuq.agents import MBPO, Imagination, RolloutSettings, imagining
-from dynuq.agents.pool import Pool, Rows
+from dynuq.agents import MBPO, Imagination, RolloutSettings
+from dynuq.agents.imagination import rollouts as imagining
+from dynuq.agents.imagination.mixed_buffer import MixedBuffer, Rows
 
 MODEL = {"members": 2, "width": 32, "layers": 2, "epochs": 2}
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
@@ -151,9 +152,9 @@ def test_mistakes_are_named(settings, message):
 
 @pytest.mark.parametrize("kind", [SAC, TQC, CrossQ])
 def test_other_agents_draw_their_batches_from_the_imagination(kind, monkeypatch, tmp_path):
-    drawn, sample = [], Pool.sample
+    drawn, sample = [], MixedBuffer.sample
     monkeypatch.setattr(
-        Pool, "sample", lambda *args, **keywords: drawn.append(sample(*args, **keywords)) or drawn[-1]
+        MixedBuffer, "sample", lambda *args, **keywords: drawn.append(sample(*args, **keywords)) or drawn[-1]
     )
     agent, imagination = (
         kind("MlpPolicy", "Pendulum-v1", learning_starts=50, **SMALL),

@@ -8,7 +8,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 import dynuq
 from dynuq.agents import MOPO
 from dynuq.envs.making import make_env
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.measure import measure_policy
 
 QUICK = "--epochs 2 --width 8 --episodes 1 --json"
 

@@ -12,7 +12,8 @@ from stable_baselines3.common.logger import configure
 
 import dynuq
 from dynuq import Transitions
-from dynuq.agents import ICEM, MBPO, PETS, keeping
+from dynuq.agents import ICEM, MBPO, PETS
+from dynuq.agents.online import learner as keeping
 
 MODEL = {"members": 2, "width": 32, "layers": 2}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}

@@ -11,12 +11,12 @@ from stable_baselines3.common.monitor import Monitor
 import dynuq
 from dynuq import InputError
 from dynuq.agents import CEM, ICEM, MPPI, Planner
-from dynuq.agents.optimizers import _noise
+from dynuq.agents.planning.optimizers import _noise
 from dynuq.collectors.experts import strike
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
 from dynuq.envs.video import Recorder
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.measure import measure_policy
 
 
 def search(optimizer, optimum):

@@ -19,7 +19,7 @@ from dynuq import InputError
 from dynuq.agents import MBPO, PETS, Imagination
 from dynuq.collectors.instances import Instances, try_instances
 from dynuq.envs.timing import time_step_of
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.measure import measure_policy
 
 SMALL = {"members": 2, "width": 8, "layers": 1, "epochs": 2}
 QUICK_SAC = {"policy_kwargs": {"net_arch": [8]}, "buffer_size": 500, "batch_size": 16, "seed": 0}

@@ -6,7 +6,7 @@ import pytest
 import dynuq
 from dynuq.agents import estimate_return
 from dynuq.envs.making import make_env
-from dynuq.experiments.measuring import measure_policy
+from dynuq.jobs.agents.measure import measure_policy
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import torch
 from matplotlib.image import imread
 
 import dynuq
-from dynuq.experiments import demo
+from dynuq.jobs import demo
 
 pytestmark = pytest.mark.usefixtures("short_calibration")
 

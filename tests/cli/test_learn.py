@@ -89,7 +89,7 @@ def test_several_losses_and_seeds_are_one_command_that_resumes(learn):
 def test_fetchs_goals_in_the_air_are_counted_apart(cli):
     Path("small.toml").write_text(SMALL)
     result = cli("learn FetchPickAndPlace --steps 100 --episodes 8 --config small.toml --json").json
-    env, first = dynuq.envs.making.make_env("FetchPickAndPlace"), dynuq.experiments.measuring.TEST_EPISODES
+    env, first = dynuq.envs.making.make_env("FetchPickAndPlace"), dynuq.jobs.agents.measure.TEST_EPISODES
     starts = [env.reset(seed=first + number)[0] for number in range(8)]
     in_the_air = sum(each["desired_goal"][2] > each["achieved_goal"][2] + 0.005 for each in starts)
     assert 0 < in_the_air < 8

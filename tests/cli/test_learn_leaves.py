@@ -10,7 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 
 import dynuq
 from dynuq.agents import MBPO, PETS
-from dynuq.experiments import learning, measuring
+from dynuq.jobs.agents import learn as learning
+from dynuq.jobs.agents import measure as measuring
 
 STATES = np.float32([[1, 0, 0], [0, 1, 2], [-1, 0, -3]])
 SETTINGS = {
@@ -75,7 +76,7 @@ class Drift(gym.Env):
 @pytest.fixture
 def drift(cli, monkeypatch):
     monkeypatch.setitem(gym.registry, "Drift-v0", EnvSpec("Drift-v0", Drift, max_episode_steps=5))
-    monkeypatch.setattr("dynuq.experiments.learning_log.save_figure", lambda *given: None)
+    monkeypatch.setattr("dynuq.jobs.agents.log.save_figure", lambda *given: None)
     Path("quick.toml").write_text("[agent]\nlearning_starts = 20\n" + SETTINGS["pets"])
     line = "learn Drift-v0 --config quick.toml --members 2 --width 8 --epochs 2 --episodes 1 --steps 25"
     return lambda more="": cli(f"{line} --no-calibrate --out run {more}")

@@ -10,7 +10,7 @@ from sklearn.isotonic import IsotonicRegression
 
 from dynuq import InputError
 from dynuq.evaluation import decompose
-from dynuq.evaluation.decomposition import decompose_residuals, normal_residuals
+from dynuq.evaluation.one_step.decomposition import decompose_residuals, normal_residuals
 
 SEEDS = st.integers(0, 2**32)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dynuq
-from dynuq.evaluation.excitation import poor_actions
+from dynuq.evaluation.data_checks.excitation import poor_actions
 
 WEIGHTS = np.random.default_rng(1).normal(size=(4, 16))
 CONTROLLERS = {

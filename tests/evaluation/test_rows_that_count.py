@@ -7,7 +7,7 @@ import torch
 import dynuq
 from dynuq import DataWarning, InputError, Transitions
 from dynuq.evaluation import detect_shift, evaluate_rollouts
-from dynuq.evaluation.familiarity import Familiarity
+from dynuq.evaluation.data_checks.familiarity import Familiarity
 
 ROW, LAST = 300, 599
 

@@ -12,7 +12,7 @@ from sklearn.metrics import roc_auc_score
 
 import dynuq
 from dynuq.evaluation import bootstrap, crps, detect_shift, energy_score, evaluate_rollouts
-from dynuq.evaluation.ranking import sparsification
+from dynuq.evaluation.one_step.ranking import sparsification
 
 
 @pytest.fixture(scope="module")

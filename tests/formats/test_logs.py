@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dynuq
 from dynuq.formats import read
-from dynuq.formats.adjusting import with_longer_step
+from dynuq.formats.adjustments import with_longer_step
 from dynuq.formats.earlier import as_trained_on
 
 STATES = np.random.default_rng(0).normal(size=(3, 11, 2)).cumsum(1).round(4)

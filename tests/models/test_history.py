@@ -11,7 +11,7 @@ from scipy import signal
 import dynuq
 from dynuq.agents import ModelEnv
 from dynuq.evaluation import evaluate_rollouts
-from dynuq.models.past import Past, Rest
+from dynuq.models.components.past import Past, Rest
 
 
 @given(st.integers(1, 5), st.lists(st.integers(1, 8), min_size=1, max_size=4))

@@ -11,8 +11,8 @@ import dynuq
 from dynuq.agents import ModelVectorEnv, Planner
 from dynuq.distributions import Gaussian, Mixture, StudentT
 from dynuq.evaluation import evaluate_rollouts
-from dynuq.evaluation.replay import Windows
-from dynuq.models.noise import Noise, Persistence
+from dynuq.evaluation.multistep.replay import Windows
+from dynuq.models.simulation.noise import Noise, Persistence
 
 STEPS = 30
 TASK = dynuq.Task(

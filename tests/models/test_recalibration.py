@@ -10,11 +10,11 @@ from scipy import integrate, stats
 
 import dynuq
 from dynuq.agents import ICEM, ModelVectorEnv, Planner
-from dynuq.agents.refitting import config_of
+from dynuq.agents.online.refits import config_of
 from dynuq.distributions import Gaussian, Prediction, StudentT
-from dynuq.models.frozen import FrozenEnsemble
-from dynuq.models.recalibration import KNOTS, Recalibration
-from dynuq.models.simulator import Simulator
+from dynuq.models.networks.inference import FrozenEnsemble
+from dynuq.models.networks.recalibration import KNOTS, Recalibration
+from dynuq.models.simulation.simulator import Simulator
 
 SMALL = "--epochs 4 --members 2 --width 16 --device cpu"
 

@@ -137,7 +137,7 @@ def test_a_model_that_was_to_be_replaced_says_so(run, cli, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("dynuq.training.fast.backend.FastBackend.train", interrupt)
+        patch.setattr("dynuq.training.engine.fast.backend.FastBackend.train", interrupt)
         cli(f"train data.npz --out run --overwrite --seed 1 {SMALL}")
     result = cli("evaluate run")
     assert ["is the old model" in text for text in (result.out, result.err)] == [True, True]

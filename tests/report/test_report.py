@@ -9,13 +9,13 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from dynuq.evaluation import Evaluation
-from dynuq.evaluation.scores import Rows
+from dynuq.evaluation.one_step.scores import Rows
 from dynuq.evaluation.summary import ScoredRun, Summary, differ
 from dynuq.report.figures import CHARTS, draw_all
-from dynuq.report.findings import findings
 from dynuq.report.folder import write_report
 from dynuq.report.markup import to_latex, to_markdown, to_text
 from dynuq.report.table import score_table
+from dynuq.report.words.findings import findings
 
 ROWS = 20_000
 NOISE = np.random.default_rng(0).normal(size=(ROWS, 1))

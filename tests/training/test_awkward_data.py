@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import dynuq
-from dynuq.experiments.inspection import describe_dataset
+from dynuq.jobs.inspect import describe_dataset
 
 RNG = np.random.default_rng(0)
 STATE, PUSH = RNG.normal(size=(2, 2000, 2))

@@ -18,13 +18,13 @@ from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
 import dynuq
-from dynuq.models.mlp import Mlp
-from dynuq.training.fast import cores, products
-from dynuq.training.fast.cores import CorePlan, threads
-from dynuq.training.fast.forking import can_fork, shared
-from dynuq.training.fast.products import product
-from dynuq.training.starting import starting_state
-from dynuq.training.trainer import Trainer
+from dynuq.models.networks.mlp import Mlp
+from dynuq.training.engine.fast import cores, products
+from dynuq.training.engine.fast.cores import CorePlan, threads
+from dynuq.training.engine.fast.forking import can_fork, shared
+from dynuq.training.engine.fast.products import product
+from dynuq.training.engine.initial_state import starting_state
+from dynuq.training.engine.members.epoch import Trainer
 
 NETWORK = Mlp((5, 128, 128, 128, 2), "relu")
 BLAS = ThreadpoolController().select(user_api="blas")
@@ -98,7 +98,7 @@ def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(kind, tot
 @pytest.mark.skipif(not can_fork(), reason="this machine's workers are threads")
 def test_forks_end_with_a_parent_that_is_killed():
     program = (
-        "import os, time; from dynuq.training.fast.forking import Forks;"
+        "import os, time; from dynuq.training.engine.fast.forking import Forks;"
         "forks = Forks(2, 1, time.sleep); forks.submit(100); os.kill(os.getpid(), 9)"
     )
     # Its output is read to the end, which comes only when every fork has gone.

@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 import dynuq
 from dynuq import DivergenceError, DivergenceWarning, InputError, Transitions, losses
-from dynuq.training.fitting import fit_many
-from dynuq.training.options import resolve, to_toml
-from dynuq.training.training_data import TrainingData
+from dynuq.training.config.resolve import resolve, to_toml
+from dynuq.training.data.checked import TrainingData
+from dynuq.training.fit import fit_many
 
 
 def noisy_line(rows, seed=0):
@@ -208,7 +208,7 @@ def test_the_best_preset_grows_with_the_data_unless_the_shape_is_given(cli, slid
 
     options = {"preset": "best", "epochs": 1, "members": 1, "calibrate": False, "progress": False}
     small = dynuq.fit(slide, **options)
-    monkeypatch.setattr("dynuq.training.presets._PLENTY", 5 * 2000)
+    monkeypatch.setattr("dynuq.training.config.presets._PLENTY", 5 * 2000)
     assert shape(small) == shape(dynuq.fit(slide, init=small, **options)) == (3, 128)
     assert shape(dynuq.fit(slide, width=8, **options)) == (4, 8)
     assert shape(dynuq.fit(slide[:2000], **options)) == (3, 128)  # of which some are held out

@@ -8,7 +8,7 @@ import torch
 from conftest import late_plant
 
 import dynuq
-from dynuq.training import searching
+from dynuq.training.search import choice as searching
 
 
 def free_run_error(model):
@@ -25,8 +25,8 @@ def test_unrolling_removes_the_bias_that_sensor_noise_gives_one_step_training(qu
 
 @pytest.mark.filterwarnings("ignore:no network")
 def test_a_search_finds_the_delay_and_says_so(capsys, monkeypatch):
-    monkeypatch.setattr("dynuq.training.judging._HISTORIES", (0, 1, 4))
-    monkeypatch.setattr("dynuq.training.judging._FIFTHS", (0,))
+    monkeypatch.setattr("dynuq.training.search.scorer._HISTORIES", (0, 1, 4))
+    monkeypatch.setattr("dynuq.training.search.scorer._FIFTHS", (0,))
     data = late_plant(episodes=1, length=400)
     model = dynuq.fit(data, preset="logs", linear=True, cubic=False, unroll=2, epochs=10)
     assert model.config["history"] == 4

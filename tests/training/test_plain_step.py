@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 import dynuq
 from dynuq import InputError, Transitions, losses
-from dynuq.training.fast import step
-from dynuq.training.member import Member
+from dynuq.training.engine.fast import step
+from dynuq.training.engine.members.member import Member
 
 COMBINATIONS = [(loss, "gaussian") for loss in losses.OBJECTIVES]
 COMBINATIONS += [(loss, head) for loss in ("nll", "beta-nll") for head in ("student-t", "mixture")]

@@ -13,14 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dynuq import losses
 from dynuq.distributions import Gaussian
-from dynuq.models.mlp import ACTIVATIONS, Mlp
-from dynuq.training import hardware
-from dynuq.training.data import Examples
-from dynuq.training.fast.backprop import Backprop, beta_nll_gradient
-from dynuq.training.fast.step import TunedStep
-from dynuq.training.loop import train_members
-from dynuq.training.schedule import rate_factors
-from dynuq.training.starting import starting_state
+from dynuq.models.networks.mlp import ACTIVATIONS, Mlp
+from dynuq.training.config.schedule import rate_factors
+from dynuq.training.data.examples import Examples
+from dynuq.training.engine.fast.backprop import Backprop, beta_nll_gradient
+from dynuq.training.engine.fast.step import TunedStep
+from dynuq.training.engine.initial_state import starting_state
+from dynuq.training.engine.loop import train_members
+from dynuq.training.engine.members import hardware
 
 
 @given(

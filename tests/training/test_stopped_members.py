@@ -8,9 +8,9 @@ from conftest import MIXED, config, table, train
 from torch.testing import assert_close
 
 from dynuq._support import claims
-from dynuq.training.checkpoint import Checkpoint
-from dynuq.training.fast import backend
-from dynuq.training.fast.cores import threads
+from dynuq.training.engine.checkpoint import Checkpoint
+from dynuq.training.engine.fast import backend
+from dynuq.training.engine.fast.cores import threads
 
 MEMBERS = [replace(member, epochs=epochs) for member, epochs in zip(MIXED, (1, 4, 2, 4), strict=True)]
 

@@ -10,8 +10,8 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 
-from dynuq.agents.coloured_noise import colouring
-from dynuq.agents.pool import Pool
+from dynuq.agents.imagination.mixed_buffer import MixedBuffer
+from dynuq.agents.planning.coloured_noise import colouring
 from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.agents.sac.update import TunedUpdate
 from dynuq.envs.guard import check_actable
@@ -68,7 +68,7 @@ class TunedSAC(SAC):
         if given.get("policy_delay", 1) > 1 and not TunedUpdate.can_run(self):
             raise InputError("these networks need SB3's own update, which has no policy_delay. Leave it out.")
 
-    def _train_on(self, pool: Pool, gradient_steps: int, batch_size: int) -> None:
+    def _train_on(self, pool: MixedBuffer, gradient_steps: int, batch_size: int) -> None:
         if not TunedUpdate.can_run(self):
             own_buffer, self.replay_buffer = self.replay_buffer, pool  # type: ignore[assignment]
             try:

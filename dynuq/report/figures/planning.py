@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.baselines import NAMES
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
-from dynuq.report.reach import TRUSTED_ERROR, share_of_travel
-from dynuq.report.standing import by_accuracy, seeds_mean, which_rollouts
 from dynuq.report.style import Series
+from dynuq.report.words.reach import TRUSTED_ERROR, share_of_travel
+from dynuq.report.words.standing import by_accuracy, seeds_mean, which_rollouts
 
 _MOST_COLUMNS = 48
 _MOST_SHARE = 2.0  # a model that blows up would flatten the others

@@ -1,0 +1,1 @@
+"""What agents that learn their model share."""

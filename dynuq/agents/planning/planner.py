@@ -1,0 +1,297 @@
+"""Model predictive control: search through the model, carry out the first action, and search again."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq._support.arrays import as_array
+from dynuq._support.memory import check_fits
+from dynuq.agents.planning.endings import going_on, lost_share, with_charge
+from dynuq.agents.planning.memory import Memory
+from dynuq.agents.planning.objectives import PlanObjective, Trajectories, mean_cost
+from dynuq.agents.planning.optimizers import Optimizer
+from dynuq.agents.planning.settings import planning_settings
+from dynuq.agents.planning.tracking import Column, Limits, Tracking
+from dynuq.errors import InputError
+from dynuq.models.base import Model
+from dynuq.models.simulation.simulate import Simulation, simulate
+from dynuq.models.simulation.simulator import Simulator, placed
+from dynuq.task import Task
+from dynuq.tasks.observations import unpack
+from dynuq.tasks.resolve import complete_task
+
+_WORST = 1e30
+
+
+class Plan(NamedTuple):
+    """`actions` are [..., H, A], and `simulation` has the H observations that should follow them."""
+
+    actions: Tensor
+    simulation: Simulation
+
+
+class Planner:
+    """A policy with SB3's `predict`. It minimises the Task's cost, or else the negative reward.
+
+    Every member rolls out every candidate plan, and the objective turns their trajectories into the plan's
+    cost. Settings that are left out come from the Task's `planning`.
+
+    Args:
+        optimizer: "icem", "cem" or "mppi", or an `ICEM`, `CEM` or `MPPI` with other settings. As plain data,
+            that is `{"name": "icem", "candidates": 64}`.
+        objective: A function from `Trajectories` to each plan's cost [B]. By default it is `mean_cost`.
+        horizon: Steps to look ahead.
+        penalty: Makes the planner avoid what the model is unsure of. Whatever the objective, each step's cost
+            gains `penalty` × `Trajectories.spread`.
+        noise_penalty: Makes it avoid steps whose outcome the model expects to vary, such as a hit that may be
+            a miss. Each step's cost gains `noise_penalty` × `Trajectories.noise`, whatever `final_weight` is.
+        particles: Noisy trajectories for each member. With 0, a member follows its mean. A recalibrated
+            model's members take turns at the noisy ones.
+        final_weight: How many times the cost of a plan's last step counts. Other than 1, plans
+            end at the episode's time limit, so `predict` must be told when episodes start.
+        limits: `(low, high)` for observation columns, by name or number. Every member's trajectory is to stay
+            within them.
+        margin: Plans keep so many standard deviations of the model's next prediction away from each limit.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        optimizer: str | Mapping[str, Any] | Optimizer | None = None,
+        *,
+        task: str | Task | None = None,
+        objective: PlanObjective | None = None,
+        horizon: int | None = None,
+        penalty: float | None = None,
+        noise_penalty: float | None = None,
+        particles: int | None = None,
+        final_weight: float | None = None,
+        limits: Mapping[Column, tuple[float | None, float | None]] | None = None,
+        margin: float = 2.0,
+        seed: int = 0,
+    ) -> None:
+        self.task = complete_task(model.features.task, task)
+        self._features, self._simulator = model.features, Simulator(model, self.task, quick=True)
+        self._model, self.objective = model, objective or mean_cost
+        # An objective of the user's own may need no reward.
+        rewarded = self.task.reward or "reward" in model.learned or not (objective or self.task.cost)
+        reward = self._simulator.reward if rewarded else None
+        self._step_cost = placed(self.task.cost) or (partial(_negative, reward) if reward else _zero)
+        # Whatever the environment pays for an ending, it is the end of following a reference.
+        self._judges = (placed(self.task.success), None if isinstance(objective, Tracking) else reward)
+
+        given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
+        given |= {"final_weight": final_weight, "noise_penalty": noise_penalty}
+        settings = planning_settings(self.task, given | {"seed": seed})
+        self.horizon, self.particles = settings["horizon"], settings["particles"]
+        self.final_weight = settings["final_weight"]
+        self.penalty, self.noise_penalty = settings["penalty"], settings["noise_penalty"]
+        self.optimizer, self.margin = settings["optimizer"], margin
+        self._limits = Limits(model.features, limits) if limits else None
+        if not 0 <= margin < math.inf:
+            raise InputError(f"margin must be at least 0, and finite; got {margin}.")
+
+        if not model.features.action_size:
+            raise InputError("this model has no actions, so there is nothing to plan. Use model.simulate.")
+        space = self.task.action_space
+        if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
+            raise InputError(
+                "planning needs the actions' bounds, and the Task has none.\n"
+                "Pass a Task with action_space=dynuq.Space(low, high) (task=, --task)."
+            )
+        self._check_fits(model, space.size)
+        self._space, self._seed = space, seed
+        self._low, self._high = torch.tensor(
+            [space.low, space.high], dtype=torch.float32, device=model.device
+        )
+        self._generator = torch.Generator(model.device).manual_seed(seed % 2**64)
+        self._plans = torch.empty(0)
+        self._steps = np.empty(0, dtype=np.int64)
+        self._memory, self._start = Memory(model.features.past), torch.empty(0)
+
+    @torch.inference_mode()
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+    ) -> tuple[np.ndarray, None]:
+        """The action for one observation, or the actions for a batch.
+
+        Each search starts from the last one's plans, except where `episode_start` is true. An
+        episode that starts so depends only on the planner's seed and on what it observes.
+
+        For a model with a history, it remembers the observations and its own actions. If other actions were
+        carried out, pass `model.with_past(observations, actions)` as the observation.
+        """
+        states, goals = (None if part is None else as_array(part) for part in unpack(observation, self.task))
+        widths = [(self._features.observation_size,), (self._features.past.width,)]
+        if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
+            raise InputError(
+                f"the planner's model takes observations of {self._features.observation_size} columns."
+            )
+        if self.task.goal_space and goals is None:
+            raise InputError(f"{self.task.name} has goals: pass the whole observation dictionary.")
+        for name, values in (("observation", states), ("goal", goals)):
+            if values is not None and not np.isfinite(values).all():
+                column = np.argwhere(~np.isfinite(values))[0, -1]
+                raise InputError(
+                    f"the {name} is not finite in column {column}, so there is no action for it.\n"
+                    "Stop the system, or pass a reading that you trust."
+                )
+        obs, goal = (
+            None if x is None else self._tensor(np.atleast_2d(x), states.dtype) for x in (states, goals)
+        )
+        assert obs is not None
+        starting = np.broadcast_to(
+            False if episode_start is None else as_array(episode_start).astype(bool), len(obs)
+        )
+        self._shift_plans(states, starting)
+        obs = obs if obs.shape[-1:] == widths[1] else self._memory.observe(obs, starting)
+
+        cost = partial(self._cost, obs, goal, self._clearance(obs))
+        self._plans = self.optimizer(cost, self._plans, self._generator)
+        self._steps += 1
+        self._start = obs[0] if states.ndim == 1 else obs
+        self._memory.acted(first := self._unscale(self._plans[:, 0, 0]))
+        actions = first.cpu().numpy().astype(self._space.dtype)
+        actions = actions[:, 0] if self._space.discrete else actions
+        return (actions[0] if states.ndim == 1 else actions), None
+
+    @torch.no_grad()
+    def planned(self, particles: int = 256) -> Plan:
+        """The plan that the last `predict` chose, and where the model expects it to lead."""
+        if not len(self._start):
+            raise InputError("there is no plan yet. Call predict first.")
+        actions = (
+            self._unscale(self._plans[:, 0])
+            .to(self._start)
+            .reshape(*self._start.shape[:-1], self.horizon, -1)
+        )
+        generator = torch.Generator(self._model.device).manual_seed(self._seed % 2**64)
+        return Plan(actions, simulate(self._model, self._start, actions, particles, generator))
+
+    def _clearance(self, obs: Tensor) -> Tensor | None:
+        """[V, O], if there are limits."""
+        if self._limits is None:
+            return None
+        expected = self._model.predict(obs, self._unscale(self._plans[:, 0, 0]))
+        return self.margin * self._features.by_column(expected.variance.sqrt())
+
+    def _check_fits(self, model: Model, actions: int) -> None:
+        """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
+        rows = model.members * getattr(self.optimizer, "candidates", 1) * max(self.particles, 1)
+        each = 4 * self.horizon * (self._features.observation_size + actions) + 2 * model.config.get(
+            "width", 0
+        )
+        check_fits(
+            4 * (rows * each + 4 * self.horizon**2),  # the trajectories, and the filter of coloured noise
+            f"planning {rows:,} trajectories of {self.horizon:,} steps",
+            "Lower --horizon, --candidates or --particles.",
+        )
+
+    def _shift_plans(self, states: np.ndarray, starting: np.ndarray) -> None:
+        count = len(starting)
+        if starting.all():
+            self._generator.manual_seed(zlib.crc32(states.tobytes(), self._seed % 2**32))
+        if starting.all() or len(self._plans) != count:
+            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size)
+            self._steps = np.zeros(count, dtype=np.int64)
+            return
+        self._plans = torch.cat([self._plans[:, :, 1:], self._plans[:, :, -1:]], dim=2)
+        if starting.any():
+            self._plans[torch.tensor(starting, device="cpu")] = 0
+            self._steps[starting] = 0
+
+    def _cost(self, obs: Tensor, goal: Tensor | None, clearance: Tensor | None, plans: Tensor) -> Tensor:
+        """[V, N, H, A] -> [V, N]."""
+        trajectories, lost = self._trajectories(obs, goal, plans)
+        costs = self.objective(trajectories)
+        if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
+            raise InputError(
+                "the objective must return a tensor with one cost for each plan, [B].\n"
+                "Reduce over the steps and the members, as trajectories.costs.mean(0) does."
+            )
+        if self.penalty:
+            costs = costs + self.penalty * trajectories.total(trajectories.spread).mean(0)
+        if self.noise_penalty:
+            noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
+            costs = costs + self.noise_penalty * noise.sum(0).mean(0)
+        if lost is not None:
+            costs = with_charge(costs.reshape(plans.shape[:2]), lost.view(plans.shape[:2])).flatten()
+        if self._limits and clearance is not None:
+            usual_step = self._features.by_column(self._simulator.target_std)
+            costs = costs + self._limits(
+                trajectories, clearance.repeat_interleave(plans.shape[1], 0), usual_step
+            )
+        costs = costs.reshape(plans.shape[:2])
+        if costs.isnan().all(1).any():
+            raise InputError(
+                "no plan has a cost that is a number, so there is no action to choose.\n"
+                "Check the observation's units, and guard the divisions and roots of the cost or reward."
+            )
+        return costs.nan_to_num(_WORST, _WORST, _WORST)
+
+    def _trajectories(
+        self, obs: Tensor, goal: Tensor | None, plans: Tensor
+    ) -> tuple[Trajectories, Tensor | None]:
+        """The N plans of all V problems are one batch of B. With them, a `lost_share` to charge for."""
+        candidates, copies, weights = plans.shape[1], max(self.particles, 1), self._step_weights().to(obs)
+        actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
+        starts = obs.repeat_interleave(candidates, dim=0)
+        noise = self._generator if self.particles else None
+        given = (starts.repeat(copies, 1), actions.repeat(1, copies, 1))
+        drawn = self._simulator.rollout(*given, noise)
+        states = drawn.view(len(drawn), -1, len(starts), drawn.shape[-1])
+        leading = states[1:].shape[:3]  # [H, E, B]
+        goals = None if goal is None else goal.repeat_interleave(candidates, dim=0)
+        each_goal = None if goals is None else goals.expand(*leading, -1)
+        transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], each_goal)
+        weights = weights.repeat_interleave(candidates, dim=1)[:, None].expand(leading)
+        lost = None
+        if self._simulator.terminated:
+            chances = self._simulator.terminated(*transitions).to(weights)
+            weights = weights * going_on(chances)
+            # A return is what it is, with or without an ending.
+            if self.objective is not mean_cost or self.task.cost or self.penalty or self.noise_penalty:
+                lost = lost_share(chances, transitions, *self._judges)
+        steps = torch.from_numpy(self._steps).to(obs.device).repeat_interleave(candidates)
+
+        def variances() -> Tensor:
+            return self._simulator.variances_along(*given, drawn).reshape(*leading, -1)
+
+        costs = self._step_cost(*transitions)
+        known = (self._model, self.task, steps, variances)
+        return Trajectories(states, actions, goals, costs, weights, *known), lost
+
+    def _step_weights(self) -> Tensor:
+        """[H, V], cut to the steps that any problem still needs."""
+        lengths, limit = np.full(len(self._steps), self.horizon), self.task.time_limit
+        if self.final_weight != 1 and limit:
+            lengths = np.minimum(lengths, limit - self._steps % limit)
+        step = np.arange(1, lengths.max() + 1)[:, None]
+        return torch.from_numpy((step < lengths) + self.final_weight * (step == lengths))
+
+    def _unscale(self, scaled: Tensor) -> Tensor:
+        share = (scaled + 1) / 2
+        if np.issubdtype(self._space.dtype, np.integer):
+            return (self._low + share * (self._high - self._low + 1)).floor().clamp(self._low, self._high)
+        return (self._low + share * (self._high - self._low)).clamp(self._low, self._high)
+
+    def _tensor(self, values: np.ndarray, dtype: np.dtype) -> Tensor:
+        return torch.from_numpy(values.astype(np.promote_types(dtype, np.float32))).to(self._low.device)
+
+
+def _negative(function: Any, *transition: Any) -> Tensor:
+    return -function(*transition)
+
+
+def _zero(obs: Tensor, *rest: Any) -> Tensor:
+    return obs.new_zeros(obs.shape[:-1])

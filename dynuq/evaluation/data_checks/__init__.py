@@ -1,0 +1,1 @@
+"""What some data can show, whatever the model."""

@@ -1,0 +1,67 @@
+"""Free runs, end to end along an episode in which much moves, for drawing over what was recorded."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dynuq.evaluation.one_step.evaluate import scored_columns
+from dynuq.models.base import Model
+from dynuq.models.simulation.simulate import simulate
+from dynuq.stretches import steps_ahead
+from dynuq.transitions import Transitions
+
+_MOST_RUNS, _PARTICLES = 5, 64
+
+
+class Traces(NamedTuple):
+    """Arrays are [runs, H, columns], with the scored columns first. The 90% band is `low` to `high`."""
+
+    names: list[str]
+    actual: np.ndarray
+    mean: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def trace(model: Model, data: Transitions, horizon: int, target: str | None, seed: int) -> Traces:
+    """For rows that have been checked and screened."""
+    features, columns = model.features, list(scored_columns(model, target)[1])
+    data = features.past.attached(data)
+    later, earlier = (
+        torch.from_numpy(features.past.present(each).astype(np.float64))
+        for each in (data.next_observations, data.observations)
+    )
+    ahead = steps_ahead(data)
+    changes = features.difference(later, earlier)[:, columns].numpy()
+    rows = _liveliest(changes, ahead, min(horizon, ahead.max()))
+    starts, actions, actual = (
+        torch.from_numpy(each.astype(np.float64)).to(model.device)
+        for each in (
+            data.observations[rows[:, 0]],
+            data.actions[rows],
+            features.past.present(data.next_observations[rows]),
+        )
+    )
+    run = simulate(
+        model, starts, actions, _PARTICLES, torch.Generator(model.device).manual_seed(seed % 2**64)
+    )
+    actual = run.mean + features.difference(actual, run.mean)
+    shown = list(dict.fromkeys([*columns, *range(features.observation_size)]))
+    return Traces(
+        [features.observation_names[column] for column in shown],
+        *(each[..., shown].cpu().numpy() for each in (actual, run.mean, *run.interval(0.9))),
+    )
+
+
+def _liveliest(changes: np.ndarray, ahead: np.ndarray, horizon: int) -> np.ndarray:
+    """[runs, H]: the consecutive rows that show the most motion, given each row's changes [B, columns].
+
+    A change counts up to its column's usual size, so that neither a unit nor one jolt decides.
+    """
+    usual = np.sqrt(np.mean(changes**2, axis=0))
+    motion = np.append(0, (np.abs(changes) / np.where(usual > 0, usual, 1)).clip(max=1).mean(1).cumsum())
+    starts = np.flatnonzero(ahead >= horizon)
+    lengths = np.minimum(ahead[starts] // horizon, _MOST_RUNS) * horizon
+    best = (motion[starts + lengths] - motion[starts]).argmax()
+    return starts[best] + np.arange(lengths[best]).reshape(-1, horizon)

@@ -1,0 +1,1 @@
+"""From a file of each kind to named columns."""

@@ -1,0 +1,1 @@
+"""From a table's rows to the steps that happened."""

@@ -1,0 +1,1 @@
+"""Training, comparing and scoring models, in run folders."""

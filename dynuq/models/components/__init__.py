@@ -1,0 +1,1 @@
+"""What a dynamics model has beside its ensemble."""

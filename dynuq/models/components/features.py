@@ -1,0 +1,331 @@
+"""Between an environment's observations and a network's inputs and targets."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from dynuq.errors import InputError, warn_of_data
+from dynuq.models.components.past import Past, Rest
+from dynuq.physics import Physics
+from dynuq.task import Space, Task, present_name
+from dynuq.time_step import TimeStep, steps_differ
+from dynuq.transitions import Transitions
+
+NO_TASK = Task("")
+
+
+class _Seen(NamedTuple):
+    """The observation columns that a network sees as they are, by sine and cosine, and through a tanh."""
+
+    plain: tuple[int, ...]
+    angles: tuple[int, ...]
+    frequencies: tuple[float, ...]
+    scaled: tuple[int, ...]
+    origins: tuple[int, ...]  # the column that each is relative to, or O for none
+    centres: tuple[float, ...]
+    sizes: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a model reads and predicts.
+
+    Attributes:
+        columns: The observation columns whose change is the target.
+        source: The task name that the training data carried, which a user's own Task may replace.
+        physics: What the model was trained with. A later change to its Task does not change this.
+        history, from_starts: `Past.steps` and `Past.from_starts`.
+        rest: `Past.rest`, if it is not the action that is nearest to zero.
+    """
+
+    task: Task
+    observation_size: int
+    action_size: int
+    columns: tuple[int, ...]
+    source: str = ""
+    physics: Physics = field(default_factory=Physics)
+    history: int = 0
+    from_starts: bool = False
+    time_step: TimeStep | None = None
+    rest: Rest | None = None
+
+    @classmethod
+    def choose(cls, data: Transitions, task: Task, target: str) -> Self:
+        """`target` is "state", "object", or columns by number or name with commas between."""
+        size = data.observations.shape[1]
+        task.check_sizes(size, data.actions.shape[1])
+        columns = target_columns(task, size, target)
+        return cls(
+            task, size, data.actions.shape[1], columns, (data.task or NO_TASK).name, time_step=data.time_step
+        )
+
+    @property
+    def observation_names(self) -> list[str]:
+        return list(_names(self.task, self.observation_size))
+
+    @property
+    def target_names(self) -> list[str]:
+        names = self.observation_names
+        return [names[column] for column in self.columns]
+
+    @cached_property
+    def past(self) -> Past:
+        space = self.task.action_space
+        bounds = zip(space.low, space.high, strict=True) if space else [(0.0, 0.0)] * self.action_size
+        idle = tuple(float(min(max(0.0, low), high)) for low, high in bounds)
+        return Past(self.history, self.observation_size, self.rest or Rest(idle), self.from_starts)
+
+    @cached_property
+    def without_past(self) -> Self:
+        return replace(self, history=0, from_starts=False)
+
+    @property
+    def observation_inputs(self) -> int:
+        """How many of the inputs are of the present observation. They come first."""
+        return len(self._seen.plain) + 2 * len(self._seen.angles) + len(self._seen.scaled)
+
+    @property
+    def input_size(self) -> int:
+        choices = self.discrete_actions
+        actions = int(choices.high[0] - choices.low[0]) + 1 if choices else self.action_size
+        return self.observation_inputs + actions + self.history * (self.observation_size + actions)
+
+    @property
+    def covers_state(self) -> bool:
+        return len({*self.columns, *self.task.derived}) == self.observation_size
+
+    def inputs(self, state: Tensor, action: Tensor) -> Tensor:
+        """[..., W] and [..., A] -> [..., inputs]. Angles become sin and cos, discrete actions one-hot.
+
+        The past is seen as its actions and each step's change, since its observations are nearly all alike.
+        """
+        observation = self.past.present(state)
+        seen, like = self._seen, (observation.dtype, observation.device)
+        pieces = [observation if len(seen.plain) == self.observation_size else _take(observation, seen.plain)]
+        if seen.angles:
+            turned = _take(observation, seen.angles) * _constant(seen.frequencies, *like)
+            pieces += [turned.sin(), turned.cos()]
+        if seen.scaled:
+            near = _take(observation, seen.scaled) - _constant(seen.centres, *like)
+            if min(seen.origins) < self.observation_size:
+                near = near - _take(pad(observation, (0, 1)), seen.origins)
+            # This is tanh, which torch computes four times as slowly on AMD's cores.
+            pieces.append(2 * (2 * near / _constant(seen.sizes, *like)).sigmoid() - 1)
+        pieces.append(self._encoded(action).to(observation.dtype).contiguous())
+        if self.history:
+            earlier, actions = self.past.earlier(state)
+            later = torch.cat([observation[..., None, :], earlier[..., :-1, :]], dim=-2)
+            pieces += [
+                self.difference(later, earlier).flatten(-2),
+                self._encoded(actions).flatten(-2).to(state),
+            ]
+        return torch.cat(pieces, dim=-1)
+
+    def _encoded(self, action: Tensor) -> Tensor:
+        if not (space := self.discrete_actions):
+            return action
+        return action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
+
+    @cached_property
+    def _seen(self) -> _Seen:
+        physics = self.physics
+        periods = {column: high - low for column, (low, high) in self.task.circles.items()}
+        periods |= dict(sorted(physics.periods.items()))
+        angles = [column for column in periods if column not in physics.ignored]
+        scaled = [(column, each) for each in physics.scales for column in each.columns]
+        return _Seen(
+            tuple(k for k in range(self.observation_size) if k not in (*angles, *physics.ignored)),
+            tuple(angles),
+            tuple(math.tau / periods[column] for column in angles),
+            tuple(column for column, _ in scaled),
+            tuple(
+                self.observation_size if each.relative_to is None else each.relative_to for _, each in scaled
+            ),
+            tuple(each.about for _, each in scaled),
+            tuple(each.size for _, each in scaled),
+        )
+
+    def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
+        """[..., D]: the change of each target column, an angle's the short way round."""
+        change = _take(next_observation, self.columns) - _take(observation, self.columns)
+        return _wrap(change, tuple(self._periods[column] for column in self.columns))
+
+    def apply(self, observation: Tensor, change: Tensor) -> Tensor:
+        """The observation [..., O] after a `change` [..., D] of the whole state. It inverts `targets`."""
+        if self.columns == tuple(range(self.observation_size)) and not self.task.derived:
+            result = observation + change
+        else:
+            # By index, since a product with a matrix of ones would be rounded on a GPU with TF32 on.
+            after = pad(_take(observation, self.columns) + change, (0, 1))
+            added, subtracted = self._placement
+            result = _take(after, added) - _take(after, subtracted)
+        return self.wrapped(result)
+
+    def advanced(self, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        """`apply`, for an observation with its past [..., W]."""
+        return self.past.shifted(state, action, self.apply(self.past.present(state), change))
+
+    def by_column(self, spread: Tensor) -> Tensor:
+        """Standard deviations of the targets [..., D] as those of the observation's columns [..., O]."""
+        padded = pad(spread, (0, 1))
+        return torch.hypot(*(_take(padded, side) for side in self._placement))
+
+    def difference(self, later: Tensor, earlier: Tensor) -> Tensor:
+        """`later - earlier` for observations [..., O], and an angle's the short way round."""
+        return _wrap(later - earlier, self._periods)
+
+    def wrapped(self, observation: Tensor) -> Tensor:
+        """[..., O] with its angles brought within their bounds."""
+        return _wrap(observation, self._periods, self._middles)
+
+    @cached_property
+    def _periods(self) -> tuple[float, ...]:
+        """Of each observation column, and 0 if it does not wrap around."""
+        return tuple(high - low for low, high in self._circles)
+
+    @cached_property
+    def _middles(self) -> tuple[float, ...]:
+        return tuple((low + high) / 2 for low, high in self._circles)
+
+    @property
+    def _circles(self) -> list[tuple[float, float]]:
+        circles = self.task.circles
+        return [circles.get(column, (0.0, 0.0)) for column in range(self.observation_size)]
+
+    @cached_property
+    def _placement(self) -> tuple[tuple[int, ...], ...]:
+        """For each observation column, the target that is added and the one that is subtracted. D is none."""
+        places = {column: index for index, column in enumerate(self.columns)} | {None: len(self.columns)}
+        pairs = [self.task.derived.get(column, (column, None)) for column in range(self.observation_size)]
+        return tuple(tuple(places[column] for column in side) for side in zip(*pairs, strict=True))
+
+    @property
+    def discrete_actions(self) -> Space | None:
+        space = self.task.action_space
+        return space if space and space.discrete else None
+
+    def check_simulates(self) -> None:
+        if not self.covers_state:
+            raise InputError(
+                f"this model predicts only {', '.join(self.target_names)}, so it cannot simulate the "
+                "environment.\nTrain with --target state."
+            )
+
+    def check(self, data: Transitions, role: str = "the data") -> None:
+        """Raise `InputError` unless `data` could come from the same environment."""
+        self.check_columns(data, role)
+        self.check_actions(data.actions, f"{role} has")
+
+    def check_columns(self, data: Transitions, role: str) -> None:
+        """`check`, without a look at the values."""
+        self.check_origin(
+            role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
+        )
+        self.check_time_step(data.time_step, role)
+        ours, theirs = (
+            [name.casefold() for name in (*task.observation_names, *task.action_names)]
+            for task in (self.task, data.task or NO_TASK)
+        )
+        if len(ours) != len(theirs) or ours == theirs:
+            return
+        fix = f"Convert it with: {', '.join((*self.task.observation_names, *self.task.action_names))}."
+        if sorted(ours) == sorted(theirs):
+            raise InputError(f"{role} has the model's columns in another order.\n{fix}")
+        for own, other in zip(ours, theirs, strict=True):
+            if own != other and other in ours:
+                raise InputError(f"{role} has the column {other!r} where the model has {own!r}.\n{fix}")
+        if not self.task.name:  # a user's own Task may well rename the columns of a log
+            warn_of_data(f"{role} has other columns than the model: {', '.join(theirs)}.\n{fix}")
+
+    def check_time_step(self, time_step: TimeStep | None, role: str) -> None:
+        if steps_differ(self.time_step, time_step):
+            raise InputError(
+                f"{role} has a time step of {time_step}, and the model of {self.time_step}.\n"
+                "Train a model at that step, or lengthen a log's step with convert's --every."
+            )
+
+    def check_actions(self, actions: Any, subject: str) -> None:
+        """A discrete action that is not among the choices would be one-hot encoded as none of them."""
+        if space := self.discrete_actions:
+            wrong = (actions < space.low[0]) | (actions > space.high[0]) | (actions * 1 % 1 != 0)
+            if wrong.any():
+                raise InputError(
+                    f"{subject} the action {actions[wrong][0].item():g}, and the actions are the whole "
+                    f"numbers from {space.low[0]} to {space.high[0]}.\nStable-Baselines3 ignores where a "
+                    "Discrete space starts, so wrap such an environment to start at 0."
+                )
+
+    def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
+        ours = (self.task.name, self.observation_size, self.action_size)
+        theirs = (name, observation_size, action_size)
+        known = map(present_name, ("", self.source, self.task.name))
+        if ours[1:] != theirs[1:] or (self.source and present_name(name) not in known):
+            raise InputError(
+                f"{role} ({_describe(*theirs)}) does not match the model ({_describe(*ours)}).\n"
+                "Use the environment that the model is trained on, or train a model on this one."
+            )
+
+
+def target_columns(task: Task, observation_size: int, target: str) -> tuple[int, ...]:
+    if target == "state":
+        return tuple(column for column in range(observation_size) if column not in task.derived)
+    if target == "object":
+        if not task.object_position:
+            raise InputError(
+                "--target object needs a Task that names the object's columns, and this data has none.\n"
+                "Pass --task, name the columns (--target 2,3), or use --target state."
+            )
+        return tuple(task.object_position)
+    numbers = {str(column): column for column in range(observation_size)}
+    known = {name: column for column, name in enumerate(_names(task, observation_size))} | numbers
+    chosen = [part.strip() for part in target.split(",")]
+    if strange := [part for part in chosen if part not in known]:
+        raise InputError(
+            f"unknown target {strange[0]!r}.\nUse state, object, or observation columns by name or "
+            f"number (0 to {observation_size - 1}), such as --target 0,{observation_size - 1}."
+        )
+    return tuple(dict.fromkeys(known[part] for part in chosen))
+
+
+def _names(task: Task, observation_size: int) -> Sequence[str]:
+    return task.observation_names or [f"obs_{column}" for column in range(observation_size)]
+
+
+def _describe(name: str, observation_size: int, action_size: int) -> str:
+    return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
+
+
+def _constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Made once, because a planner steps the model thousands of times a second."""
+    if torch.compiler.is_compiling():  # a tracer's tensors hold no values, and must not be kept
+        return torch.tensor(values, dtype=dtype, device=device)
+    return _kept_constant(values, dtype, device)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)  # what is cached may later meet autograd
+def _kept_constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device=device)
+
+
+def _take(values: Tensor, columns: tuple[int, ...]) -> Tensor:
+    if columns == tuple(range(values.shape[-1])):
+        return values
+    return values.gather(-1, _constant(columns, torch.long, values.device).expand(*values.shape[:-1], -1))
+
+
+def _wrap(values: Tensor, periods: tuple[float, ...], middles: tuple[float, ...] = ()) -> Tensor:
+    """Within half a period of the middle, which is 0 unless it is given."""
+    if not any(periods):
+        return values
+    like = (values.dtype, values.device)
+    centred = values - _constant(middles, *like) if any(middles) else values
+    turns = (centred * _constant(tuple(period and 1 / period for period in periods), *like)).round()
+    # Subtracting whole turns leaves small values exact, which a remainder would not.
+    return values.addcmul(turns, _constant(periods, *like), value=-1)

@@ -1,0 +1,1 @@
+"""Ensembles of networks, from inputs to a distribution of targets."""

@@ -1,0 +1,155 @@
+"""A trained ensemble as a regression from inputs to a distribution of targets, in their own units."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from dynuq._support.devices import checked_device
+from dynuq.distributions import HEADS, Distribution, Point, Prediction
+from dynuq.distributions.base import VARIANCE_FLOOR, draw
+from dynuq.errors import InputError
+from dynuq.models.networks.mlp import Layer, Mlp
+from dynuq.models.networks.protocol import Network
+from dynuq.models.networks.recalibration import Recalibration
+from dynuq.models.networks.whitening import Scaling
+
+_CACHED_ROWS = 2048  # about as many rows of activations as a CPU's cache holds
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A network, E members' parameters for it, and their whitening.
+
+    Attributes:
+        head: The name of the distribution that the outputs describe.
+        parameters, buffers: As `Network` describes them.
+        has_variance: False if only the mean was trained.
+        recalibration: Applied to every prediction. It holds for these members and this whitening only.
+    """
+
+    network: Network
+    head: str
+    parameters: Tensor
+    buffers: Tensor
+    inputs: Scaling
+    targets: Scaling
+    has_variance: bool = True
+    recalibration: Recalibration | None = None
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The parameters, and the buffers if there are any."""
+        return {"parameters": self.parameters} | ({"buffers": self.buffers} if self.buffers.numel() else {})
+
+    def with_weights(self, weights: dict[str, Tensor]) -> Self:
+        return replace(self, parameters=weights["parameters"], buffers=weights.get("buffers", self.buffers))
+
+    @property
+    def mlp(self) -> Mlp:
+        """The network, for what only the built-in one can do."""
+        if not isinstance(self.network, Mlp):
+            raise InputError(
+                "this needs the built-in network's layers, and the model has a network of yours."
+            )
+        return self.network
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.mlp.layers(self.parameters)
+
+    @property
+    def floor(self) -> Tensor:
+        """[E, 1, D]: the least squared scale, in the targets' units."""
+        return VARIANCE_FLOOR * self.targets.std.square()
+
+    @property
+    def held_still(self) -> Tensor:
+        """[D]: the targets that `with_constant_targets` has fixed."""
+        live = ~self.network.silent_outputs(self.parameters)
+        return HEADS[self.head].mean_from(live.float()) == 0
+
+    def predict(self, inputs: Tensor) -> Prediction:
+        """[..., in] -> a prediction over [..., D]."""
+        members = self(inputs.reshape(-1, inputs.shape[-1]))
+        return Prediction(members.map(lambda x: x.reshape(len(x), *inputs.shape[:-1], *x.shape[2:])))
+
+    def means(self, inputs: Tensor) -> Tensor:
+        return self(inputs).mean
+
+    def __call__(self, inputs: Tensor) -> Distribution:
+        """[B, in] -> a distribution over [E, B, D]. Without recalibration, it also takes [E, B, in]."""
+        whitened, forward = self.inputs.whiten(inputs), partial(self.network, self.parameters, self.buffers)
+        chunk = max(_CACHED_ROWS // len(whitened), 256)
+        if whitened.is_cpu and not torch.compiler.is_compiling() and whitened.shape[1] > chunk:
+            outputs = torch.cat([forward(part) for part in whitened.split(chunk, 1)], 1)
+        else:
+            outputs = forward(whitened)
+        prediction = HEADS[self.head].from_outputs(outputs.to(inputs.dtype))
+        if not self.has_variance:
+            prediction = Point(prediction.mean)
+        prediction = prediction.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+        return (
+            self.recalibration(prediction, self.floor.to(inputs.dtype)) if self.recalibration else prediction
+        )
+
+    def hidden(self, inputs: Tensor) -> Tensor:
+        """[..., in] -> the last hidden layer's [E, ..., units]."""
+        whitened = self.inputs.whiten(inputs.reshape(-1, inputs.shape[-1]))
+        units = self.mlp.hidden(self.layers, whitened)
+        return units.reshape(len(units), *inputs.shape[:-1], units.shape[-1]).to(inputs.dtype)
+
+    def with_dropout_mask(self, dropout: float, generator: torch.Generator | None) -> Self:
+        """Each member without a random share of its hidden units, and the others' weights scaled up."""
+        parameters = self.parameters.clone()
+        for weight, _ in self.mlp.layers(parameters)[1:]:
+            kept = draw(torch.rand, (*weight.shape[:2], 1), generator, weight) >= dropout
+            weight.mul_(kept.to(weight) / (1 - dropout))
+        return replace(self, parameters=parameters)
+
+    def rewhitened(self, inputs: Scaling, targets: Scaling) -> Self:
+        """The same predictions under other statistics: the first and last layers absorb the change."""
+        (first_weight, first_bias), *middle, (last_weight, last_bias) = self.layers
+        growth, weight = inputs.std / self.inputs.std, first_weight.double()
+        first = Layer(
+            weight * growth.mT, first_bias + (inputs.mean - self.inputs.mean) / self.inputs.std @ weight
+        )
+        gain, offset = HEADS[self.head].affine_outputs(
+            self.targets.std / targets.std, (self.targets.mean - targets.mean) / targets.std
+        )
+        parameters = self.mlp.pack([first, *middle, Layer(last_weight * gain, last_bias * gain + offset)])
+        return replace(
+            self, parameters=parameters.float(), inputs=inputs, targets=targets, recalibration=None
+        )
+
+    def with_constant_targets(self, constant: Tensor) -> Self:
+        """With the `constant` targets [D] predicted exactly. No error is small on their scale."""
+        if not constant.any():
+            return self
+        varies = (~constant).float()
+        gain, _ = HEADS[self.head].affine_outputs(varies, 0 * varies)
+        network, parameters = self.network.silenced(self.parameters, gain == 0)
+        return replace(self, network=network, parameters=parameters)
+
+    def select(self, members: slice | list[int]) -> Self:
+        return replace(
+            self,
+            network=self.network.select(members),
+            parameters=self.parameters[members],
+            buffers=self.buffers[members],
+            inputs=self.inputs.select(members),
+            targets=self.targets.select(members),
+        )
+
+    def to(self, device: torch.device | str) -> Self:
+        device = checked_device(device)
+        return replace(
+            self,
+            parameters=self.parameters.to(device),
+            buffers=self.buffers.to(device),
+            inputs=self.inputs.to(device),
+            targets=self.targets.to(device),
+            recalibration=self.recalibration and self.recalibration.to(device),
+        )

@@ -1,0 +1,1 @@
+"""Stepping a model through time."""

@@ -1,0 +1,1 @@
+"""The Tasks of the environments that dynuq knows."""

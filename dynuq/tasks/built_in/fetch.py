@@ -1,0 +1,166 @@
+"""The Tasks of Gymnasium-Robotics' Fetch environments, with sparse rewards."""
+
+from dataclasses import replace
+from math import inf, pi
+from typing import Any
+
+from dynuq.physics import Mirror, Physics, Scale
+from dynuq.task import Space, Task
+from dynuq.tasks.goals import distance, reaching
+
+STEP_SECONDS = 0.04
+PUCK_FRICTION = 0.1 * 9.81  # the deceleration of FetchSlide's puck
+
+_RADIUS = 0.05
+_BEHIND = 0.06  # from the block's centre to a gripper that is about to push it
+_START_X, _START_Y = 1.3419, 0.7491  # of the gripper
+_RESTING = 0.425  # the height of the block's centre on the table
+_FINGERS = ("right_finger", "left_finger")
+_FINGER_VELOCITIES = ("right_finger_velocity", "left_finger_velocity")
+
+
+def _xyz(*names: str) -> list[str]:
+    return [f"{name}_{axis}" for name in names for axis in "xyz"]
+
+
+def _reaching_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    return distance(next_obs[..., 0:3], goal)
+
+
+def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    """The object's distance from the goal, and some of the gripper's from the object."""
+    gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
+    return distance(block, goal) + 2.0 * distance(gripper, block)
+
+
+def _pushing_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    """The object's distance from the goal, and some of the gripper's from the place to push it from."""
+    return distance(next_obs[..., 3:6], goal) + 0.5 * _way_behind(next_obs, goal)
+
+
+def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
+    """As for pushing, but from where friction will stop the puck, which is far beyond a plan's end."""
+    # The observed velocities are for one step, and the puck's is relative to the gripper's.
+    velocity = (next_obs[..., 14:16] + next_obs[..., 20:22]) / STEP_SECONDS
+    way, squares = goal[..., :2] - next_obs[..., 3:5], 0.0
+    for sign in (1, -1):  # MuJoCo's friction cone is a pyramid, so friction slows x + y and x - y apart
+        speed = velocity[..., 0] + sign * velocity[..., 1]
+        squares += (way[..., 0] + sign * way[..., 1] - speed * abs(speed) / (2 * PUCK_FRICTION)) ** 2 / 2
+    behind = _way_behind(next_obs, goal).clip(max=0.2)  # capped, so as not to hold back a puck that leaves
+    return squares**0.5 + behind
+
+
+def _way_behind(obs: Any, goal: Any) -> Any:
+    """The gripper's distance from the object's far side, as seen from the goal."""
+    gripper, block = obs[..., 0:3], obs[..., 3:6]
+    return distance(gripper, block + _BEHIND * (block - goal) / (distance(block, goal)[..., None] + 0.01))
+
+
+def _touching(env: Any) -> bool:
+    """Whether MuJoCo lists a contact between the object and the robot, at the end of a step."""
+    model, data = env.unwrapped.model, env.unwrapped.data
+    trees = model.body_rootid[model.geom_bodyid[data.contact.geom]].tolist()
+    pair = [model.body("object0").id, model.body("robot0:base_link").id]
+    return pair in trees or pair[::-1] in trees
+
+
+def _height_of(goal: Any) -> str:
+    return "in the air" if goal[2] > _RESTING + 0.005 else "on the table"
+
+
+# Positions, offsets, velocities and the move flip on a mirror's axis. Angles and spins flip on the other two.
+_FRONT_TO_BACK = Mirror([0, 3, 6, 12, 13, 14, 18, 19, 20], [0], about={0: _START_X, 3: _START_X})
+_LEFT_TO_RIGHT = Mirror(
+    [1, 4, 7, 11, 13, 15, 17, 19, 21], [1], about={1: _START_Y, 4: _START_Y}, swap=[(9, 10), (23, 24)]
+)
+
+# All of this holds only nearly: the arm's reach and the table's edges are not the same everywhere.
+_BLOCK_ON_A_TABLE = Physics(
+    mirrors=[_LEFT_TO_RIGHT, _FRONT_TO_BACK],
+    ignored=[0, 1, 3, 4],
+    scales=[
+        Scale([6, 7, 8], 0.02),
+        Scale([6, 7, 8], 0.06),
+        Scale([2], 0.04, about=_RESTING),
+        Scale([5], 0.02, about=_RESTING),
+        Scale([14, 15, 16], 0.01),
+        Scale([17, 18, 19], 0.05),
+    ],
+    periods=dict.fromkeys([11, 12, 13], pi / 2),
+    workspace={5: (0.40, None)},
+)
+
+# The puck is round, and the arm's reach decides how far forward it can follow.
+_PUCK_ON_A_TABLE = replace(
+    _BLOCK_ON_A_TABLE,
+    mirrors=[_LEFT_TO_RIGHT],
+    ignored=[1, 3, 4, 13],
+    periods={},
+    workspace={5: (0.39, None)},
+)
+
+_LEARNING = {
+    "refit_every": 500,
+    "planner_settings": {"penalty": 2.0, "optimizer": {"candidates": 64}},
+    "exploration": {"bursts": 0.09, "burst_size": (0.5, 0.5, 0.5, 1.0), "noise": 0.1, "penalty": 1.0},
+}
+
+FETCH_REACH = Task(
+    "FetchReach",
+    observation_names=(*_xyz("gripper"), *_FINGERS, *_xyz("gripper_velocity"), *_FINGER_VELOCITIES),
+    action_names=(*_xyz("move"), "grip"),
+    observation_space=Space((-inf,) * 10, (inf,) * 10, "float64"),
+    action_space=Space((-1.0,) * 4, (1.0,) * 4),
+    goal_space=Space((-inf,) * 3, (inf,) * 3, "float64"),
+    time_limit=50,
+    **reaching(0, 3, _RADIUS),
+    cost=_reaching_cost,
+    planning={"horizon": 5},
+    physics=Physics(mirrors=[Mirror([1, 6], [1], about={1: _START_Y}, swap=[(3, 4), (8, 9)])]),
+)
+
+FETCH_PICK_AND_PLACE = replace(
+    FETCH_REACH,
+    name="FetchPickAndPlace",
+    observation_names=(
+        *_xyz("gripper", "object", "object_offset"),
+        *_FINGERS,
+        *_xyz("object_angle", "object_velocity", "object_spin", "gripper_velocity"),
+        *_FINGER_VELOCITIES,
+    ),
+    object_position=(3, 4, 5),
+    angles=(11, 12, 13),
+    derived={6: (3, 0), 7: (4, 1), 8: (5, 2)},
+    observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
+    **reaching(3, 6, _RADIUS),
+    cost=_carrying_cost,
+    touching=_touching,
+    planning={"horizon": 10, "penalty": 7.0},
+    physics=_BLOCK_ON_A_TABLE,
+    learning=_LEARNING,
+    goal_kind=_height_of,
+)
+
+FETCH_PUSH = replace(
+    FETCH_PICK_AND_PLACE,
+    name="FetchPush",
+    cost=_pushing_cost,
+    planning={"horizon": 10, "penalty": 2.0},
+    goal_kind=None,
+)
+
+FETCH_SLIDE = replace(
+    FETCH_PUSH,
+    name="FetchSlide",
+    cost=_striking_cost,
+    # What counts is how the puck leaves, and not how soon.
+    planning={
+        "horizon": 5,
+        "final_weight": 20.0,
+        "penalty": 5.0,
+        "noise_penalty": 1.0,
+        "optimizer": {"candidates": 64, "iterations": 5},
+    },
+    physics=_PUCK_ON_A_TABLE,
+    learning={"refit_every": 500, "exploration": {"bursts": 0.02, "noise": 0.05, "penalty": 2.0}},
+)

@@ -1,0 +1,46 @@
+from dataclasses import replace
+from math import inf
+from typing import TYPE_CHECKING
+
+from dynuq.physics import Physics, Scale
+from dynuq.task import Space, Task
+from dynuq.tasks.built_in import slide_physics as slide
+from dynuq.tasks.goals import reaching
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def _cost(obs: "Tensor", action: "Tensor", next_obs: "Tensor", goal: "Tensor") -> "Tensor":
+    return (next_obs[..., 2] - goal[..., 0]).abs()
+
+
+OBJECT_SLIDE = Task(
+    "ObjectSlide",
+    observation_names=("agent_position", "agent_velocity", "object_position", "object_velocity"),
+    action_names=("push",),
+    object_position=(2,),
+    observation_space=Space(
+        low=(-slide.EDGE, -slide.MAX_AGENT_SPEED, -inf, -inf),
+        high=(slide.EDGE, slide.MAX_AGENT_SPEED, inf, inf),
+    ),
+    action_space=Space((-1.0,), (1.0,)),
+    goal_space=Space((-inf,), (inf,)),
+    time_limit=slide.EPISODE_STEPS,
+    **reaching(2, 3, slide.GOAL_RADIUS),
+    cost=_cost,
+    # One strike decides the episode, and what counts is where the block ends up.
+    planning={"horizon": slide.EPISODE_STEPS, "final_weight": 100.0, "penalty": 1.0},
+    # Whether a step is a hit or a miss depends on the gap, which closes by up to half a metre in it.
+    physics=Physics(scales=[Scale([2], 0.3, about=2 * slide.REACH, relative_to=0)]),
+    learning={
+        "refit_every": 300,
+        # A model of few strikes blends hit and miss into a half hit, which is no way to strike gently.
+        "planner_settings": {"noise_penalty": 50.0},
+        # With either penalty, an agent that has seen few strikes may never dare another.
+        "exploration": {"bursts": 0.05, "noise": 0.1, "penalty": 0.0, "noise_penalty": 0.0},
+    },
+)
+
+# At rest the object jitters by 0.002 a step.
+NOISY_OBJECT_SLIDE = replace(OBJECT_SLIDE, name="NoisyObjectSlide", moving_above=0.01)

@@ -1,0 +1,1 @@
+"""Making a trained model's uncertainty honest."""

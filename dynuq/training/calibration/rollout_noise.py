@@ -1,0 +1,106 @@
+"""Fit a `Persistence` to validation episodes, so that bands hold their share many steps ahead too."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq._support.torch_defaults import cpu_by_default
+from dynuq.evaluation.multistep.replay import HORIZON, Windows, replay
+from dynuq.evaluation.one_step.evaluate import predictions, scored_dimensions
+from dynuq.models.base import Model
+from dynuq.models.simulation.noise import Persistence, Persistences
+from dynuq.models.simulation.simulator import Simulator
+from dynuq.transitions import Transitions
+
+_MOST_ROWS = 10_000
+_PRIOR_PAIRS = 50  # of steps whose noise is independent
+_MOST_CORRELATION = 0.99
+_STARTS, _ROWS_A_START = 500, 10
+_LEAST_ROWS = 1000  # with fewer, chance would decide the widths; a model of `unroll=` needs them even so
+_MOST_HORIZON = 128
+_PARTICLES = 19  # with fewer, the 90% band would lie beyond the outermost one
+_FIRST_JUDGED = 5  # before this step, what is fitted here hardly shows
+_JUDGED_LEVELS = {0.5: 0.25, 0.9: 0.75}  # their weights: chance moves the wide band's coverage less
+_WIDENINGS, _MOST_SHIFT = (0.5, 1.2, 2.4), 0.8
+
+
+@torch.no_grad()
+@cpu_by_default()
+def fit_persistence(model: Model, data: Transitions) -> Persistences | None:
+    """For transitions with their past. None if the model cannot simulate, or they are not consecutive.
+
+    Each target starts from the correlation of its consecutive errors. That alone misses how the members'
+    errors and the dynamics add up, so all are then widened or narrowed together until rollouts are honest.
+    """
+    if not (model.features.covers_state and data[:_MOST_ROWS].continues().any()):
+        return None
+    measured, unroll = _autocorrelation(model, data[:_MOST_ROWS]), model.config.get("unroll") or 0
+    horizon = min(max(HORIZON, unroll), _MOST_HORIZON)
+    starts = min(max(len(data) // _ROWS_A_START, 32), _STARTS * HORIZON // horizon)
+    windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
+    if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
+        return Persistences(Persistence(measured), Persistence(measured))
+    tolerance = 0.1 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
+
+    def fitted(quick: bool) -> Persistence:
+        simulator = Simulator(model, model.features.task, quick)
+
+        def excess(widening: float) -> float:
+            simulator.persistence = _widened(measured, widening)
+            return _excess_coverage(simulator, data, windows, scored_dimensions(model, None))
+
+        return _widened(measured, _root(excess, tolerance))
+
+    exact = fitted(quick=False)
+    return Persistences(exact, fitted(quick=True) if model.member_predictor().quick else exact)
+
+
+def _autocorrelation(model: Model, data: Transitions) -> Tensor:
+    """[D], of the normal numbers that would have drawn the real outcomes."""
+    pit = torch.cat([prediction.cdf(actual) for prediction, actual in predictions(model, data)])
+    normals = torch.special.ndtri(pit.clamp(1e-4, 1 - 1e-4))
+    rows = torch.from_numpy(np.flatnonzero(data.continues())).to(pit.device)
+    earlier, later = normals[rows], normals[rows + 1]
+    squares = (earlier.square() + later.square()).sum(0) / 2
+    return (
+        ((earlier * later).sum(0) / (squares + _PRIOR_PAIRS))
+        .clamp(-_MOST_CORRELATION, _MOST_CORRELATION)
+        .float()
+    )
+
+
+def _widened(measured: Tensor, widening: float) -> Persistence:
+    """Of the ways to the same width, a lower gain and a higher correlation give the better CRPS."""
+    shift = min(max(widening, 0.0), _MOST_SHIFT)
+    return Persistence((measured.atanh() + shift).tanh(), math.exp(widening - shift))
+
+
+def _root(excess: Callable[[float], float], tolerance: float) -> float:
+    """Steps away from 0 until the sign changes, and interpolates. It stops where a step no longer helps."""
+    last, miss = 0.0, excess(0.0)
+    for size in _WIDENINGS:
+        if abs(miss) <= tolerance:
+            break
+        now = math.copysign(size, -miss)
+        if (new_miss := excess(now)) * miss <= 0:
+            return last + (now - last) * miss / (miss - new_miss)
+        if abs(new_miss) > abs(miss) - tolerance and size > _MOST_SHIFT:
+            break
+        last, miss = now, new_miss
+    return last
+
+
+def _excess_coverage(
+    simulator: Simulator, data: Transitions, windows: Windows, dimensions: list[int]
+) -> float:
+    """How much more the bands hold than they should, as a mean over the steps and the levels."""
+    generator, excesses = torch.Generator(simulator.device).manual_seed(0), []
+    for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator):
+        judged = (part.moved if simulator.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
+        excess = sum(weight * (part.inside(level) - level) for level, weight in _JUDGED_LEVELS.items())
+        excesses.append(np.asarray(excess)[_FIRST_JUDGED - 1 :][judged])
+    pooled = np.concatenate(excesses)
+    return float(pooled.mean()) if pooled.size else 0.0

@@ -1,0 +1,1 @@
+"""From a user's transitions to a network's examples."""

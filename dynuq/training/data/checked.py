@@ -1,0 +1,167 @@
+"""A training's transitions, checked for bad readings, against their Task and against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from dynuq.errors import warn_of_data
+from dynuq.evaluation.data_checks.excitation import poor_actions
+from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
+from dynuq.physics import Physics
+from dynuq.readings import warn_of_bad_readings
+from dynuq.task import Task
+from dynuq.tasks.resolve import complete_task, get_task
+from dynuq.tasks.screen import screen
+from dynuq.tasks.symmetries import drop_false_claims
+from dynuq.training.config.settings import Config
+from dynuq.transitions import Transitions
+
+_MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
+# From so many rows, a network can learn where a claim holds only nearly, such as at a table's edges. It then
+# gets the ignored columns back, and only the first mirror.
+_PLENTY = 400_000
+_MOST_IMAGES = 4_000_000  # rows; beyond that, mirror images cost much memory and teach little
+
+
+class Source(NamedTuple):
+    """What a warning calls a part's rows: `name`, and their numbers there if the part was cut from it."""
+
+    name: str
+    rows: np.ndarray | None = None
+
+
+PARTS = (Source("the training data"), Source("the validation data"))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """`train` and `val` are as they were given.
+
+    Attributes:
+        task: What a model stores: the declared Task, as far as the data bears it out.
+        given: The caller's Task, if any, whose functions say what need not be learned.
+        sound: The training and the validation rows that count, without their bad readings.
+        stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
+        cautions: As `Model.cautions`.
+    """
+
+    train: Transitions
+    val: Transitions
+    task: Task
+    given: Task | None
+    sound: tuple[Transitions, Transitions]
+    seen: dict[str, RowSample]
+    stated_physics: Physics
+    cautions: Sequence[str] = ()
+
+    @classmethod
+    def check(
+        cls,
+        train: Transitions,
+        val: Transitions,
+        task: str | Task | None = None,
+        *,
+        features: Features | None = None,
+        sources: Sequence[Source] = PARTS,
+        robust: bool = True,
+    ) -> Self:
+        """Warns of what it finds. `features` are those of a model that is trained further."""
+        shaped, features = features, features or choose_features(train, task, "state")
+        features.check_columns(train, "the training data")
+        features.check_columns(val, "the validation data")
+        given, parts = None if task is None else get_task(task), _screened(train, val)
+        for part, source, role in zip(parts, sources, PARTS, strict=True):
+            if robust:
+                warn_of_bad_readings(part.bad_readings(), source.name, features.task, source.rows)
+            features.check_actions(part.sound(robust).actions, f"{role.name} has")
+        sound = (parts[0].sound(), parts[1].sound())
+        stored = settled_task(sound, features.task, given)
+        seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
+        if (share := seen["training"].share_of(val)) >= NOTABLE_SHARE:
+            warn_of_data(
+                f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
+                "the model.\nRemove repeated episodes, or give validation data of its own."
+            )
+        if caution := poor_actions(stored, sound[0]):
+            warn_of_data(caution)
+        physics = complete_task(stored, given).physics
+        if shaped:
+            physics = replace(shaped.physics, mirrors=physics.mirrors)
+        elif len(train) >= _PLENTY:
+            physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
+        return cls(train, val, stored, given, sound, seen, physics, [caution] if caution else [])
+
+    @cached_property
+    def physics(self) -> Physics:
+        """The stated physics, as far as the training rows bear it out. It warns of the rest."""
+        if not (physics := self.stated_physics):
+            return physics
+        features = Features.choose(self.train, replace(self.task, physics=physics), "state")
+        physics, sentences = drop_false_claims(physics, features, self.sound[0].with_known_next())
+        for sentence in sentences:
+            warn_of_data(
+                f"the data contradicts the Task's physics: {sentence}\nTraining does without this claim."
+            )
+        too_many = len(self.train) * 2 ** len(physics.mirrors) > _MOST_IMAGES
+        return replace(physics, mirrors=()) if too_many else physics
+
+    @property
+    def complete_task(self) -> Task:
+        return complete_task(self.task, self.given)
+
+    def usable(self, robust: bool) -> tuple[Transitions, Transitions]:
+        """The training and the validation rows that count. Without `robust`, bad readings do too."""
+        return self.sound if robust else (self.train.sound(robust=False), self.val.sound(robust=False))
+
+    def for_dynamics(self, robust: bool) -> tuple[Transitions, Transitions]:
+        """Those of them that show the dynamics."""
+        train, val = self.usable(robust)
+        return train.with_known_next(), val.with_known_next()
+
+
+def hold_out(data: Transitions, config: Config) -> tuple[Transitions, Transitions]:
+    """Of the rows that count, the split's middle share validates, and the others train."""
+    if config.robust:
+        warn_of_bad_readings(data.bad_readings(), "the data", data.task)
+    training, held_out, unused = config.split
+    train, val = data.sound(config.robust).split((training + unused, held_out), config.seed)
+    return train, val
+
+
+def choose_features(data: Transitions, task: str | Task | None, target: str) -> Features:
+    if task is None:
+        return Features.choose(data, data.task or NO_TASK, target)
+    return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
+
+
+def settled_task(parts: Sequence[Transitions], task: Task, given: Task | None) -> Task:
+    """As far as these sound rows bear it out, and with the angles that they show. It warns of the rest."""
+    for data in [whole] if (whole := _joined(parts)) else parts:
+        own = given and replace(given, derived=task.derived, time_limit=task.time_limit)
+        task, disagreements = screen(data, task, own and own.with_circles(task.circles))
+        for sentence in disagreements:
+            warn_of_data(sentence)
+        if (circles := data.replace(task=task).circles()).keys() != task.circles.keys():
+            task = task.with_circles(task.circles | circles)
+    return task
+
+
+def _screened(train: Transitions, val: Transitions) -> tuple[Transitions, Transitions]:
+    """A small validation part cannot show what is usual, so it is screened with the training part."""
+    if (train.is_screened() and val.is_screened()) or not (whole := _joined((train, val))):
+        return train, val
+    first, second = (whole.part(rows) for rows in np.split(np.arange(len(whole)), [len(train)]))
+    return train.with_bad_readings(first.bad_readings()), val.with_bad_readings(second.bad_readings())
+
+
+def _joined(parts: Sequence[Transitions]) -> Transitions | None:
+    """None if they are too large to copy, or hold different arrays."""
+    optional = {"next_unknown", "sample_weights", "moments"}
+    kinds = {frozenset(part.arrays().keys() - optional) for part in parts}
+    if sum(map(len, parts)) > _MOST_JOINED or len(kinds) > 1:
+        return None
+    return Transitions.join([part.replace(task=None) for part in parts])

@@ -1,0 +1,104 @@
+"""The training loop: any number of members, side by side, on a regression problem."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from dynuq._support.progress import progress_bar
+from dynuq.models.networks.ensemble import Ensemble
+from dynuq.models.networks.mlp import Mlp
+from dynuq.training.config.settings import Config
+from dynuq.training.engine.best_weights import Selection
+from dynuq.training.engine.checkpoint import Checkpoint
+from dynuq.training.engine.fast.backend import FastBackend
+from dynuq.training.engine.learning_curve import LearningCurve
+from dynuq.training.engine.members.epoch import Backend, Trainer
+from dynuq.training.engine.members.metrics import Scores
+from dynuq.training.engine.members.state import TrainingState
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    """Every member's weights, the epoch that they are from, and its fate (see `Selection`)."""
+
+    ensemble: Ensemble
+    best_epoch: list[int]
+    diverged_at: list[int]
+    history: LearningCurve
+
+
+def train_members(
+    state: TrainingState,
+    config: Config,
+    *,
+    progress: bool = False,
+    label: str = "epoch",
+    checkpoint: Checkpoint | None = None,
+    watch: Callable[[int, TrainingResult], None] | None = None,
+) -> TrainingResult:
+    """Each member ends with its best weights on the validation rows or, without any, with its last.
+
+    Args:
+        config: What all members share, with its lengths filled in.
+        watch: Sees the present weights at each validation. They go on changing.
+    """
+    assert config.epochs
+    selection, history = Selection(state, config), list[LearningCurve]()
+    epoch, stored = (checkpoint and checkpoint.read()) or (0, {})
+    if stored:
+        for name, tensor in (state.changing | selection.tensors).items():
+            tensor.copy_(stored[name])
+        history.append(LearningCurve(stored["history"]))
+    backend, note = choose_backend(state, config, stored), ""
+
+    def validate() -> str:
+        due = selection.due(epoch)
+        train, val = (Scores(*each) for each in backend.score(due))
+        train, val = (each._replace(ll=each.ll.where(selection.has_ll, math.nan)) for each in (train, val))
+        history.append(LearningCurve.of_epoch(epoch, due, train, val))
+        selection.update(epoch, train, val)
+        return _note(state, train if state.validation is None else val, selection.diverged_at == 0)
+
+    def result(ensemble: Ensemble, epochs: list[int]) -> TrainingResult:
+        ensemble = ensemble.with_constant_targets(state.train.constant_targets)
+        return TrainingResult(ensemble, epochs, selection.diverged_at.tolist(), LearningCurve.joined(history))
+
+    with progress_bar(label, config.epochs, progress) as report, backend.working():
+        if state.is_pretrained and not stored:
+            note = validate()
+        while True:
+            finished = epoch == config.epochs or not selection.active.any()
+            if checkpoint and (finished or epoch == 0 or checkpoint.timer.due):
+                tensors = {**backend.checkpoint_tensors(), **selection.tensors}
+                checkpoint.write(epoch, tensors | {"history": LearningCurve.joined(history).table})
+            if finished:
+                return result(state.ensemble.with_weights(selection.best), selection.best_epoch.tolist())
+            backend.train(epoch := epoch + 1, selection.active)
+            if selection.due(epoch).any():
+                note = validate()
+                if watch:
+                    watch(epoch, result(state.ensemble, [epoch] * len(state.members)))
+            report(epoch, note)
+
+
+def choose_backend(state: TrainingState, config: Config, stored: Mapping[str, Tensor]) -> Backend:
+    if config.fast and isinstance(state.ensemble.network, Mlp):
+        return FastBackend(state, config, stored)
+    return Trainer(state, config)
+
+
+def _note(state: TrainingState, scores: Scores, sound: Tensor) -> str:
+    """What the progress bar shows."""
+    ll, rmse, targets = (
+        scores.ll[sound].nanmedian(),
+        scores.rmse[sound].nanmedian(),
+        len(state.train.constant_targets),
+    )
+    note = (
+        f"{'val' if state.validation else 'train'} LL {'–' if ll.isnan() else f'{ll:.2f}'}, RMSE {rmse:.3g}"
+    )
+    about = ["median member"] * (len(sound) > 1) + [f"all {targets} targets"] * (targets > 1)
+    note += f" ({', '.join(about)})" if about else ""
+    return note if sound.all() else f"{note}, {(~sound).sum()} diverged"

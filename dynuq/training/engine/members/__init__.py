@@ -1,0 +1,1 @@
+"""The members' state, and the plain way to step and score them."""

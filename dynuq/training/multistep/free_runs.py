@@ -1,0 +1,80 @@
+"""Free runs: a model follows recorded actions, and sees only its own predictions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.distributions import HEADS
+from dynuq.models.components.features import Features
+from dynuq.models.dynamics import DynamicsModel
+from dynuq.stretches import steps_ahead
+from dynuq.transitions import Transitions
+
+Dynamics = Callable[[Tensor, Tensor], Tensor]
+"""Each member's own states [E, B, W] and actions [E, B, A] -> the targets' mean [E, B, D]."""
+
+_WILDEST = 10  # times the largest recorded change; a run that has blown up stays finite
+_LEAST_ERROR = 1e-14  # of a target's mean square, below which errors are rounding
+
+
+class Runs(NamedTuple):
+    """`errors` [H, E, B, D] are of each step's observation, and `counts` [H, E, B, 1] their weights."""
+
+    errors: Tensor
+    counts: Tensor
+
+    def averaged(self) -> "Runs":
+        """Of the members' mean trajectory, if all had the same starts."""
+        return Runs(self.errors.mean(1, keepdim=True), self.counts[:, :1])
+
+
+class FreeRuns:
+    """Transitions with their past, as tensors on a device."""
+
+    def __init__(self, features: Features, rows: Transitions, device: torch.device) -> None:
+        def tensor(values: np.ndarray) -> Tensor:
+            return torch.tensor(values, dtype=torch.float64, device=device)
+
+        self._features, self.ahead = features, torch.from_numpy(steps_ahead(rows)).to(device)
+        self.states, self.actions = tensor(rows.observations), tensor(rows.actions)
+        self.targets = features.targets(self.states, tensor(features.past.present(rows.next_observations)))
+        self._weights = tensor(np.ones(len(rows)) if rows.sample_weights is None else rows.sample_weights)
+        self._limit = _WILDEST * self.targets.abs().amax(0)
+        self._least = _LEAST_ERROR * self.targets.square().mean(0) + torch.finfo(torch.float32).tiny
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def __call__(self, dynamics: Dynamics, starts: Tensor, horizon: int) -> Runs:
+        """From the rows `starts` [E, B]. A run ends with its episode."""
+        ahead = self.ahead[starts]
+        steps = torch.arange(min(horizon, int(ahead.max())), device=ahead.device)[:, None, None]
+        rows, state, changes = starts + torch.minimum(steps, ahead - 1), self.states[starts], []
+        bounds = (-self._limit, self._limit)
+        for action in self.actions[rows]:
+            changes.append(dynamics(state, action).clamp(*bounds))
+            state = self._features.advanced(state, action, changes[-1])
+        errors = (torch.stack(changes) - self.targets[rows]).cumsum(0)
+        return Runs(errors, (self._weights[rows] * (steps < ahead))[..., None])
+
+    def score(self, runs: Runs) -> Tensor:
+        """[E]: the log of each column's RMSE, averaged, so that no column's unit matters. Lower is better."""
+        squares = (runs.errors.square() * runs.counts).sum((0, 2)) / runs.counts.sum((0, 2)).clamp(min=1e-30)
+        return (squares + self._least).log().mean(-1).nan_to_num(torch.inf, torch.inf) / 2
+
+
+def dynamics_of(model: DynamicsModel, parameters: Tensor) -> Dynamics:
+    """Before recalibration, and differentiable in these parameters."""
+    features, ensemble, trend = model.features, model.ensemble, model.trend
+    network, head = ensemble.network.bound(parameters, ensemble.buffers), HEADS[ensemble.head]
+
+    def dynamics(state: Tensor, action: Tensor) -> Tensor:
+        inputs = features.inputs(state, action)
+        whitened = head.mean_from(network(ensemble.inputs.whiten(inputs)))
+        change = torch.addcmul(ensemble.targets.mean, whitened, ensemble.targets.std)
+        return change + trend(features, state, action, inputs) if trend else change
+
+    return dynamics

@@ -1,0 +1,95 @@
+"""Learn the reward and the termination that a Task leaves out."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import isotonic_regression
+from torch import Tensor
+
+from dynuq.errors import DivergenceError
+from dynuq.models.base import Model
+from dynuq.models.components.reward import RewardModel
+from dynuq.models.networks.ensemble import Ensemble
+from dynuq.task import Task
+from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Computed, Examples, as_examples
+from dynuq.training.engine.ensembles import EnsemblePlan, train_ensembles
+from dynuq.transitions import Transitions
+
+_CHUNK = 2**15
+
+
+def fit_reward_model(
+    model: Model, task: Task, train: Transitions, val: Transitions, config: Config, progress: bool = False
+) -> RewardModel | None:
+    """One small network, for as many epochs as the dynamics get. None if there is nothing to learn."""
+    wanted = {
+        "reward": (task.reward is None or "reward" in task.overruled) and train.rewards is not None,
+        "terminated": (task.terminated is None or "terminated" in task.overruled) and train.terminals.any(),
+    }
+    if not (names := tuple(name for name in wanted if wanted[name])) or not model.features.covers_state:
+        return None
+
+    def examples(data: Transitions) -> Examples:
+        goals = [] if train.desired_goals is None or data.desired_goals is None else [data.desired_goals]
+        transition = (data.observations, data.actions, _next_observations(model, data), *goals)
+        columns: dict[str, Any] = {"reward": data.rewards, "terminated": data.terminals}
+        return Examples(
+            Computed(partial(RewardModel.inputs, model.features.without_past), *transition),
+            Computed(lambda *values: torch.stack(values, dim=1), *(columns[name] for name in names)),
+            as_examples(model.features.without_past, data).weights,
+        )
+
+    needed = train.arrays().keys() & {"rewards", "desired_goals"}
+    shared: dict[str, Any] = {name: getattr(config, name) for name in ("epochs", "validate_every", "device")}
+    # Not robust, since the few worst rows are the rare rewards and endings that it is there to learn.
+    small = Config(
+        loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
+    )
+    parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
+    (trained,) = train_ensembles(
+        [EnsemblePlan(small, seeds=[config.seed % 2**32])],
+        parts[0],
+        parts[1],
+        progress=progress,
+        label=f"{' and '.join(names)}, epoch",
+    )
+    if isinstance(trained, DivergenceError):
+        raise trained
+    chances = _chances(trained.ensemble, parts) if "terminated" in names else None
+    return RewardModel(trained.ensemble, names, train.desired_goals is not None, chances)
+
+
+@torch.no_grad()
+def _chances(ensemble: Ensemble, parts: Sequence[Examples]) -> Tensor:
+    """`RewardModel.chances`, by isotonic regression.
+
+    The output itself is no chance. Where no episode ever ends it is still off by a few percent, and that
+    would end most simulated episodes early.
+    """
+    device = ensemble.parameters.device
+    pieces = [part.take(slice(k, k + _CHUNK)) for part in parts for k in range(0, len(part), _CHUNK)]
+    outputs = torch.cat([ensemble.predict(each.inputs[:].to(device)).mean[:, -1].cpu() for each in pieces])
+    outputs, order = outputs.sort()
+    fitted = isotonic_regression(torch.cat([each.targets[:][:, -1] for each in pieces])[order].numpy())
+    first = fitted.blocks[:-1]
+    thresholds = (outputs[first] + outputs[np.maximum(first - 1, 0)]) / 2
+    return torch.stack([thresholds, torch.from_numpy(fitted.x[first])]).to(device)
+
+
+@torch.no_grad()
+def _next_observations(model: Model, data: Transitions) -> np.ndarray:
+    """With a draw from the dynamics for each that was not recorded.
+
+    Left as it is, a repeated observation would be all that the network learns to tell an ending by.
+    """
+    if (rows := data.next_unknown) is None or not rows.any():
+        return data.next_observations
+    after, generator = data.next_observations.astype(np.float64), torch.Generator().manual_seed(0)
+    states = model.features.past.states(data, np.flatnonzero(rows))
+    drawn = model.step(states, data.actions[rows], generator=generator)
+    after[rows] = model.features.past.present(drawn).numpy(force=True)
+    return after

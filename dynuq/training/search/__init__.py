@@ -1,0 +1,1 @@
+"""Choosing settings by free runs on the validation data."""
