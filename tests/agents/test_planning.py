@@ -78,6 +78,17 @@ def test_nothing_is_earned_after_a_particle_terminates(pole_model):
     assert pushes[0] <= 1 < 2 < pushes[1]
 
 
+def test_an_objective_is_told_whether_the_episode_goes_on_after_the_plan(pole_model):
+    """The last step's push ends the episode, which the steps' weights cannot show."""
+    task = dynuq.Task("pushing", terminated=lambda obs, action, next_obs, goal: action[..., 0] > 1)
+
+    def objective(run):
+        return -(run.going_on * (4 + run.actions[0, :, 0])).mean(0)
+
+    action, _ = Planner(pole_model, task=task, objective=objective, horizon=1).predict(np.zeros(4))
+    assert 0.8 < action.item() <= 1
+
+
 def test_penalty_keeps_plans_where_the_members_agree(pole_model):
     wide = dynuq.Space((-30.0,), (30.0,))  # the data's actions are within ±3
     task = dynuq.Task(
@@ -168,7 +179,7 @@ def test_recording_leaves_a_mujoco_trajectory_alone(fetch, monkeypatch):
         ("Pendulum-v1 --model run", "does not match"),
         ("ObjectSlide --model object.safetensors", "--target state"),
         ("ObjectSlide --model run --planner mpp", "Did you mean 'mppi'"),
-        ("ObjectSlide --model run --horizon 0", "at least 1"),
+        ("ObjectSlide --model run --horizon 0", "horizon must be"),
         ("ObjectSlide --model run --episodes 0", "at least 1"),
         ("ObjectSlide --model run --video out.mp4", "out.gif"),
     ],

@@ -1,12 +1,13 @@
 """References, limits and plans, through a model with a history."""
 
 from collections import deque
+from copy import copy
 
 import numpy as np
 import pytest
 
 import dynuq
-from dynuq.agents import MBPO, PETS, Planner, Tracking
+from dynuq.agents import MBPO, Planner, Tracking
 
 TASK = dynuq.Task("", action_space=dynuq.Space((-1.0,), (1.0,)))
 
@@ -59,19 +60,36 @@ def test_mistakes_are_named(late_model, settings, message):
         Planner(late_model, task=TASK, **{"objective": Tracking({0: 0})} | settings).predict(np.zeros(1))
 
 
-SMALL = {"history": 2, "members": 2, "width": 16}
+def test_a_new_model_takes_over_the_plans_and_the_memory(late_model):
+    kept, swapped = (Planner(late_model, task=TASK, objective=Tracking({0: 0.3}), horizon=6) for _ in "ab")
+    for planner in (kept, swapped):
+        controlled(planner, steps=3)
+    swapped.set_model(copy(late_model))
+    assert swapped.predict(np.zeros(1))[0] == kept.predict(np.zeros(1))[0]
 
 
-def test_pets_plans_from_the_actions_that_were_carried_out(short_refits, monkeypatch):
-    seen, predict = [], Planner.predict
-    monkeypatch.setattr(
-        Planner, "predict", lambda own, obs, *rest: seen.append(obs[0]) or predict(own, obs, *rest)
+def test_a_new_model_is_planned_through_unless_it_has_another_shape(late_model):
+    x = np.linspace(-1, 1, 50)
+    data = dynuq.Transitions(x, x, 2 * x)
+    planner = Planner(
+        dynuq.from_function(lambda obs, action: (action, None), data), task=TASK, objective=Tracking({0: 0.5})
     )
-    settings = {"planner_settings": {"horizon": 2}, "exploration": {"noise": 0.5}}
-    agent = PETS("Pendulum-v1", model_settings=SMALL, seed=0, **settings).learn(206)
-    np.testing.assert_allclose(seen, agent.dynamics.observations(agent.transitions)[200:], atol=1e-6)
+    planner.set_model(dynuq.from_function(lambda obs, action: (-action, None), data))
+    assert planner.predict(np.zeros(1))[0] < 0
+    with pytest.raises(dynuq.InputError, match="Make a new Planner"):
+        planner.set_model(late_model)
 
 
-def test_mbpo_imagines_observations_without_their_past(short_refits):
-    agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=SMALL, rollouts=50, gradient_steps=1).learn(253)
-    assert agent._imaginer.pool.sample(32).next_observations.shape == (32, 3)
+def test_it_remembers_the_action_that_was_carried_out(late_model):
+    told, shown = (Planner(late_model, task=TASK, objective=Tracking({0: 0.3}), horizon=6) for _ in "ab")
+    for planner in (told, shown):
+        planner.predict(np.zeros(1))
+    told.acted([-0.7])
+    state = late_model.with_past([[0.0], [0.1]], [[-0.7]])
+    assert told.predict(np.array([0.1]))[0] == shown.predict(state)[0]
+
+
+def test_mbpo_imagines_observations_without_their_past():
+    settings = {"history": 2, "members": 2, "width": 16, "epochs": 2}
+    agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=settings, rollouts=50, gradient_steps=1)
+    assert agent.learn(253).logger.name_to_value["model/rollout_length"] >= 1

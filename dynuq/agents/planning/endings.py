@@ -9,8 +9,8 @@ _CHARGE = 2.0  # times the dearest plan's cost, for losing a whole plan
 
 
 def going_on(chances: Tensor) -> Tensor:
-    """[H, ...]: from each step's chance of ending the episode, the chance that it is taken at all."""
-    return torch.cat([torch.ones_like(chances[:1]), (1 - chances[:-1]).cumprod(0)])
+    """[H + 1, ...]: from each step's chance of ending the episode, that of its going on before and after."""
+    return torch.cat([torch.ones_like(chances[:1]), (1 - chances).cumprod(0)])
 
 
 def lost_share(
@@ -20,7 +20,8 @@ def lost_share(
 
     An ending is no failure if it is a success, or if it earns more than going on at the usual reward would.
     """
-    reached, left = going_on(chances), torch.arange(len(chances), 0, -1).to(chances)[:, None, None]
+    reached = going_on(chances)[:-1]
+    left = torch.arange(len(chances), 0, -1).to(chances)[:, None, None]
     failures = reached * chances
     if success:
         failures = failures * ~success(*transitions).bool()

@@ -10,15 +10,14 @@ from dynuq.models.components.past import Past
 class Memory:
     """For V episodes side by side. Call `observe` and `acted` in turns."""
 
-    def __init__(self, past: Past) -> None:
-        self._past = past
+    def __init__(self) -> None:
         self._state = self._action = torch.empty(0)
 
-    def observe(self, obs: Tensor, starting: np.ndarray) -> Tensor:
+    def observe(self, past: Past, obs: Tensor, starting: np.ndarray) -> Tensor:
         """[V, O] -> [V, W], with the past. `starting` [V] says where an episode begins."""
-        state = self._past.at_rest(obs)
-        if self._past.steps and len(self._action) == len(self._state) == len(obs):
-            going_on = self._past.shifted(self._state, self._action.to(obs), obs)
+        state = past.at_rest(obs)
+        if past.steps and len(self._action) == len(self._state) == len(obs):
+            going_on = past.shifted(self._state, self._action.to(obs), obs)
             state = state.where(torch.tensor(starting, device=obs.device)[:, None], going_on)
         self._state = state
         return state

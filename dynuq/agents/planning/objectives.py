@@ -22,6 +22,8 @@ class Trajectories:
         weights: [H, E, B], how much each step counts. It is the chance that the episode has not yet ended,
             times `final_weight` for a plan's last step.
         steps: [B], how many steps each plan's episode has taken so far.
+        going_on: [E, B], the chance that the episode has not ended after the plan's last step. A value of
+            `states[-1]` counts so much.
     """
 
     states: Tensor
@@ -32,6 +34,7 @@ class Trajectories:
     model: Model
     task: Task
     steps: Tensor
+    going_on: Tensor
     _variances: Callable[[], Tensor] = field(repr=False)
 
     def total(self, per_step: Tensor) -> Tensor:

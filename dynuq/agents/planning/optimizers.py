@@ -11,6 +11,15 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from dynuq._support.validation import (
+    Count,
+    Finite,
+    NonNegative,
+    Positive,
+    Share,
+    check_fields,
+    checked_keywords,
+)
 from dynuq.agents.planning.coloured_noise import colouring
 from dynuq.distributions.base import draw
 from dynuq.errors import InputError, unknown
@@ -37,21 +46,20 @@ class ICEM:
         return_mean: Return the elites' mean in place of the best plan.
     """
 
-    candidates: int = 96
-    iterations: int = 3
-    elites: int = 10
-    std: float = 0.5
-    colour: float = 2.0
-    keep: float = 0.3
-    shrink: float = 1.25
-    momentum: float = 0.1
+    candidates: Count = 96
+    iterations: Count = 3
+    elites: Count = 10
+    std: NonNegative = 0.5
+    colour: Finite = 2.0
+    keep: Share = 0.3
+    shrink: Positive = 1.25
+    momentum: Share = 0.1
     return_mean: bool = False
 
     def __post_init__(self) -> None:
-        if not (self.iterations >= 1 and 1 <= self.elites <= self.candidates):
-            raise InputError(
-                f"planning needs at least 1 iteration, and as many candidates as elites ({self.elites})."
-            )
+        check_fields(self)
+        if self.candidates < self.elites:
+            raise InputError(f"planning needs at least as many candidates as elites ({self.elites}).")
 
     def __call__(self, cost: Cost, guesses: Tensor, generator: torch.Generator) -> Tensor:
         kept_count = math.ceil(self.keep * self.elites)
@@ -73,10 +81,10 @@ class ICEM:
 class CEM(ICEM):
     """The plain cross-entropy method, as in PETS. It returns the mean of its last distribution."""
 
-    iterations: int = 5
-    colour: float = 0.0
-    keep: float = 0.0
-    shrink: float = 1.0
+    iterations: Count = 5
+    colour: Finite = 0.0
+    keep: Share = 0.0
+    shrink: Positive = 1.0
     return_mean: bool = True
 
 
@@ -88,17 +96,14 @@ class MPPI:
         temperature: λ as a share of the gap between the median and the least cost, so that it has no unit.
     """
 
-    candidates: int = 96
-    iterations: int = 3
-    std: float = 0.5
-    colour: float = 2.0
-    temperature: float = 0.1
+    candidates: Count = 96
+    iterations: Count = 3
+    std: NonNegative = 0.5
+    colour: Finite = 2.0
+    temperature: Positive = 0.1
 
     def __post_init__(self) -> None:
-        if not (self.iterations >= 1 and self.candidates >= 1 and self.temperature > 0):
-            raise InputError(
-                "planning needs at least 1 iteration and 1 candidate, and a temperature above 0."
-            )
+        check_fields(self)
 
     def __call__(self, cost: Cost, guesses: Tensor, generator: torch.Generator) -> Tensor:
         mean = guesses[:, :1]
@@ -128,10 +133,8 @@ def optimizer_from(choice: str | Mapping[str, Any] | Optimizer) -> Optimizer:
     if not isinstance(choice, str | Mapping):
         return choice
     name, keywords = name_and_keywords(choice)
-    known = vars(OPTIMIZERS[name]())
-    for setting in keywords.keys() - known.keys():
-        raise unknown(f"setting of {name}", setting, known)
-    return OPTIMIZERS[name](**keywords)
+    kind = OPTIMIZERS[name]
+    return kind(**checked_keywords(keywords, f"setting of {name}", kind))
 
 
 def _noise(mean: Tensor, count: int, colour: float, generator: torch.Generator) -> Tensor:

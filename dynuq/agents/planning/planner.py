@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dynuq._support.arrays import as_array
 from dynuq._support.memory import check_fits
+from dynuq._support.validation import Natural, NonNegative, checked
 from dynuq.agents.planning.endings import going_on, lost_share, with_charge
 from dynuq.agents.planning.memory import Memory
 from dynuq.agents.planning.objectives import PlanObjective, Trajectories, mean_cost
@@ -22,7 +23,7 @@ from dynuq.errors import InputError
 from dynuq.models.base import Model
 from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.models.simulation.simulator import Simulator, placed
-from dynuq.task import Task
+from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
 from dynuq.tasks.resolve import complete_task
 
@@ -76,44 +77,46 @@ class Planner:
         margin: float = 2.0,
         seed: int = 0,
     ) -> None:
-        self.task = complete_task(model.features.task, task)
-        self._features, self._simulator = model.features, Simulator(model, self.task, quick=True)
-        self._model, self.objective = model, objective or mean_cost
-        # An objective of the user's own may need no reward.
-        rewarded = self.task.reward or "reward" in model.learned or not (objective or self.task.cost)
-        reward = self._simulator.reward if rewarded else None
-        self._step_cost = placed(self.task.cost) or (partial(_negative, reward) if reward else _zero)
-        # Whatever the environment pays for an ending, it is the end of following a reference.
-        self._judges = (placed(self.task.success), None if isinstance(objective, Tracking) else reward)
-
+        self._given_task, self.objective = task, objective or mean_cost
+        self._use(model)
         given = {"optimizer": optimizer, "horizon": horizon, "penalty": penalty, "particles": particles}
         given |= {"final_weight": final_weight, "noise_penalty": noise_penalty}
-        settings = planning_settings(self.task, given | {"seed": seed})
-        self.horizon, self.particles = settings["horizon"], settings["particles"]
-        self.final_weight = settings["final_weight"]
-        self.penalty, self.noise_penalty = settings["penalty"], settings["noise_penalty"]
-        self.optimizer, self.margin = settings["optimizer"], margin
+        settings = planning_settings(self.task, given)
+        self.optimizer, self.horizon = settings.optimizer, settings.horizon
+        self.particles, self.final_weight = settings.particles, settings.final_weight
+        self.penalty, self.noise_penalty = settings.penalty, settings.noise_penalty
+        self._check_fits()
         self._limits = Limits(model.features, limits) if limits else None
-        if not 0 <= margin < math.inf:
-            raise InputError(f"margin must be at least 0, and finite; got {margin}.")
-
-        if not model.features.action_size:
-            raise InputError("this model has no actions, so there is nothing to plan. Use model.simulate.")
-        space = self.task.action_space
-        if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
-            raise InputError(
-                "planning needs the actions' bounds, and the Task has none.\n"
-                "Pass a Task with action_space=dynuq.Space(low, high) (task=, --task)."
-            )
-        self._check_fits(model, space.size)
-        self._space, self._seed = space, seed
-        self._low, self._high = torch.tensor(
-            [space.low, space.high], dtype=torch.float32, device=model.device
-        )
-        self._generator = torch.Generator(model.device).manual_seed(seed % 2**64)
+        self.margin = checked("margin", margin, NonNegative)
+        self._seed = checked("seed", seed, Natural)
+        self._generator = torch.Generator(model.device).manual_seed(self._seed % 2**64)
         self._plans = torch.empty(0)
         self._steps = np.empty(0, dtype=np.int64)
-        self._memory, self._start = Memory(model.features.past), torch.empty(0)
+        self._start = torch.empty(0)
+        self._memory = Memory()
+
+    def set_model(self, model: Model) -> None:
+        """Plan through another model from now on. The settings, the plans and the memory are kept.
+
+        It must have the same columns, history and time step, and be on the same device.
+        """
+        if _shape_of(model) != _shape_of(self._model):
+            raise InputError(
+                f"the new model has {_shape_of(model)}, and the planner's has {_shape_of(self._model)}.\n"
+                "Make a new Planner for it."
+            )
+        self._features.check_time_step(model.features.time_step, "the new model")
+        self._use(model)
+
+    def acted(self, actions: Any) -> None:
+        """Say which actions were carried out after the last `predict`, if they were not those that it gave.
+
+        Only a model with a history needs to know.
+        """
+        actions = as_array(actions)
+        if not len(self._plans) or actions.size != len(self._plans) * self._space.size:
+            raise InputError("acted takes an action for each observation that the last predict was given.")
+        self._memory.acted(self._tensor(actions.reshape(len(self._plans), -1), actions.dtype))
 
     @torch.inference_mode()
     def predict(
@@ -129,38 +132,24 @@ class Planner:
         episode that starts so depends only on the planner's seed and on what it observes.
 
         For a model with a history, it remembers the observations and its own actions. If other actions were
-        carried out, pass `model.with_past(observations, actions)` as the observation.
+        carried out, call `acted`, or pass `model.with_past(observations, actions)` as the observation.
         """
-        states, goals = (None if part is None else as_array(part) for part in unpack(observation, self.task))
-        widths = [(self._features.observation_size,), (self._features.past.width,)]
-        if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
-            raise InputError(
-                f"the planner's model takes observations of {self._features.observation_size} columns."
-            )
-        if self.task.goal_space and goals is None:
-            raise InputError(f"{self.task.name} has goals: pass the whole observation dictionary.")
-        for name, values in (("observation", states), ("goal", goals)):
-            if values is not None and not np.isfinite(values).all():
-                column = np.argwhere(~np.isfinite(values))[0, -1]
-                raise InputError(
-                    f"the {name} is not finite in column {column}, so there is no action for it.\n"
-                    "Stop the system, or pass a reading that you trust."
-                )
-        obs, goal = (
-            None if x is None else self._tensor(np.atleast_2d(x), states.dtype) for x in (states, goals)
-        )
-        assert obs is not None
+        states, goals = self._checked(observation)
+        obs = self._tensor(np.atleast_2d(states), states.dtype)
+        goal = None if goals is None else self._tensor(np.atleast_2d(goals), states.dtype)
         starting = np.broadcast_to(
             False if episode_start is None else as_array(episode_start).astype(bool), len(obs)
         )
         self._shift_plans(states, starting)
-        obs = obs if obs.shape[-1:] == widths[1] else self._memory.observe(obs, starting)
+        if obs.shape[-1] != self._features.past.width:
+            obs = self._memory.observe(self._features.past, obs, starting)
 
         cost = partial(self._cost, obs, goal, self._clearance(obs))
         self._plans = self.optimizer(cost, self._plans, self._generator)
         self._steps += 1
         self._start = obs[0] if states.ndim == 1 else obs
-        self._memory.acted(first := self._unscale(self._plans[:, 0, 0]))
+        first = self._unscale(self._plans[:, 0, 0])
+        self._memory.acted(first)
         actions = first.cpu().numpy().astype(self._space.dtype)
         actions = actions[:, 0] if self._space.discrete else actions
         return (actions[0] if states.ndim == 1 else actions), None
@@ -178,6 +167,41 @@ class Planner:
         generator = torch.Generator(self._model.device).manual_seed(self._seed % 2**64)
         return Plan(actions, simulate(self._model, self._start, actions, particles, generator))
 
+    def _use(self, model: Model) -> None:
+        """Take all that depends on the model. If it is refused, nothing has changed."""
+        task = complete_task(model.features.task, self._given_task)
+        simulator = Simulator(model, task, quick=True)
+        # An objective of the user's own may need no reward.
+        needs_reward = self.objective is mean_cost and not task.cost
+        reward = simulator.reward if needs_reward or task.reward or "reward" in model.learned else None
+        self._space = _action_space(model, task)
+        self._low, self._high = torch.tensor(
+            [self._space.low, self._space.high], dtype=torch.float32, device=model.device
+        )
+        self.task, self._model, self._features, self._simulator = task, model, model.features, simulator
+        self._step_cost = placed(task.cost) or (partial(_negative, reward) if reward else _zero)
+        # Whatever the environment pays for an ending, it is the end of following a reference.
+        self._judges = (placed(task.success), None if isinstance(self.objective, Tracking) else reward)
+
+    def _checked(self, observation: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """Its states and its goals."""
+        states, goals = (None if part is None else as_array(part) for part in unpack(observation, self.task))
+        widths = [(self._features.observation_size,), (self._features.past.width,)]
+        if states is None or states.ndim > 2 or states.shape[-1:] not in widths:
+            raise InputError(
+                f"the planner's model takes observations of {self._features.observation_size} columns."
+            )
+        if self.task.goal_space and goals is None:
+            raise InputError(f"{self.task.name} has goals: pass the whole observation dictionary.")
+        for name, values in (("observation", states), ("goal", goals)):
+            if values is not None and not np.isfinite(values).all():
+                column = np.argwhere(~np.isfinite(values))[0, -1]
+                raise InputError(
+                    f"the {name} is not finite in column {column}, so there is no action for it.\n"
+                    "Stop the system, or pass a reading that you trust."
+                )
+        return states, goals
+
     def _clearance(self, obs: Tensor) -> Tensor | None:
         """[V, O], if there are limits."""
         if self._limits is None:
@@ -185,12 +209,11 @@ class Planner:
         expected = self._model.predict(obs, self._unscale(self._plans[:, 0, 0]))
         return self.margin * self._features.by_column(expected.variance.sqrt())
 
-    def _check_fits(self, model: Model, actions: int) -> None:
+    def _check_fits(self) -> None:
         """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
-        rows = model.members * getattr(self.optimizer, "candidates", 1) * max(self.particles, 1)
-        each = 4 * self.horizon * (self._features.observation_size + actions) + 2 * model.config.get(
-            "width", 0
-        )
+        rows = self._model.members * getattr(self.optimizer, "candidates", 1) * max(self.particles, 1)
+        columns = self._features.observation_size + self._space.size
+        each = 4 * self.horizon * columns + 2 * self._model.config.get("width", 0)
         check_fits(
             4 * (rows * each + 4 * self.horizon**2),  # the trajectories, and the filter of coloured noise
             f"planning {rows:,} trajectories of {self.horizon:,} steps",
@@ -255,10 +278,11 @@ class Planner:
         each_goal = None if goals is None else goals.expand(*leading, -1)
         transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], each_goal)
         weights = weights.repeat_interleave(candidates, dim=1)[:, None].expand(leading)
-        lost = None
+        lost, at_end = None, weights.new_ones(leading[1:])
         if self._simulator.terminated:
             chances = self._simulator.terminated(*transitions).to(weights)
-            weights = weights * going_on(chances)
+            reached = going_on(chances)
+            weights, at_end = weights * reached[:-1], reached[-1]
             # A return is what it is, with or without an ending.
             if self.objective is not mean_cost or self.task.cost or self.penalty or self.noise_penalty:
                 lost = lost_share(chances, transitions, *self._judges)
@@ -268,7 +292,7 @@ class Planner:
             return self._simulator.variances_along(*given, drawn).reshape(*leading, -1)
 
         costs = self._step_cost(*transitions)
-        known = (self._model, self.task, steps, variances)
+        known = (self._model, self.task, steps, at_end, variances)
         return Trajectories(states, actions, goals, costs, weights, *known), lost
 
     def _step_weights(self) -> Tensor:
@@ -287,6 +311,24 @@ class Planner:
 
     def _tensor(self, values: np.ndarray, dtype: np.dtype) -> Tensor:
         return torch.from_numpy(values.astype(np.promote_types(dtype, np.float32))).to(self._low.device)
+
+
+def _action_space(model: Model, task: Task) -> Space:
+    if not model.features.action_size:
+        raise InputError("this model has no actions, so there is nothing to plan. Use model.simulate.")
+    space = task.action_space
+    if space is None or not all(map(math.isfinite, (*space.low, *space.high))):
+        raise InputError(
+            "planning needs the actions' bounds, and the Task has none.\n"
+            "Pass a Task with action_space=dynuq.Space(low, high) (task=, --task)."
+        )
+    return space
+
+
+def _shape_of(model: Model) -> str:
+    features = model.features
+    columns = f"{features.observation_size} observation and {features.action_size} action columns"
+    return f"{columns} with history={features.history} on {model.device}"
 
 
 def _negative(function: Any, *transition: Any) -> Tensor:

@@ -1,25 +1,26 @@
 """A planner's settings: the defaults, under the Task's, under those that were given."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import asdict
-from numbers import Integral, Real
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from dynuq._support.validation import Count, Natural, NonNegative, checked_keywords
 from dynuq.agents.planning.optimizers import OPTIMIZERS, optimizer_from
-from dynuq.errors import InputError, unknown
 from dynuq.task import Task
 
-_DEFAULTS = {
-    "optimizer": "icem",
-    "horizon": 15,
-    "penalty": 0.0,
-    "particles": 0,
-    "final_weight": 1.0,
-    "noise_penalty": 0.0,
-}
 _SEARCH_SIZES = ("candidates", "iterations")  # which mean the same to every optimizer
-_WHOLE_NUMBERS = {"horizon": 1, "particles": 0, "seed": 0}  # with the least of each
+
+
+@dataclass(frozen=True)
+class PlanningSettings:
+    """Those that a Task may give. `Planner` describes them."""
+
+    optimizer: Any = "icem"
+    horizon: Count = 15
+    penalty: NonNegative = 0.0
+    particles: Natural = 0
+    final_weight: NonNegative = 1.0
+    noise_penalty: NonNegative = 0.0
 
 
 def merged_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,19 +34,12 @@ def merged_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def planning_settings(task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
-    """`Planner`'s keywords, complete and checked."""
-    if strange := sorted(task.planning.keys() - _DEFAULTS.keys()):
-        raise unknown("planning setting", strange[0], _DEFAULTS)
-    settings = merged_settings(_DEFAULTS, task.planning, given)
-    for name, least in _WHOLE_NUMBERS.items():
-        value = settings.get(name, least)
-        if not (isinstance(value, Integral) and int(value) >= least):
-            raise InputError(f"{name} must be at least {least}, and a whole number; got {value!r}.")
-    for name in ("penalty", "noise_penalty", "final_weight"):
-        if not (isinstance(settings[name], Real) and 0 <= float(settings[name]) < math.inf):
-            raise InputError(f"{name} must be at least 0, and finite; got {settings[name]!r}.")
-    return settings | {"optimizer": optimizer_from(settings["optimizer"])}
+def planning_settings(task: Task, given: Mapping[str, Any]) -> PlanningSettings:
+    """Complete and checked, from `Planner`'s keywords."""
+    defaults = asdict(PlanningSettings())
+    merged = merged_settings(defaults, task.planning, {name: given.get(name) for name in defaults})
+    settings = PlanningSettings(**checked_keywords(merged, "planning setting", PlanningSettings))
+    return replace(settings, optimizer=optimizer_from(settings.optimizer))
 
 
 def _merged_optimizer(earlier: Any, later: Any) -> Any:
