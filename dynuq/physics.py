@@ -1,17 +1,21 @@
 """What a Task knows of its physics, as plain data. It spares a model from learning this from transitions."""
 
 import math
-import operator
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import AfterValidator, BeforeValidator
 
+from dynuq._support.validation import Finite, Positive, check_fields
 from dynuq.errors import InputError
 
 _MOST_MIRRORS = 4  # each one doubles the training rows
+
+_Columns = Annotated[Sequence[int], BeforeValidator(lambda columns: tuple(dict.fromkeys(columns)))]
+_Pairs = Annotated[Sequence[tuple[int, int]], BeforeValidator(tuple)]
+_Bound = Annotated[float | None, AfterValidator(lambda x: None if x is None or math.isinf(x) else x)]
 
 
 @dataclass(frozen=True)
@@ -26,21 +30,15 @@ class Mirror:
         swap_actions: Likewise, pairs of action columns.
     """
 
-    observation: Sequence[int] = ()
-    action: Sequence[int] = ()
+    observation: _Columns = ()
+    action: _Columns = ()
     _: KW_ONLY
-    about: Mapping[int, float] = field(default_factory=dict, hash=False)
-    swap: Sequence[tuple[int, int]] = ()
-    swap_actions: Sequence[tuple[int, int]] = ()
+    about: Mapping[int, Finite] = field(default_factory=dict, hash=False)
+    swap: _Pairs = ()
+    swap_actions: _Pairs = ()
 
     def __post_init__(self) -> None:
-        with _plain(
-            self, "observation and action list columns, about is {column: number}, the swaps list pairs"
-        ) as own:
-            own["observation"], own["action"] = _columns(self.observation), _columns(self.action)
-            own["about"] = {int(column): _finite(centre) for column, centre in self.about.items()}
-            for name in ("swap", "swap_actions"):
-                own[name] = tuple((operator.index(i), operator.index(j)) for i, j in getattr(self, name))
+        check_fields(self, "a Mirror's ")
         if not self.about.keys() <= {*self.observation}:
             raise InputError("a Mirror's about names a column that is not among its observation columns.")
         if any(len({*sum(pairs, ())}) < 2 * len(pairs) for pairs in (self.swap, self.swap_actions)):
@@ -68,20 +66,13 @@ class Scale:
     With `relative_to`, x is a column's distance from that other column, such as the gap between two bodies.
     """
 
-    columns: Sequence[int]
-    size: float
-    about: float = 0.0
+    columns: _Columns
+    size: Positive
+    about: Finite = 0.0
     relative_to: int | None = None
 
     def __post_init__(self) -> None:
-        kinds = "columns lists columns, size is a number above 0, about a number, and relative_to a column"
-        with _plain(self, kinds) as own:
-            own |= {
-                "columns": _columns(self.columns),
-                "size": _positive(self.size),
-                "about": _finite(self.about),
-                "relative_to": None if self.relative_to is None else operator.index(self.relative_to),
-            }
+        check_fields(self, "a Scale's ")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,27 +91,14 @@ class Physics:
             Agents leave such transitions out of their model's training. `fit` does not.
     """
 
-    mirrors: Sequence[Mirror] = ()
-    ignored: Sequence[int] = ()
-    scales: Sequence[Scale] = ()
-    periods: Mapping[int, float] = field(default_factory=dict, hash=False)
-    workspace: Mapping[int, tuple[float | None, float | None]] = field(default_factory=dict, hash=False)
+    mirrors: Annotated[Sequence[Mirror], BeforeValidator(tuple)] = ()
+    ignored: _Columns = ()
+    scales: Annotated[Sequence[Scale], BeforeValidator(tuple)] = ()
+    periods: Mapping[int, Positive] = field(default_factory=dict, hash=False)
+    workspace: Mapping[int, tuple[_Bound, _Bound]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        kinds = (
-            "mirrors, scales and ignored are lists of Mirrors, Scales and columns, "
-            "periods is {column: period}, and workspace is {column: (low, high)}, with None for an open side"
-        )
-        with _plain(self, kinds) as own:
-            own["mirrors"] = tuple(
-                each if isinstance(each, Mirror) else Mirror(**each) for each in self.mirrors
-            )
-            own["scales"] = tuple(each if isinstance(each, Scale) else Scale(**each) for each in self.scales)
-            own["ignored"] = _columns(self.ignored)
-            own["periods"] = {int(column): _positive(period) for column, period in self.periods.items()}
-            own["workspace"] = {
-                int(k): (_bound(low), _bound(high)) for k, (low, high) in self.workspace.items()
-            }
+        check_fields(self, "Physics: ")
         if len(self.mirrors) > _MOST_MIRRORS:
             raise InputError(
                 f"Physics takes at most {_MOST_MIRRORS} mirrors. Their combinations are used anyway."
@@ -164,39 +142,7 @@ class Physics:
         return stored
 
 
-@contextmanager
-def _plain(owner: Any, kinds: str) -> Iterator[dict[str, Any]]:
-    """Sets the fields that the block puts into the dictionary, or says what `kinds` of values they take."""
-    values: dict[str, Any] = {}
-    try:
-        yield values
-    except (TypeError, ValueError, AttributeError):
-        raise InputError(f"{type(owner).__name__}: {kinds}.") from None
-    for name, value in values.items():
-        object.__setattr__(owner, name, value)
-
-
 def _swapped(values: np.ndarray, pairs: Sequence[tuple[int, int]]) -> np.ndarray:
     for first, second in pairs:
         values[..., [first, second]] = values[..., [second, first]]
     return values
-
-
-def _columns(columns: Sequence[int]) -> tuple[int, ...]:
-    return tuple(dict.fromkeys(map(operator.index, columns)))
-
-
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
-        raise ValueError
-    return float(value)
-
-
-def _positive(value: float) -> float:
-    if not value > 0:
-        raise ValueError
-    return _finite(value)
-
-
-def _bound(value: float | None) -> float | None:
-    return None if value is None or math.isinf(value) else _finite(value)

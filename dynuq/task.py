@@ -1,24 +1,22 @@
 """What a model must know of an environment."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from pydantic import BeforeValidator
+
+from dynuq._support.validation import Columns, Finite, Names, check_fields
 from dynuq.errors import InputError
+from dynuq.migrations.tasks import present_name as present_name
 from dynuq.physics import Physics
 
 TransitionFunction = Callable[[Any, Any, Any, Any], Any]
 """(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
 
+_SetOfNames = Annotated[Sequence[str], BeforeValidator(lambda names: tuple(sorted({*names})))]
 _HALF_TURNS = (-math.pi, math.pi)
-_FORMER_NAMES = {f"{name}-v5": name for name in ("Walker2d", "Ant", "Humanoid")}
-
-
-def present_name(name: str) -> str:
-    """Files from before an environment had a built-in Task carry its Gymnasium id. They still match it."""
-    return _FORMER_NAMES.get(name, name)
 
 
 @dataclass(frozen=True)
@@ -92,57 +90,36 @@ class Task:
 
     name: str
     _: KW_ONLY
-    observation_names: Sequence[str] = ()
-    action_names: Sequence[str] = ()
-    object_position: Sequence[int] = ()
+    observation_names: Names = ()
+    action_names: Names = ()
+    object_position: Columns = ()
     moving_above: float = 1e-4
-    achieved_goal: Sequence[int] = ()
+    achieved_goal: Columns = ()
     goal_apart: bool = False
-    angles: Sequence[int] = ()
-    wraps: Mapping[int, tuple[float, float]] = field(default_factory=dict, hash=False)
+    angles: Columns = ()
+    wraps: Mapping[int, tuple[Finite, Finite]] = field(default_factory=dict, hash=False)
     derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
     observation_space: Space | None = None
     action_space: Space | None = None
     goal_space: Space | None = None
     time_limit: int | None = None
     physics: Physics = field(default_factory=Physics, compare=False, repr=False)
-    overruled: Sequence[str] = field(default=(), repr=False)
+    overruled: _SetOfNames = field(default=(), repr=False)
     reward: TransitionFunction | None = field(default=None, compare=False, repr=False)
     reward_tolerance: float = field(default=0.0, compare=False, repr=False)
     terminated: TransitionFunction | None = field(default=None, compare=False, repr=False)
     success: TransitionFunction | None = field(default=None, compare=False, repr=False)
     cost: TransitionFunction | None = field(default=None, compare=False, repr=False)
     touching: Callable[[Any], bool] | None = field(default=None, compare=False, repr=False)
+    goal_kind: Callable[[Any], str] | None = field(default=None, compare=False, repr=False)
+    # The rest is for agents. No model, score or file depends on it.
     planning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     learning: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     mbpo_paper: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
-    goal_kind: Callable[[Any], str] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.physics, Physics):
-            raise InputError(f"task {self.name!r}: physics must be a dynuq.Physics.")
-        column = operator.index
-        try:
-            plain = {
-                "observation_names": tuple(map(str, self.observation_names)),
-                "action_names": tuple(map(str, self.action_names)),
-                "object_position": tuple(map(column, self.object_position)),
-                "moving_above": float(self.moving_above),
-                "achieved_goal": tuple(map(column, self.achieved_goal)),
-                "angles": tuple(map(column, self.angles)),
-                "wraps": {int(k): (float(low), float(high)) for k, (low, high) in self.wraps.items()},
-                "overruled": tuple(sorted({*self.overruled})),
-                "derived": {int(k): (column(i), column(j)) for k, (i, j) in self.derived.items()},
-            }
-        except (TypeError, ValueError):
-            raise InputError(
-                f"task {self.name!r}: object_position, achieved_goal and angles are lists of columns, "
-                "moving_above is a number, wraps is {column: (low, high)}, and derived is "
-                "{column: (column, column)}."
-            ) from None
-        for name, value in plain.items():
-            object.__setattr__(self, name, value)
-        if not all(0 < high - low < math.inf for low, high in self.wraps.values()):
+        check_fields(self, f"task {self.name!r}: ")
+        if not all(low < high for low, high in self.wraps.values()):
             raise InputError(f"task {self.name!r}: each of its wraps needs a low bound below a high one.")
         if any(source in self.derived for pair in self.derived.values() for source in pair):
             raise InputError(f"task {self.name!r}: a derived column cannot follow from a derived one.")

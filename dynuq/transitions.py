@@ -16,8 +16,9 @@ from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_w
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError
+from dynuq.migrations.tasks import present_name
 from dynuq.readings import BadReading, find_bad_readings, find_circles, without_bad_readings
-from dynuq.task import Space, Task, present_name
+from dynuq.task import Space, Task
 from dynuq.time_step import TimeStep, steps_differ
 
 FORMAT_VERSION = 3

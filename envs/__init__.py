@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
+from dynuq.envs.task_check import check_task
 from dynuq.tasks.built_in.slide_physics import EPISODE_STEPS
-from dynuq.tasks.check import check_task
 from dynuq.tasks.resolve import get_task
 
 __all__ = ["check_task", "get_task"]

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import scoringrules
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 from torch.testing import assert_close
 

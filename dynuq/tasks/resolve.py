@@ -1,4 +1,4 @@
-"""The built-in Tasks by name. This module needs no simulator."""
+"""From a name, or from a stored Task, to a whole one. Files hold no functions, so this puts them back."""
 
 from dataclasses import fields, replace
 from typing import Any
@@ -6,12 +6,15 @@ from typing import Any
 from dynuq._support.references import load_reference
 from dynuq.errors import InputError, unknown
 from dynuq.task import Task
-from dynuq.tasks.built_in import control as control_tasks
-from dynuq.tasks.built_in import fetch as fetch_tasks
-from dynuq.tasks.built_in import locomotion as locomotion_tasks
+from dynuq.tasks.built_in import (
+    control as control_tasks,
+    fetch as fetch_tasks,
+    locomotion as locomotion_tasks,
+)
+from dynuq.tasks.built_in.agent_settings import AGENT_SETTINGS
 from dynuq.tasks.built_in.slide import NOISY_OBJECT_SLIDE, OBJECT_SLIDE
 
-TASKS = {
+_DESCRIBED = {
     "dynuq/ObjectSlide-v0": OBJECT_SLIDE,
     "dynuq/NoisyObjectSlide-v0": NOISY_OBJECT_SLIDE,
     "FetchPickAndPlace-v4": fetch_tasks.FETCH_PICK_AND_PLACE,
@@ -27,6 +30,7 @@ TASKS = {
     "Ant-v5": locomotion_tasks.ANT,
     "Humanoid-v5": locomotion_tasks.HUMANOID,
 }
+TASKS = {key: replace(task, **AGENT_SETTINGS.get(task.name, {})) for key, task in _DESCRIBED.items()}
 """By Gymnasium id."""
 
 ENV_IDS = {task.name: env_id for env_id, task in TASKS.items()}
@@ -46,20 +50,26 @@ def get_task(task: str | Task) -> Task:
     return TASKS[env_id]
 
 
-def complete_task(stored: Task, given: str | Task | None = None) -> Task:
-    """A Task with its functions: the one given, or else the built-in Task of the stored one's name.
-
-    What the data has overruled in the stored Task is overruled in the result.
-    """
-    if given is not None:
-        task = get_task(given).with_spaces_of(stored)
-        return without_overruled(replace(task, overruled=(*task.overruled, *stored.overruled)))
+def whole(stored: Task) -> Task:
+    """With all that a file does not hold, from the built-in Task of its name. What is overruled stays out."""
     if stored.name not in ENV_IDS:
         return stored
     known = TASKS[ENV_IDS[stored.name]]
     unstored = [each.name for each in fields(Task) if not each.compare]
     filled = {name: getattr(stored, name) or getattr(known, name) for name in unstored}
     return without_overruled(replace(stored.with_spaces_of(known), **filled))
+
+
+def overridden(task: Task, given: str | Task | None) -> Task:
+    """The caller's Task if there is one, with the spaces of `task` and what the data has overruled in it."""
+    if given is None:
+        return task
+    own = get_task(given).with_spaces_of(task)
+    return without_overruled(replace(own, overruled=(*own.overruled, *task.overruled)))
+
+
+def complete_task(stored: Task, given: str | Task | None = None) -> Task:
+    return whole(stored) if given is None else overridden(stored, given)
 
 
 def without_overruled(task: Task) -> Task:

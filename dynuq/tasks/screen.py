@@ -33,12 +33,9 @@ class _Disagreement(NamedTuple):
     changes: dict[str, Any] = {}  # noqa: RUF012
 
 
-def screen(data: Transitions, stored: Task, given: str | Task | None = None) -> Screening:
-    """For rows without bad readings. What is already overruled stays so.
-
-    The functions are those of `complete_task(stored, given)`.
-    """
-    task = complete_task(stored, given)
+def screen(data: Transitions, task: Task, given: str | Task | None = None) -> Screening:
+    """For a whole Task, and rows without bad readings. What is already overruled stays so."""
+    stored, task = task, complete_task(task, given)
     sound = np.ones(len(data), bool) if data.next_unknown is None else ~data.next_unknown
     if not sound.any():
         return Screening(stored, [])

@@ -10,8 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import dynuq
 from dynuq.agents import MBPO, PETS
-from dynuq.jobs.agents import learn as learning
-from dynuq.jobs.agents import measure as measuring
+from dynuq.jobs.agents import learn as learning, measure as measuring
 
 STATES = np.float32([[1, 0, 0], [0, 1, 2], [-1, 0, -3]])
 SETTINGS = {

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.utils.env_checker import check_env
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from stable_baselines3.common.env_checker import check_env as check_sb3_env
 
 from dynuq import InputError

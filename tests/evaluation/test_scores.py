@@ -5,8 +5,7 @@ import pytest
 import scoringrules
 import torch
 import uncertainty_toolbox
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 

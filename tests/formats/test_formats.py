@@ -10,8 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from conftest import Diary, write_minari
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 from stable_baselines3 import DQN, SAC, HerReplayBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 

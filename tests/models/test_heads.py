@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import scoringrules
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import special, stats
 
 import dynuq

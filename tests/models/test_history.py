@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import late_plant
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import signal
 
 import dynuq

@@ -9,15 +9,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import dynuq
 from dynuq import DataWarning, InputError, Mirror, Physics, Scale, Task, Transitions
 from dynuq.envs import check_task, get_task
 from dynuq.envs.making import make_env
+from dynuq.evaluation.data_checks.symmetries import drop_false_claims
 from dynuq.models.components.features import Features
-from dynuq.tasks.symmetries import drop_false_claims
 from dynuq.training import dynamics as dynamics_fitting
 
 PANDA = Path(__file__).parents[3] / "shared/data/panda_push.npz"
@@ -228,13 +227,13 @@ def test_physics_are_plain_data():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Mirror(["velocity"]), "list columns"),
+        (lambda: Mirror(["velocity"]), "each item of a Mirror's observation must be a valid integer"),
         (lambda: Mirror([0], about={1: 2.0}), "not among"),
         (lambda: Mirror(swap=[(0, 1), (1, 2)]), "twice"),
-        (lambda: Scale([0], 0), "above 0"),
-        (lambda: Physics(mirrors=Mirror([0])), "lists of Mirrors"),
+        (lambda: Scale([0], 0), "greater than 0"),
+        (lambda: Physics(mirrors=Mirror([0])), "mirrors must be a list"),
         (lambda: Physics(mirrors=[Mirror([0])] * 5), "at most 4"),
-        (lambda: task_with({"ignored": [0]}), "dynuq.Physics"),
+        (lambda: task_with({"ignord": [0]}), "has no setting .ignord."),
         (lambda: check_task(task_with(Physics(ignored=[3])), cart(10)), "observation's columns are 0 to 2"),
         (lambda: check_task(task_with(Physics(mirrors=[Mirror([], [1])])), cart(10)), "action's columns"),
     ],

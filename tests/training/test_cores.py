@@ -12,8 +12,7 @@ from unittest.mock import patch
 import pytest
 import torch
 from conftest import CPU, MIXED, config, table, train
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 

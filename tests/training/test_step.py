@@ -6,8 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from conftest import CPU, MIXED, config, random, table, train
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 

@@ -41,7 +41,6 @@ PENDULUM = Task(
     action_space=Space((-2.0,), (2.0,)),
     time_limit=200,
     reward=_pendulum_reward,
-    planning={"horizon": 20},
     physics=Physics(mirrors=[Mirror([1, 2], [0])]),
 )
 
@@ -53,7 +52,6 @@ CART_POLE = Task(
     time_limit=500,
     reward=_cart_pole_reward,
     terminated=_cart_pole_ends,
-    planning={"horizon": 30},
     physics=Physics(mirrors=[Mirror([0, 1, 2, 3], [0])], ignored=[0]),
 )
 

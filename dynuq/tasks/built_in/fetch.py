@@ -99,12 +99,6 @@ _PUCK_ON_A_TABLE = replace(
     workspace={5: (0.39, None)},
 )
 
-_LEARNING = {
-    "refit_every": 500,
-    "planner_settings": {"penalty": 2.0, "optimizer": {"candidates": 64}},
-    "exploration": {"bursts": 0.09, "burst_size": (0.5, 0.5, 0.5, 1.0), "noise": 0.1, "penalty": 1.0},
-}
-
 FETCH_REACH = Task(
     "FetchReach",
     observation_names=(*_xyz("gripper"), *_FINGERS, *_xyz("gripper_velocity"), *_FINGER_VELOCITIES),
@@ -115,7 +109,6 @@ FETCH_REACH = Task(
     time_limit=50,
     **reaching(0, 3, _RADIUS),
     cost=_reaching_cost,
-    planning={"horizon": 5},
     physics=Physics(mirrors=[Mirror([1, 6], [1], about={1: _START_Y}, swap=[(3, 4), (8, 9)])]),
 )
 
@@ -135,9 +128,7 @@ FETCH_PICK_AND_PLACE = replace(
     **reaching(3, 6, _RADIUS),
     cost=_carrying_cost,
     touching=_touching,
-    planning={"horizon": 10, "penalty": 7.0},
     physics=_BLOCK_ON_A_TABLE,
-    learning=_LEARNING,
     goal_kind=_height_of,
 )
 
@@ -145,7 +136,6 @@ FETCH_PUSH = replace(
     FETCH_PICK_AND_PLACE,
     name="FetchPush",
     cost=_pushing_cost,
-    planning={"horizon": 10, "penalty": 2.0},
     goal_kind=None,
 )
 
@@ -153,14 +143,5 @@ FETCH_SLIDE = replace(
     FETCH_PUSH,
     name="FetchSlide",
     cost=_striking_cost,
-    # What counts is how the puck leaves, and not how soon.
-    planning={
-        "horizon": 5,
-        "final_weight": 20.0,
-        "penalty": 5.0,
-        "noise_penalty": 1.0,
-        "optimizer": {"candidates": 64, "iterations": 5},
-    },
     physics=_PUCK_ON_A_TABLE,
-    learning={"refit_every": 500, "exploration": {"bursts": 0.02, "noise": 0.05, "penalty": 2.0}},
 )

@@ -117,8 +117,6 @@ HOPPER = Task(
     reward=_hopper_reward,
     reward_tolerance=0.05,
     terminated=_hopper_fell,
-    mbpo_paper={"rollout_length": (20_000, 150_000, 1, 15), "target_entropy": -1},
-    planning={"horizon": 30},
 )
 
 HALF_CHEETAH = Task(
@@ -130,8 +128,6 @@ HALF_CHEETAH = Task(
     time_limit=1000,
     reward=_cheetah_reward,
     reward_tolerance=0.35,
-    mbpo_paper={"gradient_steps": 40, "target_entropy": -3},
-    planning={"horizon": 30},
 )
 
 WALKER = Task(
@@ -142,8 +138,6 @@ WALKER = Task(
     reward=_walker_reward,
     reward_tolerance=0.1,
     terminated=_walker_fell,
-    mbpo_paper={"target_entropy": -3},
-    planning={"horizon": 30},
     physics=Physics(
         mirrors=[
             Mirror(
@@ -165,7 +159,6 @@ ANT = Task(
     reward=_ant_reward,
     reward_tolerance=0.3,
     terminated=_ant_fell,
-    mbpo_paper={"rollout_length": (20_000, 100_000, 1, 25), "target_entropy": -4},
 )
 
 HUMANOID = Task(
@@ -182,12 +175,4 @@ HUMANOID = Task(
     reward=_humanoid_reward,
     reward_tolerance=0.05,
     terminated=_humanoid_fell,
-    mbpo_paper={
-        "rollout_length": (20_000, 300_000, 1, 20),
-        "target_entropy": -2,
-        "refit_every": 1000,
-        "rollout_every": 1000,
-        "retain": 5,
-        "model_settings": {"width": 400},
-    },
 )

@@ -29,17 +29,8 @@ OBJECT_SLIDE = Task(
     time_limit=slide.EPISODE_STEPS,
     **reaching(2, 3, slide.GOAL_RADIUS),
     cost=_cost,
-    # One strike decides the episode, and what counts is where the block ends up.
-    planning={"horizon": slide.EPISODE_STEPS, "final_weight": 100.0, "penalty": 1.0},
     # Whether a step is a hit or a miss depends on the gap, which closes by up to half a metre in it.
     physics=Physics(scales=[Scale([2], 0.3, about=2 * slide.REACH, relative_to=0)]),
-    learning={
-        "refit_every": 300,
-        # A model of few strikes blends hit and miss into a half hit, which is no way to strike gently.
-        "planner_settings": {"noise_penalty": 50.0},
-        # With either penalty, an agent that has seen few strikes may never dare another.
-        "exploration": {"bursts": 0.05, "noise": 0.1, "penalty": 0.0, "noise_penalty": 0.0},
-    },
 )
 
 # At rest the object jitters by 0.002 a step.

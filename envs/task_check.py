@@ -18,10 +18,10 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
     Args:
         tolerance: The largest root mean squared error of the reward and of each derived column.
     """
-    import torch
+    import torch  # not before it is needed, since collecting does without it
 
+    from dynuq.evaluation.data_checks.symmetries import drop_false_claims
     from dynuq.models.components.features import Features
-    from dynuq.tasks.symmetries import drop_false_claims
 
     task.check_sizes(data.observations.shape[1], data.actions.shape[1])
     data = data.sound()
