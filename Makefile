@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo docs test install
+.PHONY: demo docs lint check test install
 
 demo: install
 	$(BIN)/dynuq demo --out demo --overwrite
@@ -9,12 +10,17 @@ demo: install
 docs: install
 	$(BIN)/mkdocs build
 
-test: docs
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+check: lint
+	$(PYTEST) -m "not slow"
+
+test: lint docs
+	$(PYTEST)
 
 install: .venv/installed
 
