@@ -9,13 +9,19 @@ from dynuq.evaluation import Evaluation, bootstrap
 from dynuq.evaluation.baselines import NAMES
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
-from dynuq.report.style import Results, labels
-from dynuq.report.table import DASH, Table, in_seconds, number
+from dynuq.report.table import Table
+from dynuq.report.words.names import Results, labels
+from dynuq.report.words.phrases import DASH, in_seconds, number
 
 _TERMS = ("baseline", "reduction", "resolution", "miscalibration", "shape")
 _COVERAGE = [f"In {level:.0%}" for level in LEVELS]
 _PART_TITLES = ["Rows", "RMSE", "LL", "CRPS", "Sharpness", *_COVERAGE]
 _PART_NOTE = "“In 50%” is the share of outcomes in the central 50% interval. Sharpness is the RMS of σ."
+_SCORE_TITLES = ["CRPS", "Energy score", "Calibration error", "AUSE", "Worst 1%", "AUROC"]
+_SCORE_NOTE = (
+    "Lower is better in the first four. “Worst 1%” is those rows' share of the squared error. "
+    "AUROC needs data from another policy."
+)
 _FEW_ROWS = 2000
 
 
@@ -41,27 +47,20 @@ def baseline_table(results: Results) -> Table:
     def rows(summary: Summary) -> Iterator[list[str]]:
         first = summary.evaluations()
         baselines = (mean_of(first, lambda one: one.baselines.get(name)) for name in NAMES)  # noqa: B023
-        held = mean_coverage(first, 0.9)
-        yield [
-            f"1{in_seconds(1, summary)}",
-            "all",
-            *map(_small, (summary.rmse[0] or 0.0, *baselines)),
-            _percent(held),
-        ]
+        errors, held = (summary.rmse[0] or 0.0, *baselines), mean_coverage(first, 0.9)
+        yield [f"1{in_seconds(1, summary)}", "all", *map(_small, errors), _percent(held)]
         runs = [run.rollouts for run in summary.runs if run.rollouts]
         if not runs or (steps := min(len(run.n) for run in runs)) < 2:
             return
         curves = [[run.rmse, *map(run.baseline_rmse, NAMES), run.coverage[0.9]] for run in runs]
-        lines = [("all", np.mean([[curve[steps - 1] for curve in own] for own in curves], axis=0))]
+        lines = [("all", _mean_at(steps, curves))]
         names = runs[0].target_names
         if summary.runs[0].is_log and len(names) > 1 and all(run.target_names == names for run in runs):
             curves = [[run.dimension_rmse, *run.baselines.values(), run.dimension_coverage] for run in runs]
-            lines += zip(
-                names, np.mean([[curve[steps - 1] for curve in own] for own in curves], axis=0).T, strict=True
-            )
-        for name, (*errors, held) in lines:
+            lines += zip(names, _mean_at(steps, curves).T, strict=True)
+        for name, (*rmses, held) in lines:
             ahead = f"{steps:,}{in_seconds(steps, summary)}"
-            yield [ahead, name, *map(_small, errors), _percent(held) if summary.has_density else DASH]
+            yield [ahead, name, *map(_small, rmses), _percent(held) if summary.has_density else DASH]
 
     notes = [
         "The linear models are fitted to the scored rows, and each fifth is predicted from the other four.",
@@ -72,27 +71,17 @@ def baseline_table(results: Results) -> Table:
     )
 
 
+def _mean_at(steps: int, seeds: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    return np.mean([[curve[steps - 1] for curve in curves] for curves in seeds], axis=0)
+
+
 def detail_tables(results: Results) -> list[Table]:
+    bars = "95% intervals, from resampling the episodes and the seeds."
     tables = [
         baseline_table(results),
         decomposition_table(results),
-        _table(
-            "Error bars",
-            results,
-            ["RMSE", "LL", *_COVERAGE],
-            _intervals,
-            ["95% intervals, from resampling the episodes and the seeds."],
-        ),
-        _table(
-            "Other scores",
-            results,
-            ["CRPS", "Energy score", "Calibration error", "AUSE", "Worst 1%", "AUROC"],
-            _scores,
-            [
-                "Lower is better in the first four. “Worst 1%” is those rows' share of the squared error. "
-                "AUROC needs data from another policy."
-            ],
-        ),
+        _table("Error bars", results, ["RMSE", "LL", *_COVERAGE], _intervals, [bars]),
+        _table("Other scores", results, _SCORE_TITLES, _scores, [_SCORE_NOTE]),
         _table("Strata", results, ["Stratum", *_PART_TITLES], _strata, [_PART_NOTE]),
         _table("Dimensions", results, ["Dimension", *_PART_TITLES], _dimensions, [_PART_NOTE]),
     ]
@@ -106,15 +95,16 @@ def _table(
     rows: Callable[[Summary], Iterator[list[str]]],
     notes: list[str],
 ) -> Table:
-    several = len(results) > 1
     body = [
-        [dataset] * several + [label, *row]
+        [dataset, label, *row]
         for dataset, summaries in results.items()
         for label, summary in zip(labels(summaries), summaries, strict=True)
         if summary.runs
         for row in rows(summary)
     ]
-    return Table(title, [("", name) for name in ["Data"] * several + ["Model", *titles]], body, notes)
+    first = 0 if len(results) > 1 else 1  # a single dataset needs no column
+    header = [("", name) for name in ("Data", "Model", *titles)]
+    return Table(title, header[first:], [row[first:] for row in body], notes)
 
 
 def _intervals(summary: Summary) -> Iterator[list[str]]:

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Sequence
 
+import rich.box
+import rich.table
+from rich.console import Console
+
 from dynuq.report.table import Best, Table
 
 _LATEX = str.maketrans(
@@ -15,15 +19,16 @@ _LATEX = str.maketrans(
 
 
 def to_text(table: Table) -> str:
-    rows = ([cell + "*" * isinstance(cell, Best) for cell in row] for row in table.rows)
-    lines = [[title for _, title in table.header], *rows]
-    widths = [max(map(len, column)) + 3 for column in zip(*lines, strict=True)]
-    top, column = "", 0
-    for name, count in table.datasets:
-        top = top.ljust(sum(widths[:column])) + (f"{name} " if name else "")
-        column += count
-    header, *body = ("".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-    return "\n".join([top.rstrip(), header, "─" * (sum(widths) - 3), *body, "", *table.captions("*")])
+    """No cell is wrapped or cut off. A dataset's name stands over the first of its columns."""
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    above = [name if column == 0 else "" for name, count in table.datasets for column in range(count)]
+    for name, (_, title) in zip(above, table.header, strict=True):
+        grid.add_column(f"{name}\n{title}")
+    for row in table.rows:
+        grid.add_row(*(f"{cell}*" if isinstance(cell, Best) else cell for cell in row))
+    console = Console(width=100_000, markup=False, emoji=False, highlight=False, legacy_windows=False)
+    lines = ["".join(part.text for part in line).rstrip() for line in console.render_lines(grid, pad=False)]
+    return "\n".join([*lines, "", *table.captions("*")])
 
 
 def to_markdown(table: Table) -> str:
@@ -33,10 +38,8 @@ def to_markdown(table: Table) -> str:
 
     header = [escape(f"{dataset} {title}") for dataset, title in table.header]
     lines = [header, ["---"] * len(header), *([escape(cell) for cell in row] for row in table.rows)]
-    return (
-        "".join(f"| {' | '.join(line)} |\n" for line in lines)
-        + f"\n{escape(' '.join(table.captions('Bold')))}\n"
-    )
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{body}\n{escape(' '.join(table.captions('Bold')))}\n"
 
 
 def to_latex(table: Table) -> str:
@@ -55,7 +58,7 @@ def to_latex(table: Table) -> str:
         rf"\caption{{{' '.join(table.captions('Bold')).translate(_LATEX)}}}",
         rf"\begin{{tabular}}{{{''.join('c' if dataset else 'l' for dataset, _ in table.header)}}}",
         r"\toprule",
-        *[" & ".join(top) + r" \\"] * any(name for name, _ in table.datasets),
+        *([" & ".join(top) + r" \\"] if any(name for name, _ in table.datasets) else []),
         line([title for _, title in table.header]),
         r"\midrule",
         *map(line, table.rows),

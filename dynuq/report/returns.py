@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from dynuq.report.style import PALETTE
+from dynuq.report.figures.style import PALETTE
 
 Curve = Sequence[Mapping[str, Any]]
 """Records with `real_steps`, `return` and, where the environment tells, `success`."""

@@ -10,7 +10,8 @@ from dynuq._support.files import write_text
 from dynuq.evaluation.trial import Trial
 from dynuq.report.markup import to_markdown
 from dynuq.report.records import to_csv, to_json
-from dynuq.report.table import DASH, Table, number
+from dynuq.report.table import Table
+from dynuq.report.words.phrases import DASH, number
 
 
 def write_sweep_report(folder: Path, trials: Sequence[Trial]) -> None:
@@ -36,8 +37,10 @@ def sweep_table(trials: Sequence[Trial], most: int | None = None) -> Table:
 
     rows = [[*values, *_cells(groups[values])] for values in sorted(groups, key=rank)[:most]]
     notes = ["Validation scores, by falling LL. Score the run you choose on test data: dynuq evaluate RUN."]
-    notes += ["Mean ± standard deviation over seeds."] * (len(groups) < len(trials))
-    notes += [f"The first {len(rows)} of {len(groups)} rows; table.md has all."] * (len(rows) < len(groups))
+    if len(groups) < len(trials):
+        notes.append("Mean ± standard deviation over seeds.")
+    if len(rows) < len(groups):
+        notes.append(f"The first {len(rows)} of {len(groups)} rows; table.md has all.")
     return Table("Sweep", [("", title) for title in (*axes, "RMSE ↓", "LL ↑", "Trouble")], rows, notes)
 
 

@@ -19,7 +19,8 @@ SMALL = "--epochs 1 --members 2 --width 8"
 
 
 @pytest.fixture
-def run(cli, slide, short_reports):
+def run(cli, slide, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "shift")
     slide.save("data.npz")
     cli(f"train data.npz --out run {SMALL}")
     warnings.simplefilter("always")

@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
+from dynuq import InputError, Report
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.one_step.scores import Rows
 from dynuq.evaluation.summary import ScoredRun, Summary, differ
-from dynuq.report.figures import CHARTS, draw_all
-from dynuq.report.folder import write_report
+from dynuq.report.figures.charts import CHARTS
 from dynuq.report.markup import to_latex, to_markdown, to_text
 from dynuq.report.table import score_table
 from dynuq.report.words.findings import findings
@@ -45,11 +45,7 @@ def summary(*seeds, name="run", loss="nll", failed=0):
 
 
 def panels(name, *summaries):
-    return next(
-        [axes for _, axes in sheet.panels]
-        for chart, sheet in draw_all({"Data": summaries})
-        if chart.name == name
-    )
+    return Report({"Data": summaries}, []).figure(name).axes
 
 
 def test_cells_show_spread_dashes_and_divergence():
@@ -116,6 +112,7 @@ def test_an_honest_model_lies_on_each_figures_guide():
         np.testing.assert_allclose(*panels(name, honest)[0].lines[line].get_data(), atol=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:overflow")
 def test_degenerate_runs_still_give_a_report(tmp_path):
     rows = [
@@ -124,15 +121,27 @@ def test_degenerate_runs_still_give_a_report(tmp_path):
         summary(failed=1),
     ]
     with np.errstate(all="ignore"):
-        write_report(
-            tmp_path,
-            {"Data": rows},
-            score_table({"Data": rows}),
-            findings({"Data": rows}),
-            [row.to_json() for row in rows],
-        )
+        Report({"Data": rows}, [row.to_json() for row in rows]).save(tmp_path)
     assert json.loads((tmp_path / "table.json").read_text())[0]["ll"] is None
     assert next(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))["ll"] == ""
+
+
+@pytest.mark.parametrize(("chosen", "drawn"), [("none", []), ("pit, qq", ["pit.png", "qq.png"])])
+def test_the_environment_chooses_the_figures(tmp_path, monkeypatch, chosen, drawn):
+    monkeypatch.setenv("DYNUQ_FIGURES", chosen)
+    Report({"Data": [summary(scores(noise=NOISE[:200]))]}, []).save(tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("*.png")) == drawn
+
+
+def test_a_misspelt_figure_is_refused(tmp_path):
+    with pytest.raises(InputError, match="Did you mean 'rollouts'"):
+        Report({"Data": [summary(scores())]}, []).save(tmp_path, figures=["rollout"])
+
+
+def test_a_name_stays_text_in_a_terminal():
+    assert "[red]a :smile:" in to_text(
+        score_table({"Data": [summary(scores(), name="[red]a :smile:")]}, True)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -150,16 +159,11 @@ def folder(tmp_path_factory, model, slide):
         {NAME: [Summary("beta-nll", 0.5, 3, [run]) for run in runs]},
         tmp_path_factory.mktemp("report"),
     )
-    write_report(
-        path,
-        results,
-        score_table(results, with_runs=True),
-        findings(results),
-        [run.to_json() for run in runs],
-    )
+    Report(results, [run.to_json() for run in runs], with_runs=True).save(path)
     return path
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_every_format(folder):
     for stem in ("table", "details"):
         markdown, latex = ((folder / f"{stem}.{kind}").read_text("utf-8") for kind in ("md", "tex"))
@@ -170,12 +174,14 @@ def test_names_stay_text_in_every_format(folder):
     assert json.loads((folder / "table.json").read_text("utf-8"))[0]["run"] == NAME
 
 
+@pytest.mark.slow
 def test_every_figure_is_saved_as_png_and_pdf(folder):
     for chart in CHARTS:
         assert (folder / f"{chart.name}.png").read_bytes().startswith(b"\x89PNG")
         assert (folder / f"{chart.name}.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 360])
 def test_the_page_stands_alone_and_fits_the_screen(folder, width):
     if not (

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dynuq.report.figures.sheet import NewPanel, legend
-from dynuq.report.style import Series
+from dynuq.report.figures.style import Series
 
 
 def curves(new: NewPanel, series: list[Series]) -> None:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.baselines import NAMES
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
-from dynuq.report.style import Series
+from dynuq.report.figures.style import Series
 from dynuq.report.words.reach import TRUSTED_ERROR, share_of_travel
 from dynuq.report.words.standing import by_accuracy, seeds_mean, which_rollouts
 
@@ -46,25 +46,26 @@ def rollouts(new: NewPanel, series: list[Series]) -> None:
 def free_runs(new: NewPanel, series: list[Series]) -> None:
     """Of the most accurate model's first seed. A column is left out if both it and the model stand still."""
     simulating = {each.summary: each for each in series if each.summary.runs[0].traces}
-    for each in (simulating[summary] for summary in by_accuracy(list(simulating))[:1]):
-        traces = each.summary.runs[0].traces
-        assert traces
-        steps = 1 + np.arange(traces.actual[..., 0].size).reshape(traces.actual.shape[:2])
-        varies = np.ptp([traces.actual, traces.mean], axis=(0, 1, 2)) != 0
-        for place, column in enumerate(np.flatnonzero(varies | ~varies.any())[:_MOST_COLUMNS]):
-            axes = new(traces.names[column], xlabel=_steps_label(each))
-            actual, mean, low, high = (values[..., column] for values in traces[1:])
-            axes.plot(steps.ravel(), actual.ravel(), color="black", linewidth=0.7, label="recorded")
-            means = axes.plot(steps.T, mean.T, color=each.colour, linewidth=1)
-            bands = [
-                axes.fill_between(*own, color=each.colour, alpha=0.3, linewidth=0)
-                for own in zip(steps, low, high, strict=True)
-            ]
-            axes.ticklabel_format(axis="y", scilimits=(-2, 4))
-            if place == 0:
-                means[0].set_label(each.label)
-                bands[0].set_label("its 90% band")
-                legend(axes, "best")
+    if not (order := by_accuracy(list(simulating))):
+        return
+    best, traces = simulating[order[0]], order[0].runs[0].traces
+    assert traces
+    steps = 1 + np.arange(traces.actual[..., 0].size).reshape(traces.actual.shape[:2])
+    varies = np.ptp([traces.actual, traces.mean], axis=(0, 1, 2)) != 0
+    for place, column in enumerate(np.flatnonzero(varies | ~varies.any())[:_MOST_COLUMNS]):
+        axes = new(traces.names[column], xlabel=_steps_label(best))
+        actual, mean, low, high = (values[..., column] for values in traces[1:])
+        axes.plot(steps.ravel(), actual.ravel(), color="black", linewidth=0.7, label="recorded")
+        means = axes.plot(steps.T, mean.T, color=best.colour, linewidth=1)
+        bands = [
+            axes.fill_between(*own, color=best.colour, alpha=0.3, linewidth=0)
+            for own in zip(steps, low, high, strict=True)
+        ]
+        axes.ticklabel_format(axis="y", scilimits=(-2, 4))
+        if place == 0:
+            means[0].set_label(best.label)
+            bands[0].set_label("its 90% band")
+            legend(axes, "best")
 
 
 def fans(new: NewPanel, series: list[Series]) -> None:
@@ -94,21 +95,16 @@ def _fan(axes: Axes, colour: str, quantiles: np.ndarray, actual: np.ndarray) -> 
 
 
 def shift(new: NewPanel, series: list[Series]) -> None:
-    known = [
-        (each, runs) for each in series if (runs := [run.shift for run in each.summary.runs if run.shift])
-    ]
-    if not known:
+    shifts = [[run.shift for run in each.summary.runs if run.shift] for each in series]
+    if not any(shifts):
         return
-    axes = new(
-        "ROC curve",
-        xlim=(-0.02, 1),
-        ylim=(0, 1.02),
-        xlabel="familiar rows flagged",
-        ylabel="other rows flagged",
-    )
+    axes = new("ROC curve", xlabel="familiar rows flagged", ylabel="other rows flagged")
+    axes.set(xlim=(-0.02, 1), ylim=(0, 1.02))
     axes.axline((0, 0), slope=1, **GUIDE)
     alarms = np.linspace(0, 1, 201)
-    for each, runs in known:
+    for each, runs in zip(series, shifts, strict=True):
+        if not runs:
+            continue
         detected = np.mean([np.interp(alarms, run.false_alarms, run.detected) for run in runs], axis=0)
         auroc = np.mean([run.auroc for run in runs])
         axes.plot(alarms, detected, **each._replace(label=f"{each.label}: AUROC {auroc:.2f}").line)

@@ -7,9 +7,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from dynuq.evaluation import Evaluation
-from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend, with_density
-from dynuq.report.figures.uncertainty import strata_of
-from dynuq.report.style import Series
+from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend
+from dynuq.report.figures.style import Series, by_strata, with_density
 
 _Z_RANGE = 6.0
 _SIGMA_GROUPS = 25
@@ -31,9 +30,7 @@ def absolute(new: NewPanel, series: list[Series]) -> None:
 def by_stratum(new: NewPanel, series: list[Series]) -> None:
     edges = _log_bins(series)
     for each in series:
-        if not (
-            strata := {name: rows for name in strata_of(series) if (rows := each.summary.evaluations(name))}
-        ):
+        if not (strata := by_strata([each], "resting", "moving", "contact")):
             continue
         axes = new(each.label, xscale="log", xlabel="|error|", ylabel="share of the stratum's errors")
         styles: dict[str, dict] = {
@@ -41,8 +38,8 @@ def by_stratum(new: NewPanel, series: list[Series]) -> None:
             "moving": {"color": each.colour, "fill": True, "alpha": 0.7},
             "contact": {"color": "black"},
         }
-        for name, rows in strata.items():
-            axes.stairs(_shares(rows, edges), edges, label=name, **styles[name])
+        for name, ((_, seeds),) in strata.items():
+            axes.stairs(_shares(seeds, edges), edges, label=name, **styles[name])
         axes.set_xlim(edges[0], edges[-1])
         axes.margins(y=0.2)
         legend(axes, "upper center", ncols=3, columnspacing=1)
@@ -65,17 +62,14 @@ def standardised(new: NewPanel, series: list[Series]) -> None:
 
 def quantiles(new: NewPanel, series: list[Series]) -> None:
     """Of quantile residuals, which are N(0, 1) for an honest prediction of any form."""
-    if not (series := with_density(series)):
-        return
-    for stratum in [None, *{"moving"} & {*strata_of(series)}]:
-        axes = new(f"{stratum or 'all'} rows", xlabel="expected quantile", ylabel="observed quantile")
+    for stratum, scored in by_strata(with_density(series), "all", "moving").items():
+        axes = new(f"{stratum} rows", xlabel="expected quantile", ylabel="observed quantile")
         axes.set_ylim(-_Z_RANGE, _Z_RANGE)
         axes.axline((0, 0), slope=1, **GUIDE)
-        for each in series:
-            if rows := each.summary.evaluations(stratum):
-                pit = _pooled(rows, "pit").clip(1e-15, 1 - 1e-15)
-                expected = np.linspace(-1, 1, 101) * ndtri(1 - 1 / (len(pit) + 1))
-                axes.plot(expected, ndtri(np.quantile(pit, ndtr(expected))), **each.line)
+        for each, seeds in scored:
+            pit = _pooled(seeds, "pit").clip(1e-15, 1 - 1e-15)
+            expected = np.linspace(-1, 1, 101) * ndtri(1 - 1 / (len(pit) + 1))
+            axes.plot(expected, ndtri(np.quantile(pit, ndtr(expected))), **each.line)
         legend(axes, "upper left")
 
 

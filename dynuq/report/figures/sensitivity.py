@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from dynuq.evaluation.trial import Trial
 from dynuq.report.figures.sheet import GREY, Sheet, shortened
-from dynuq.report.style import PALETTE, loss_label
+from dynuq.report.figures.style import PALETTE
+from dynuq.report.words.names import loss_label
 
 _NOTE: dict = {"ha": "center", "va": "top", "fontsize": 6, "color": PALETTE[1]}
 _LL_SHOWN = 3.0  # interquartile ranges below the lower quartile; one exploded run would flatten the rest

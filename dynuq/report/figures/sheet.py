@@ -1,7 +1,6 @@
 """A figure as equal panels that each stand alone, so that a page can flow them to any screen's width."""
 
 import math
-from collections.abc import Sequence
 from io import BytesIO
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +13,6 @@ from matplotlib.ticker import LogLocator, NullLocator
 from PIL import Image
 
 from dynuq._support.files import replacing
-from dynuq.report.style import Series
 
 GREY = "#777777"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "zorder": 0}
@@ -136,7 +134,3 @@ def _make_room_above(axes: Axes, share: float) -> None:
 def shortened(text: str, most: int = _MOST_LETTERS) -> str:
     """Paths differ at their ends, so the middle goes."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
-
-
-def with_density(series: Sequence[Series]) -> list[Series]:
-    return [each for each in series if each.summary.has_density]

@@ -1,14 +1,13 @@
 """Whether the uncertainty is honest, and what it earns."""
 
-from collections.abc import Sequence
 from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from dynuq.evaluation.summary import Score, comparable, mean_of, ranked
-from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend, shortened, with_density
-from dynuq.report.style import Series
+from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend, shortened
+from dynuq.report.figures.style import Series, by_strata, with_density
 
 # Colours that no loss has, and that differ in lightness. Miscalibration is drawn as the loss that it is.
 _TERMS = {
@@ -21,34 +20,27 @@ _PIT_BINS = 20
 _MOST_DIMENSIONS = 16  # in one panel
 
 
-def strata_of(series: Sequence[Series]) -> list[str]:
-    return list(
-        dict.fromkeys(name for each in series for one in each.summary.evaluations() for name in one.strata)
-    )
-
-
 def decomposition(new: NewPanel, series: list[Series]) -> None:
     if not (series := with_density(series)):
         return
-    names = [*_TERMS]
     terms = {
         each.label: np.array([sign * each.summary.term(name) for name, (sign, _) in _TERMS.items()])
         for each in series
     }
-    _stack(new("LL above the baseline", xlabel="nats"), names, terms)
+    _stack(new("LL above the baseline", xlabel="nats"), terms)
     summaries = [each.summary for each in series]
     if len(order := ranked(summaries, "ll")) > 1 and comparable(summaries):
         best = series[summaries.index(order[0])].label
         leads = {f"over {label}": terms[best] - own for label, own in terms.items() if label != best}
-        _stack(new(f"lead of {best}", xlabel="nats"), names, leads)
+        _stack(new(f"lead of {best}", xlabel="nats"), leads)
 
 
-def _stack(axes: Axes, names: list[str], bars: dict[str, np.ndarray]) -> None:
+def _stack(axes: Axes, bars: dict[str, np.ndarray]) -> None:
     """Gains pile up to the right of zero, and losses to the left."""
     values, rows = np.nan_to_num([*bars.values()], posinf=0, neginf=0), np.arange(len(bars))
     gains, losses = values.clip(min=0), values.clip(max=0)
     starts = np.where(values < 0, losses.cumsum(1) - losses, gains.cumsum(1) - gains)
-    for name, (_, colour), widths, lefts in zip(names, _TERMS.values(), values.T, starts.T, strict=False):
+    for (name, (_, colour)), widths, lefts in zip(_TERMS.items(), values.T, starts.T, strict=True):
         axes.barh(rows, widths, 0.45, lefts, color=colour, label=name)
     axes.plot(values.sum(1), rows, "D", color="black", markerfacecolor="white", markersize=5)
     for row, (label, own) in enumerate(bars.items()):
@@ -66,26 +58,22 @@ def _stack(axes: Axes, names: list[str], bars: dict[str, np.ndarray]) -> None:
 
 def reliability(new: NewPanel, series: list[Series]) -> None:
     levels = np.linspace(0, 1, 101)
-    for stratum in [None, *strata_of(series)] if (series := with_density(series)) else []:
-        axes = new(
-            f"{stratum or 'all'} rows", xlabel="level of the central interval", ylabel="share that it holds"
-        )
+    for stratum, scored in by_strata(with_density(series)).items():
+        axes = new(f"{stratum} rows", xlabel="level of the central interval", ylabel="share that it holds")
         axes.set(xlim=(0, 1), ylim=(0, 1.02))
         axes.axline((0, 0), slope=1, **GUIDE)
-        for each in series:
-            if rows := each.summary.evaluations(stratum):
-                axes.plot(levels, np.mean([one.reliability(levels) for one in rows], axis=0), **each.line)
+        for each, seeds in scored:
+            axes.plot(levels, np.mean([one.reliability(levels) for one in seeds], axis=0), **each.line)
         legend(axes, "lower right")
 
 
 def pit(new: NewPanel, series: list[Series]) -> None:
-    for stratum in [None, *{"moving"} & {*strata_of(series)}] if (series := with_density(series)) else []:
-        axes = new(f"{stratum or 'all'} rows", xlabel="predicted chance of a lower outcome", ylabel="density")
+    for stratum, scored in by_strata(with_density(series), "all", "moving").items():
+        axes = new(f"{stratum} rows", xlabel="predicted chance of a lower outcome", ylabel="density")
         axes.axhline(1, **GUIDE)
-        for each in series:
-            if rows := each.summary.evaluations(stratum):
-                density = np.mean([one.pit_histogram(_PIT_BINS) for one in rows], axis=0)
-                axes.stairs(density, np.linspace(0, 1, _PIT_BINS + 1), linewidth=1.5, **each.line)
+        for each, seeds in scored:
+            density = np.mean([one.pit_histogram(_PIT_BINS) for one in seeds], axis=0)
+            axes.stairs(density, np.linspace(0, 1, _PIT_BINS + 1), linewidth=1.5, **each.line)
         axes.set(xlim=(0, 1), ylim=(0, 1.35 * axes.get_ylim()[1]))
         legend(axes, "upper left")
 
@@ -104,12 +92,11 @@ def sparsification(new: NewPanel, series: list[Series]) -> None:
 
 
 def dimensions(new: NewPanel, series: list[Series]) -> None:
-    names = list(
-        dict.fromkeys(
-            name for each in series for name in each.summary.runs[0].evaluation.varying.target_names
-        )
-    )
-    for first in range(0, len(names), _MOST_DIMENSIONS) if len(names) > 1 else ():
+    varying = (each.summary.runs[0].evaluation.varying for each in series)
+    names = list(dict.fromkeys(name for scores in varying for name in scores.target_names))
+    if len(names) < 2:
+        return
+    for first in range(0, len(names), _MOST_DIMENSIONS):
         shown = names[first : first + _MOST_DIMENSIONS]
         errors = new("error of each dimension", xscale="log", xlabel="RMSE / standard deviation")
         _dots(errors, series, shown, lambda one: one.rmse / one.target_std if one.target_std else None)

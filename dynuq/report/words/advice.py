@@ -5,8 +5,8 @@ from statistics import median
 
 from dynuq.evaluation import Evaluation
 from dynuq.evaluation.summary import Summary
-from dynuq.report.table import first_few
-from dynuq.report.words.findings import interval_verdict, judged_stratum
+from dynuq.report.words.coverage import judged_stratum, one_step_coverage
+from dynuq.report.words.phrases import first_few
 from dynuq.report.words.standing import AS_GOOD, shares, unlearned
 
 _MISSES, _MISSES_BY_FAR = 0.85, 0.6  # shares in the 90% interval; errors twice too large leave 0.59 in it
@@ -48,7 +48,8 @@ def _changed_targets(summary: Summary) -> list[str]:
 def _for_uncertainty(summary: Summary) -> str | None:
     if not summary.has_density:
         return "Train with --loss beta-nll, since this model has no uncertainty."
-    if (verdict := interval_verdict(summary, judged_stratum([summary]))) not in ("too wide", "too narrow"):
+    verdict = one_step_coverage(summary, judged_stratum([summary])).verdict
+    if verdict not in ("too wide", "too narrow"):
         return None
     remedy = "on validation data that is like these rows" if summary.recalibrated else "to repair them"
     return f"Its intervals are {verdict}, so run `dynuq calibrate` {remedy}."

@@ -2,19 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from statistics import fmean
+from collections.abc import Iterator, Mapping
 
-from dynuq.evaluation import bootstrap
-from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
-from dynuq.report.style import Results, labels
-from dynuq.report.table import cautions, in_seconds, listed, number
+from dynuq.report.words.cautions import cautions
+from dynuq.report.words.coverage import TOLERANCE, judged_stratum, one_step_coverage, rollout_coverage
+from dynuq.report.words.names import Results, labels
+from dynuq.report.words.phrases import in_steps, listed, number
 from dynuq.report.words.standing import judged_rollouts, which_rollouts
 
 Names = Mapping[Summary, str]
 
-_TOLERANCE = 0.05  # of coverage; a smaller gap is not worth a remark
 _CONCENTRATED = 0.3  # Gaussian errors put 8% of their squares in the worst 1% of rows
 _DOMINANT = 0.8  # of the squared error, in one column
 _DETECTS = 0.8
@@ -22,20 +20,10 @@ _DETECTS = 0.8
 
 def findings(results: Results) -> dict[str, list[str]]:
     """For each dataset."""
+    topics = (_accuracy, _largest_column, _lead, _intervals, _rollouts, _floor, _worst_rows, _learned, _shift)
     sentences = {}
     for dataset, summaries in results.items():
         names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
-        topics = (
-            _accuracy,
-            _largest_column,
-            _lead,
-            _intervals,
-            _rollouts,
-            _floor,
-            _worst_rows,
-            _learned,
-            _shift,
-        )
         sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
     return sentences
 
@@ -44,20 +32,20 @@ def _accuracy(names: Names) -> Iterator[str]:
     if not comparable(list(names)):
         yield "These runs were scored on different rows or targets, so none is marked as the best."
         return
-    for best in (order := ranked(list(names), "rmse"))[:1]:
-        share = mean_of(best.evaluations(), lambda one: one.rmse / one.target_std if one.target_std else None)
-        size = (
-            f"{share:.1%} of the targets' standard deviation"
-            if math.isfinite(share)
-            else number(best.rmse[0], 3)
-        )
-        if len(order) == 1:
-            yield f"The RMSE is {size}."
-        elif winner(order, "rmse"):
-            yield f"{names[best]} has the lowest RMSE, {size}."
-        else:
-            level = listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
-            yield f"{names[best]} has the lowest RMSE, {size}, but is within the error bars of {level}."
+    if not (order := ranked(list(names), "rmse")):
+        return
+    best = order[0]
+    share = mean_of(best.evaluations(), lambda one: one.rmse / one.target_std if one.target_std else None)
+    size = f"{share:.1%} of the targets' standard deviation"
+    if not math.isfinite(share):
+        size = number(best.rmse[0], 3)
+    if len(order) == 1:
+        yield f"The RMSE is {size}."
+    elif winner(order, "rmse"):
+        yield f"{names[best]} has the lowest RMSE, {size}."
+    else:
+        level = listed([names[other] for other in order[1:] if not differ(best, other, "rmse")])
+        yield f"{names[best]} has the lowest RMSE, {size}, but is within the error bars of {level}."
 
 
 def _largest_column(names: Names) -> Iterator[str]:
@@ -85,40 +73,11 @@ def _lead(names: Names) -> Iterator[str]:
 def _intervals(names: Names) -> Iterator[str]:
     dense, verdicts = [each for each in names if each.has_density], defaultdict(list)
     stratum = judged_stratum(dense)
+    subject = "One step ahead, intervals" + (" on moving transitions" if stratum else "")
     for summary in dense:
-        verdicts[interval_verdict(summary, stratum)].append(summary)
-    for verdict, summaries in verdicts.items():
-        held = [
-            "/".join(f"{100 * mean_coverage(each.evaluations(stratum), level):.0f}" for level in LEVELS)
-            + f"% for {names[each]}"
-            for each in summaries
-        ]
-        where = " on moving transitions" if stratum else ""
-        yield f"One step ahead, intervals{where} are {verdict}: those of 50/90/95% hold {listed(held)}."
-
-
-def judged_stratum(summaries: Sequence[Summary]) -> str | None:
-    """Intervals are judged where the object moves, since at rest the variance floor widens them."""
-    return "moving" if all(each.evaluations("moving") for each in summaries) else None
-
-
-def interval_verdict(summary: Summary, stratum: str | None) -> str:
-    held = {level: mean_coverage(summary.evaluations(stratum), level) for level in LEVELS}
-    bars = {level: bootstrap.interval(summary.replicates(f"coverage_{level}", stratum)) for level in LEVELS}
-    return _judged(held, bars)
-
-
-def _judged(held: Mapping[float, float], bars: Mapping[float, tuple[float, float]]) -> str:
-    """A gap between level and coverage counts if it is beyond both the tolerance and the error bars."""
-    wide, narrow, unsure = False, False, False
-    for level, (low, high) in bars.items():
-        gap = held[level] - level
-        wide |= gap > _TOLERANCE and low > level
-        narrow |= gap < -_TOLERANCE and high < level
-        unsure |= not abs(gap) <= _TOLERANCE
-    if wide or narrow:
-        return "of the wrong shape" if wide and narrow else "too wide" if wide else "too narrow"
-    return "off, but within their wide error bars" if unsure else "about right"
+        verdict, held = one_step_coverage(summary, stratum)
+        verdicts[subject, verdict].append((names[summary], held))
+    return _of_coverage(verdicts)
 
 
 def _rollouts(names: Names) -> Iterator[str]:
@@ -128,29 +87,24 @@ def _rollouts(names: Names) -> Iterator[str]:
         runs = judged_rollouts(summary)
         if not (runs and summary.has_density):
             continue
-        if (steps := min(int((run.n >= run.n.max() / 4).nonzero()[0][-1]) + 1 for run in runs)) < 2:
-            continue
-        held = {level: fmean(run.coverage[level][steps - 1] for run in runs) for level in LEVELS}
-        count = max(min(run.n[steps - 1] for run in runs), 1)
-        where = which_rollouts(summary, runs)
-        bars = {level: binomial_interval(share, count) for level, share in held.items()}
-        shares = "/".join(f"{100 * share:.0f}" for share in held.values())
-        ahead = f"{steps} steps{in_seconds(steps, summary)} ahead"
-        verdicts[ahead, where, _judged(held, bars)].append(f"{shares}% for {name}")
-    for (ahead, where, verdict), held_by in verdicts.items():
-        yield f"{ahead}, bands{where} are {verdict}: those of 50/90/95% hold {listed(held_by)}."
+        steps = min(int((run.n >= run.n.max() / 4).nonzero()[0][-1]) + 1 for run in runs)
+        if steps > 1:
+            subject = f"{in_steps(steps, summary)} ahead, bands{which_rollouts(summary, runs)}"
+            verdict, held = rollout_coverage(runs, steps)
+            verdicts[subject, verdict].append((name, held))
+    return _of_coverage(verdicts)
 
 
-def binomial_interval(share: float, count: float) -> tuple[float, float]:
-    """Wilson's, of 95%. It takes a rollout's dimensions for one observation, so it errs on the wide side."""
-    weight = 1.96**2 / count
-    half = math.sqrt(weight * max(share * (1 - share), 0) + weight**2 / 4)
-    return (share + weight / 2 - half) / (1 + weight), (share + weight / 2 + half) / (1 + weight)
+def _of_coverage(verdicts: Mapping[tuple[str, str], list[tuple[str, list[float]]]]) -> Iterator[str]:
+    """One sentence for all the rows that share a subject and a verdict."""
+    for (subject, verdict), rows in verdicts.items():
+        held = ["/".join(f"{100 * share:.0f}" for share in shares) + f"% for {name}" for name, shares in rows]
+        yield f"{subject} are {verdict}: those of 50/90/95% hold {listed(held)}."
 
 
 def _floor(names: Names) -> Iterator[str]:
     resting = [one for each in names if each.has_density for one in each.evaluations("resting")]
-    if all(one.at_floor for one in resting) and mean_coverage(resting, 0.5) > 0.5 + _TOLERANCE:
+    if all(one.at_floor for one in resting) and mean_coverage(resting, 0.5) > 0.5 + TOLERANCE:
         yield (
             "Resting transitions vary by less than the variance floor allows σ to be, so even the best "
             f"model's intervals over-cover there: the 50% ones hold {mean_coverage(resting, 0.5):.0%}."

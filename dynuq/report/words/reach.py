@@ -7,7 +7,7 @@ import numpy as np
 from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.baselines import share_of
 from dynuq.evaluation.summary import Summary
-from dynuq.report.words.findings import binomial_interval
+from dynuq.report.words.coverage import binomial_interval
 from dynuq.report.words.standing import has_enough, judged_rollouts, seeds_mean
 
 TRUSTED_ERROR = 0.5  # of the error of assuming no change

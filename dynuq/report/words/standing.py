@@ -45,16 +45,13 @@ def shares(summary: Summary, baseline: str) -> dict[int, float]:
     """The model's error as a share of the baseline's, for each number of steps at which that is known."""
     found = {1: mean_of(summary.runs, lambda run: _one_step_share(run, baseline))}
     if runs := compared_rollouts(summary):
-        curve = seeds_mean(
-            [
-                share_of(
-                    run.dimension_rmse, run.baselines[baseline], run.baselines["no_change"], run.usual_change
-                )
-                for run in runs
-            ]
-        )
+        curve = seeds_mean([_rollout_shares(run, baseline) for run in runs])
         found |= {int(step) + 1: float(curve[step]) for step in np.flatnonzero(has_enough(runs)) if step}
     return {steps: share for steps, share in found.items() if not math.isnan(share)}
+
+
+def _rollout_shares(run: RolloutScores, baseline: str) -> np.ndarray:
+    return share_of(run.dimension_rmse, run.baselines[baseline], run.baselines["no_change"], run.usual_change)
 
 
 def _one_step_share(run: ScoredRun, baseline: str) -> float | None:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from dynuq.evaluation.summary import Summary, comparable
-from dynuq.report.style import Results, labels
-from dynuq.report.table import first_few, in_seconds, listed, number
 from dynuq.report.words.advice import advice
+from dynuq.report.words.names import Results, labels
+from dynuq.report.words.phrases import first_few, in_seconds, in_steps, listed, number
 from dynuq.report.words.reach import reach
 from dynuq.report.words.standing import (
     AS_GOOD,
@@ -60,7 +60,7 @@ def _accuracy(summary: Summary, name: str) -> Iterator[str]:
         yield f"{opening}. With its {columns} columns weighed alike, its error is {listed(against(1))}."
     if (last := max(shares(summary, "no_change"), default=1)) > 1 and against(last):
         where = which_rollouts(summary, compared_rollouts(summary))
-        yield f"After {_steps(last, summary)}{where}, it is {listed(against(last))}."
+        yield f"After {in_steps(last, summary)}{where}, it is {listed(against(last))}."
 
 
 def _as_share(share: float) -> str:
@@ -98,7 +98,7 @@ def _trust(summary: Summary) -> str:
         return f"There are too few transitions{where or ' here'} to say how far ahead it can be trusted."
     if not found.steps:
         return f"It should not be trusted for planning: at every horizon, {found.after}."
-    first, last = found.steps[0], _steps(found.steps[-1], summary)
+    first, last = found.steps[0], in_steps(found.steps[-1], summary)
     last = f"about {last}" if found.after else last
     opening = (
         f"It can be trusted from {first} to {last} ahead" if found.before else f"It can be trusted for {last}"
@@ -114,7 +114,3 @@ def _trust(summary: Summary) -> str:
     if found.before:
         text += f" Before step {first}, {found.before}."
     return f"{text} That does not cover {first_few(names)}." if (names := unlearned(summary)) else text
-
-
-def _steps(count: int, summary: Summary) -> str:
-    return f"{count} {'step' if count == 1 else 'steps'}{in_seconds(count, summary)}"
