@@ -19,7 +19,6 @@ import dynuq
 from dynuq import losses
 from dynuq.agents import ICEM
 from dynuq.cli import main
-from dynuq.report.figures import draw_all
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.fast import cores
@@ -91,10 +90,7 @@ def short_calibration():
 def short_reports(monkeypatch):
     """Reports have few rollouts, and their folders get two figures at most."""
     monkeypatch.setattr("dynuq.evaluation.multistep.rollouts._MOST_STEPS", 1)
-    monkeypatch.setattr(
-        "dynuq.report.folder.draw_all",
-        lambda results: [*draw_all(results, "pit"), *draw_all(results, "shift")],
-    )
+    monkeypatch.setenv("DYNUQ_FIGURES", "pit,shift")
 
 
 @pytest.fixture
