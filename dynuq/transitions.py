@@ -1,39 +1,26 @@
-"""The one data container: validation, splitting and its npz file."""
+"""The one data container: the facts that it settles, how it is split and joined, and its npz file."""
 
 import hashlib
 import json
 import math
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from dynuq._support.arrays import as_array, as_flags, as_matrix, as_vector, as_weights
 from dynuq._support.files import PathLike, check_output_file, check_version, replacing
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq.errors import InputError
 from dynuq.migrations.tasks import present_name
 from dynuq.readings import BadReading, find_bad_readings, find_circles, without_bad_readings
+from dynuq.steps import OPTIONAL, REQUIRED, Steps
 from dynuq.task import Space, Task
-from dynuq.time_step import TimeStep, steps_differ
+from dynuq.time_step import steps_differ
 
 FORMAT_VERSION = 3
-
-_REQUIRED = ("observations", "actions", "next_observations")
-_OPTIONAL = (
-    "rewards",
-    "terminals",
-    "timeouts",
-    "desired_goals",
-    "contacts",
-    "next_unknown",
-    "sample_weights",
-    "moments",
-)
 
 EPISODE_MARKS = {
     "terminal": ("terminals", "terminal", "terminated", "terminations"),
@@ -43,10 +30,10 @@ EPISODE_MARKS = {
     "start": ("episode_starts", "is_first"),
 }
 """The names under which people store each kind of mark."""
-_FOREIGN_MARKS = {name for names in EPISODE_MARKS.values() for name in names} - {*_OPTIONAL}
+_FOREIGN_MARKS = {name for names in EPISODE_MARKS.values() for name in names} - {*OPTIONAL}
 
 
-class Transitions:
+class Transitions(Steps):
     """Steps of an environment, one row each, in the order they happened.
 
     Attributes:
@@ -67,92 +54,10 @@ class Transitions:
         moments: [B] or None, each row's place in time, where the episodes were cut from one recording at its
             gaps or by `--every`. Episodes that overlap in time stay together in a split.
         task: What is known of the environment, or None.
-        meta: How the data came about, as JSON values. The time step is among them.
+        meta: How the data came about, as JSON values. It also holds `step_seconds`, which you may pass too.
     """
 
     _screening: tuple[int, list[BadReading]] | None = None  # the arrays' checksum, and what was found in them
-
-    def __init__(
-        self,
-        observations: ArrayLike,
-        actions: ArrayLike | None,
-        next_observations: ArrayLike,
-        *,
-        rewards: ArrayLike | None = None,
-        terminals: ArrayLike | None = None,
-        timeouts: ArrayLike | None = None,
-        desired_goals: ArrayLike | None = None,
-        contacts: ArrayLike | None = None,
-        next_unknown: ArrayLike | None = None,
-        sample_weights: ArrayLike | None = None,
-        moments: ArrayLike | None = None,
-        task: Task | None = None,
-        meta: Mapping[str, Any] | None = None,
-        step_seconds: float | None = None,
-    ) -> None:
-        self.observations = as_matrix("observations", observations)
-        actions = np.zeros((len(self.observations), 0)) if actions is None else actions
-        self.actions = as_matrix("actions", actions, least_columns=0)
-        self.next_observations = as_matrix("next_observations", next_observations)
-        never = np.zeros(len(self.observations), dtype=bool)
-        self.rewards = None if rewards is None else as_vector("rewards", rewards)
-        self.terminals = never if terminals is None else as_flags("terminals", terminals)
-        self.timeouts = never.copy() if timeouts is None else as_flags("timeouts", timeouts)
-        self.desired_goals = None if desired_goals is None else as_matrix("desired_goals", desired_goals)
-        self.contacts = None if contacts is None else as_flags("contacts", contacts)
-        self.next_unknown = None if next_unknown is None else as_flags("next_unknown", next_unknown)
-        self.sample_weights = None if sample_weights is None else as_weights(sample_weights)
-        self.moments = None if moments is None else as_vector("moments", moments)
-        self.task = task
-        self.meta = dict(meta or {})
-        if step_seconds is not None:
-            self.meta |= TimeStep.in_seconds(step_seconds).to_json()
-        self._check_agreement()
-
-    def _check_agreement(self) -> None:
-        for name, array in self.arrays().items():
-            if len(array) != len(self):
-                raise InputError(
-                    f"{name} has {len(array)} rows and observations has {len(self)}.\n"
-                    "Every array needs one row for each transition."
-                )
-        if self.next_observations.shape != self.observations.shape:
-            raise InputError(
-                f"next_observations has {self.next_observations.shape[1]} columns and observations "
-                f"has {self.observations.shape[1]}. They need the same columns."
-            )
-        if self.task:
-            self.task.check_sizes(self.observations.shape[1], self.actions.shape[1])
-
-    @property
-    def time_step(self) -> TimeStep | None:
-        return TimeStep.from_json(self.meta)
-
-    @property
-    def step_seconds(self) -> float | None:
-        """How long a transition takes, or None if neither a clock, an environment nor you have said."""
-        return self.time_step.seconds if self.time_step else None
-
-    def __len__(self) -> int:
-        return len(self.observations)
-
-    def __repr__(self) -> str:
-        name = f"{self.task.name}, " if self.task else ""
-        return f"Transitions({name}{len(self)} rows, {len(self.episode_ends())} episodes)"
-
-    def __getitem__(self, rows: slice | np.ndarray) -> Self:
-        """The chosen rows: a slice, row numbers or a mask.
-
-        An episode that loses its last row ends, as a timeout, with the last one that it keeps.
-        """
-        rows = rows if isinstance(rows, slice) else as_array(rows)
-        chosen: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
-        part = type(self)(**chosen, task=self.task, meta=self.meta)
-        ends = self.terminals | self.timeouts
-        episodes = (ends.cumsum() - ends)[rows]
-        if (np.diff(np.arange(len(self))[rows]) > 0).all():  # shuffled rows have no episodes to keep apart
-            part.timeouts = part.timeouts | (np.append(np.diff(episodes) > 0, False) & ~part.terminals)
-        return part
 
     @classmethod
     def join(cls, parts: Sequence["Transitions"]) -> Self:
@@ -189,10 +94,6 @@ class Transitions:
         arrays["timeouts"][last] |= ~arrays["terminals"][last]
         task = next((part.task for part in parts if part.task), None)
         return cls(**arrays, task=task, meta=step.to_json() if step else None)
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other arrays, another `task` or other `meta`. It shares the arrays that stay."""
-        return type(self)(**{**self.arrays(), "task": self.task, "meta": self.meta, **changes})
 
     def bad_readings(self) -> list[BadReading]:
         """The values that the rest of the data contradicts, in the order of their rows.
@@ -259,32 +160,6 @@ class Transitions:
         )
         return self.task.with_spaces_of(seen) if self.task else seen
 
-    def with_known_next(self) -> Self:
-        """The rows whose next observation was recorded: those that dynamics are trained and scored on."""
-        if self.next_unknown is None:
-            return self
-        if self.next_unknown.all():
-            raise InputError("no row has a next observation, so the data shows no dynamics. Use other rows.")
-        return self[~self.next_unknown].replace(next_unknown=None)
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        """The arrays that are present, under the dataset format's keys."""
-        return {
-            name: array for name in (*_REQUIRED, *_OPTIONAL) if (array := getattr(self, name)) is not None
-        }
-
-    def episode_ends(self) -> np.ndarray:
-        """One past the last row of each episode. The data's last row ends one too."""
-        return np.append(np.flatnonzero((self.terminals | self.timeouts)[:-1]) + 1, len(self))
-
-    def continues(self) -> np.ndarray:
-        """[B]: whether the following row starts exactly where this one ended, whatever the flags say."""
-        return np.append((self.next_observations[:-1] == self.observations[1:]).all(1), False)
-
-    def stretch_ends(self) -> np.ndarray:
-        """As `episode_ends`, and also wherever the following row does not go on from this one."""
-        return np.union1d(self.episode_ends(), np.flatnonzero(~self.continues()) + 1)
-
     def in_time(self) -> tuple[np.ndarray, np.ndarray]:
         """Row numbers [B] in order of time, and the lengths of their episodes. Overlapping ones are one."""
         lengths = np.diff(ends := self.episode_ends(), prepend=0)
@@ -346,7 +221,7 @@ class Transitions:
         with open_npz(path) as archive:
             meta = json.loads(read_arrays(archive, ["meta"])["meta"].item()) if "meta" in archive else {}
             check_version(meta.pop("format_version", FORMAT_VERSION), FORMAT_VERSION)
-            if missing := [name for name in _REQUIRED if name not in archive]:
+            if missing := [name for name in REQUIRED if name not in archive]:
                 raise InputError(
                     f"it lacks {', '.join(missing)}; its keys are: {', '.join(archive) or 'none'}.\n"
                     "Save it with those keys, or read it with dynuq.formats.read."
@@ -357,7 +232,7 @@ class Transitions:
                     "Read it with dynuq.formats.read."
                 )
             task = meta.pop("task", None)
-            names = [name for name in (*_REQUIRED, *_OPTIONAL) if name in archive]
+            names = [name for name in (*REQUIRED, *OPTIONAL) if name in archive]
             arrays: dict[str, Any] = read_arrays(archive, names)
             return cls(**arrays, task=Task.from_json(task) if task else None, meta=meta)
 

@@ -1,19 +1,15 @@
 """A suspicious value: how it is reported, and how its row is left out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from dynuq.errors import InputError, warn_of_data
+from dynuq.steps import Steps
 from dynuq.task import Task
 
-if TYPE_CHECKING:
-    from dynuq.transitions import Transitions
-
-Data = TypeVar("Data", bound="Transitions")
+Data = TypeVar("Data", bound=Steps)
 
 _MOST_LISTED = 20  # rows in a warning
 
@@ -28,12 +24,12 @@ class BadReading(NamedTuple):
     reason: str
 
     @classmethod
-    def at(cls, data: Transitions, row: int, array: str, column: int, reason: str) -> BadReading:
+    def at(cls, data: Steps, row: int, array: str, column: int, reason: str) -> "BadReading":
         value = np.atleast_1d(getattr(data, array)[row])[column]
         return cls(int(row), array, int(column), float(value), reason)
 
 
-def sound_rows(data: Transitions, bad_readings: Sequence[BadReading]) -> np.ndarray:
+def sound_rows(data: Steps, bad_readings: Sequence[BadReading]) -> np.ndarray:
     """[B]: true for rows that are whole transitions, and have no bad reading."""
     sound = np.ones(len(data), bool) if data.next_unknown is None else ~data.next_unknown
     sound[[reading.row for reading in bad_readings]] = False

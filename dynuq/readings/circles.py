@@ -1,17 +1,12 @@
 """Columns that wrap around, such as a heading or an encoder's count."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dynuq.readings.spread import sampled_rows, standardised
-
-if TYPE_CHECKING:
-    from dynuq.transitions import Transitions
+from dynuq.steps import Steps
 
 Circles = Mapping[int, tuple[float, float]]
 """For each such column, the two bounds that are one and the same place."""
@@ -29,7 +24,7 @@ def shortest(changes: np.ndarray, circles: Circles) -> np.ndarray:
     return changes
 
 
-def possible_circles(data: Transitions) -> dict[int, tuple[float, float]]:
+def possible_circles(data: Steps) -> dict[int, tuple[float, float]]:
     """Columns that jump from one end of a usual period to the other. Some values may be bad readings."""
     found: dict[int, tuple[float, float]] = {}
     lowest, highest = np.quantile(data.observations[sampled_rows(len(data))], [0.02, 0.98], axis=0)
@@ -49,13 +44,13 @@ def possible_circles(data: Transitions) -> dict[int, tuple[float, float]]:
     return found
 
 
-def find_circles(data: Transitions) -> dict[int, tuple[float, float]]:
+def find_circles(data: Steps) -> dict[int, tuple[float, float]]:
     """The columns of sound rows whose jumps, taken the short way round, are steps like any other."""
     possible = possible_circles(data)
     return {column: bounds for column, bounds in possible.items() if _goes_round(data, column, bounds)}
 
 
-def _goes_round(data: Transitions, column: int, bounds: tuple[float, float]) -> bool:
+def _goes_round(data: Steps, column: int, bounds: tuple[float, float]) -> bool:
     before, after = (
         each[:, column].astype(np.float64) for each in (data.observations, data.next_observations)
     )

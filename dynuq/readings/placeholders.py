@@ -1,18 +1,14 @@
 """Numbers that a logger writes where it has no reading, told from real commands and events of that size."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dynuq.readings.bad_reading import BadReading
 from dynuq.readings.spread import Spread, sampled_rows
 from dynuq.readings.usual_step import UsualStep
-
-if TYPE_CHECKING:
-    from dynuq.transitions import Transitions
+from dynuq.steps import Steps
 
 _NINES = (999.9, 999.99, 9999.9, 9999.99, 99999.9, *(10.0**digits - 1 for digits in range(3, 11)))
 _INTEGER_LIMITS = (2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1)
@@ -39,13 +35,13 @@ class Suspect(NamedTuple):
     customary: bool
     among_levels: bool
 
-    def bad_readings(self, data: Transitions) -> Iterator[BadReading]:
+    def bad_readings(self, data: Steps) -> Iterator[BadReading]:
         for array, rows in self.rows.items():
             for row in rows:
                 yield BadReading.at(data, row, array, self.column, "nothing else in the data bears out")
 
 
-def find_suspects(data: Transitions) -> Iterator[Suspect]:
+def find_suspects(data: Steps) -> Iterator[Suspect]:
     for names in (("observations", "next_observations"), ("actions",), ("rewards",), ("desired_goals",)):
         if getattr(data, names[0]) is None:
             continue

@@ -4,11 +4,8 @@ Being large or rare is no evidence, since an impact is both. A value is wrong if
 contradicts it: by another record of the same state, or by going on as if the value had never been.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,9 +13,7 @@ from dynuq.readings.bad_reading import BadReading, sound_rows
 from dynuq.readings.circles import possible_circles
 from dynuq.readings.placeholders import find_suspects, is_real
 from dynuq.readings.usual_step import UsualStep
-
-if TYPE_CHECKING:
-    from dynuq.transitions import Transitions
+from dynuq.steps import Steps
 
 _ABSURD = 200.0  # reaches; training copes with a smaller error, and not with this
 _BEYOND_ACTUATORS = 10.0  # reaches; no controller asks for that much, once
@@ -26,7 +21,7 @@ _RESET = 4.0  # times a usual error
 _CHANCE = 0.01  # that a wrong jump seems to have a cause
 
 
-def find_bad_readings(data: Transitions) -> list[BadReading]:
+def find_bad_readings(data: Steps) -> list[BadReading]:
     """At most one for each row and array, in the order of the rows."""
     suspects = list(find_suspects(data))
     trusted = sound_rows(data, [reading for each in suspects for reading in each.bad_readings(data)])
@@ -45,7 +40,7 @@ def find_bad_readings(data: Transitions) -> list[BadReading]:
     return sorted(each for each in first.values() if weights is None or weights[each.row] > 0)
 
 
-def _in_both_records(data: Transitions, row: int, column: int, reason: str) -> Iterator[BadReading]:
+def _in_both_records(data: Steps, row: int, column: int, reason: str) -> Iterator[BadReading]:
     """Of the state that this row leads to."""
     yield BadReading.at(data, row, "next_observations", column, reason)
     if row + 1 < len(data) and data.observations[row + 1, column] == data.next_observations[row, column]:

@@ -3,20 +3,15 @@
 An *input* is a column of the observation or, after those, of the action.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtri
 
 from dynuq.readings.circles import Circles, shortest
 from dynuq.readings.spread import Spread, sampled_rows
-
-if TYPE_CHECKING:
-    from dynuq.transitions import Transitions
+from dynuq.steps import Steps
 
 _ROWS_AN_INPUT = 4  # that a fit needs; with fewer, a step is taken to change nothing
 _STRONG_SHARE, _STRONG_ERRORS = 0.25, 6.0  # of the residual variance; standard errors
@@ -36,7 +31,7 @@ class UsualStep:
         acts: [inputs], whether the input clearly shows in the next observation.
     """
 
-    def __init__(self, data: Transitions, trusted: np.ndarray, circles: Circles) -> None:
+    def __init__(self, data: Steps, trusted: np.ndarray, circles: Circles) -> None:
         self.data, self.trusted, self._circles = data, trusted, circles
         self._rows = np.flatnonzero(trusted)[sampled_rows(int(trusted.sum()))]
         self.inputs = Spread.of(inputs := self.inputs_of(self._rows), levels=True)

@@ -27,7 +27,13 @@ def test_the_time_step_stays_with_parts_files_and_models(slow_model, tmp_path):
     data = lag(step_seconds=0.1)
     data.save(tmp_path / "data.npz")
     slow_model.save(tmp_path / "model.safetensors")
-    kept = [data[:5], *data.split(), Transitions.join([lag(), data]), Transitions.load(tmp_path / "data.npz")]
+    kept = [
+        data[:5],
+        data.replace(meta={}),
+        *data.split(),
+        Transitions.join([lag(), data]),
+        Transitions.load(tmp_path / "data.npz"),
+    ]
     kept += [slow_model, DynamicsModel.load(tmp_path / "model.safetensors")]
     assert {each.step_seconds for each in kept} == {0.1}
 
