@@ -1,14 +1,13 @@
 """Options that several commands share."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import fields
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from typer import Argument, Option
 
-from dynuq.training.config.settings import Config
+from dynuq.training.config.settings import SETTINGS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -42,28 +41,25 @@ Priors = Annotated[
 ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
 
 
-def with_settings(*left_out: str) -> Callable[[Command], Command]:
-    """Give a command's `**settings` an option for the preset and for each field of `Config`.
+def with_settings(*left_out: str, hidden: Collection[str] = ()) -> Callable[[Command], Command]:
+    """Give a command's `**settings` an option for the preset and for each setting. --help omits the `hidden`.
 
     They default to None, so that only those the user gave outrank the preset and the file.
     """
 
     def option(name: str, kind: Any, help: str) -> inspect.Parameter:
-        annotation = Annotated[kind | None, Option(help=help, show_default=False)]
+        annotation = Annotated[kind | None, Option(help=help, show_default=False, hidden=name in hidden)]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
-    added = [
-        option(
-            "preset", str, "default, best, logs, paper or paper-fetch. The defaults shown are the first's."
-        )
-    ]
-    for setting in fields(Config):
-        kind, default = setting.type, setting.default
+    presets = "default, best, logs, paper or paper-fetch. The defaults shown are the first's."
+    added = [option("preset", str, presets)]
+    for name, setting in SETTINGS.items():
+        default = setting.default
         if isinstance(default, tuple):
-            kind, default = str, ",".join(f"{share:g}" for share in default)
-        if setting.name not in left_out:
+            default = ",".join(f"{share:g}" for share in default)
+        if name not in left_out:
             shown = "" if default is None else f"  [default: {default}]"
-            added.append(option(setting.name, kind, setting.metadata["help"] + shown))
+            added.append(option(name, _plain_type(setting.type), setting.metadata["help"] + shown))
 
     def decorate(command: Command) -> Command:
         *own, _ = inspect.signature(command).parameters.values()
@@ -71,3 +67,10 @@ def with_settings(*left_out: str) -> Callable[[Command], Command]:
         return command
 
     return decorate
+
+
+def _plain_type(annotation: Any) -> Any:
+    """What the command line parses a setting as. `Config` checks the rest."""
+    if get_origin(annotation) in (Literal, tuple):
+        return str
+    return _plain_type(get_args(annotation)[0]) if get_args(annotation) else annotation

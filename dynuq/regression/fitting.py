@@ -24,7 +24,8 @@ from dynuq.training.calibration.one_step import fit_recalibration
 from dynuq.training.config.settings import RUNTIME_SETTINGS, SETTINGS, Config
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.checkpoint import CHECKPOINT, Checkpoint
-from dynuq.training.engine.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
+from dynuq.training.engine.ensembles import EnsemblePlan, TrainingResult
+from dynuq.training.engine.loop import train_ensembles
 from dynuq.training.recipes import code_recipe
 
 Validation = float | tuple[ArrayLike | Tensor, ArrayLike | Tensor] | None
@@ -80,36 +81,36 @@ def fit_many(
     if not runs or not all(isinstance(own, Mapping) for own in runs):
         raise InputError('runs must be a list of dictionaries, such as [{"loss": "nll"}, {"loss": "mm"}].')
     train = _examples(x, y, weights)
-    plans, held_out = _validating(
-        [parse_run(own, settings, train) for own in runs], train, validation, settings
-    )
+    validates = validation is not None or any(own.get("validation_rows") is not None for own in runs)
+    beside = ["regression", "val" if validates else "no val"]
+    plans = [parse_run(own, settings, train, beside) for own in runs]
+    plans, held_out = _validating(plans, train, validation, settings)
     plans = sized(plans, train, held_out)
-    if plans[0].config.calibrate and not held_out:
-        raise InputError("recalibration needs validation data. Give some, or calibrate=False.")
-    if plans[0].config.patience and not held_out:
-        raise InputError("patience needs validation data. Give some, or leave patience out.")
     with _checkpoint(checkpoint, plans, [train, *filter(None, [held_out])], whiten) as stored:
-        if stored and stored.version() < 2:  # from before that setting
-            plans = [replace(plan, config=replace(plan.config, robust=False)) for plan in plans]
+        if stored:
+            configs = stored.as_begun([plan.config for plan in plans])
+            plans = [replace(plan, config=config) for plan, config in zip(plans, configs, strict=True)]
         if plans[0].config.robust:
             plans, train, held_out = without_absurd_rows(plans, train, held_out)
-        show = (lambda epoch, trained: watch(epoch, [*map(_model, trained)])) if watch else None
+        show = watch and (lambda epoch, so_far: watch(epoch, [*map(_model, so_far, plans)]))
         results = train_ensembles(
             plans, train, held_out, whiten=whiten, progress=progress, checkpoint=stored, watch=show
         )
-    return [
-        each if isinstance(each, DivergenceError) else _model(_recalibrated(each, plan, held_out))
-        for each, plan in zip(results, plans, strict=True)
-    ]
+    return [_finished(result, plan, held_out) for result, plan in zip(results, plans, strict=True)]
 
 
-def _recalibrated(trained: TrainedEnsemble, plan: EnsemblePlan, held_out: Examples | None) -> TrainedEnsemble:
-    """If the plan asks for that."""
-    ensemble = trained.ensemble
-    if not (plan.config.calibrate and held_out and ensemble.has_variance):
-        return trained
-    fitted = fit_recalibration(ensemble, held_out.take(plan.validation_rows), ensemble.floor)
-    return trained._replace(ensemble=replace(ensemble, recalibration=fitted))
+def _finished(
+    result: TrainingResult, plan: EnsemblePlan, held_out: Examples | None
+) -> RegressionModel | DivergenceError:
+    """The model of the sound members, recalibrated if the plan asks for that."""
+    try:
+        model = _model(result.survivors(plan.config), plan)
+    except DivergenceError as error:
+        return error
+    if plan.config.calibrate and held_out and model.ensemble.has_variance:
+        fitted = fit_recalibration(model.ensemble, held_out.take(plan.validation_rows), model.ensemble.floor)
+        model.ensemble = replace(model.ensemble, recalibration=fitted)
+    return model
 
 
 def _examples(x: ArrayLike | Tensor, y: ArrayLike | Tensor, weights: ArrayLike | Tensor | None) -> Examples:
@@ -139,9 +140,9 @@ def _validating(
     return [holding_out(run, float(validation), len(train), seed) for run in runs], train
 
 
-def _model(trained: TrainedEnsemble) -> RegressionModel:
-    config = {name: value for name, value in trained.config.items() if name not in ("target", "split")}
-    return RegressionModel(trained.ensemble, config, trained.epochs, trained.history)
+def _model(result: TrainingResult, plan: EnsemblePlan) -> RegressionModel:
+    config = {name: value for name, value in plan.config.stored().items() if name not in ("target", "split")}
+    return RegressionModel(result.ensemble, config, result.best_epoch, result.history)
 
 
 @contextmanager

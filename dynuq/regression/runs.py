@@ -10,36 +10,29 @@ from torch import Tensor
 
 from dynuq._support.arrays import as_array
 from dynuq.errors import InputError
-from dynuq.training.config.presets import UNCALIBRATED
-from dynuq.training.config.resolve import resolve
+from dynuq.training.config.resolve import for_size, resolve_uncalibrated
 from dynuq.training.config.schedule import with_lengths
-from dynuq.training.config.settings import OF_SEQUENCES, PER_MEMBER_SETTINGS
+from dynuq.training.config.settings import PER_MEMBER_SETTINGS
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.ensembles import EnsemblePlan
 
 _ROWS = ("rows", "validation_rows")
 
 
-def parse_run(own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examples) -> EnsemblePlan:
+def parse_run(
+    own: Mapping[str, Any], shared: Mapping[str, Any], examples: Examples, beside: Sequence[str]
+) -> EnsemblePlan:
     if differing := own.keys() - {*PER_MEMBER_SETTINGS, "epochs", *_ROWS}:
         raise InputError(
             f"runs that train side by side cannot differ in {min(differing)}.\n"
             f"They can in {', '.join(PER_MEMBER_SETTINGS)}, epochs, rows and validation_rows."
         )
     options, count = {**shared, **own}, len(examples)
-    if options.get("preset") == "logs":
-        raise InputError("the preset logs is for transitions. Leave it out.")
-    idle = options.keys() & {"target", "split", *OF_SEQUENCES} | (
-        {"physics"} if options.get("physics") else set()
-    )
-    if idle:
-        raise InputError(f"{min(idle)} is a setting for transitions. Leave it out.")
     rows, validation_rows = (_row_numbers(name, options.pop(name, None), count) for name in _ROWS)
     if validation_rows is not None and rows is None:
         rows = _row_numbers("rows", np.setdiff1d(np.arange(count), validation_rows.numpy()), count)
-    return EnsemblePlan(
-        resolve(options, base=UNCALIBRATED, size=count * examples.inputs.shape[1]), rows, validation_rows
-    )
+    config = for_size(resolve_uncalibrated(options, beside=beside), count * examples.inputs.shape[1])
+    return EnsemblePlan(config, rows, validation_rows)
 
 
 def holding_out(plan: EnsemblePlan, share: float, count: int, seed: int) -> EnsemblePlan:

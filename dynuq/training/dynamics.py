@@ -1,91 +1,122 @@
-"""From checked transitions to models of the dynamics, as yet without a reward or a recalibration."""
+"""Dynamics as a regression problem: from checked transitions to examples, and from weights to a model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
-from dynuq.errors import DivergenceError, warn_of_data
-from dynuq.models.components.features import Features
+from dynuq._support.references import Reference
+from dynuq.errors import InputError, warn_of_data
+from dynuq.models.components.features import Features, target_columns
 from dynuq.models.components.seen_rows import RowSample
+from dynuq.models.components.trend import Trend
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.networks.ensemble import Ensemble
 from dynuq.physics import Physics
+from dynuq.training.calibration.calibrate import recalibrated
 from dynuq.training.config.settings import Config
 from dynuq.training.data.checked import TrainingData
-from dynuq.training.data.examples import as_examples
-from dynuq.training.engine.checkpoint import Checkpoint
-from dynuq.training.engine.ensembles import EnsemblePlan, TrainedEnsemble, train_ensembles
+from dynuq.training.data.examples import Examples, as_examples
+from dynuq.training.engine.ensembles import TrainingResult
 from dynuq.training.engine.initial_state import is_outgrown
-from dynuq.training.engine.survivors import Warn, warn_user
 from dynuq.training.multistep.unroll import check_unrolls, unrolled
 from dynuq.training.rest import with_rest
+from dynuq.training.reward import fit_reward_model
 from dynuq.training.trend import fit_trend
 from dynuq.transitions import Transitions
 
 
-def fit_dynamics(
-    data: TrainingData,
-    configs: Sequence[Config],
-    *,
-    init: DynamicsModel | None = None,
-    progress: bool = False,
-    checkpoint: Checkpoint | None = None,
-    watch: Callable[[int, DynamicsModel], None] | None = None,
-    warn: Warn = warn_user,
-) -> list[DynamicsModel | DivergenceError]:
-    """The configurations have their lengths filled in."""
-    features, fingerprint = features_for(data, configs[0], init), data.train.fingerprint()
-    train, val = map(features.past.attached, data.for_dynamics(configs[0].robust))
-    if configs[0].unroll:
-        features.check_simulates()
-        check_unrolls(train, val, configs[0])
-    if init and (reason := _why_not_further(init, features, train)):
-        warn_of_data(f"init could not be trained further, since {reason}.\nThe result has new weights.")
-        init = None
-    trend = init.trend if init else fit_trend(features, train, configs[0])
-    earlier = init.seen if init else {}
-    seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
+@dataclass(frozen=True, eq=False)
+class DynamicsProblem:
+    """All that models which train side by side have in common.
 
-    def as_model(trained: TrainedEnsemble) -> DynamicsModel:
-        own = trend and trend.to(trained.ensemble.parameters.device)
-        model = DynamicsModel(features, trained.ensemble, trained.config, fingerprint, seen=seen, trend=own)
-        model.history, model.cautions = trained.history.records(), list(data.cautions)
+    Attributes:
+        train, val: The rows that show the dynamics, with their past.
+        init: The weights to start from, unless they are new.
+    """
+
+    data: TrainingData
+    features: Features
+    trend: Trend | None
+    train: Transitions
+    val: Transitions
+    init: Ensemble | None
+    seen: dict[str, RowSample]
+    fingerprint: str
+
+    @classmethod
+    def of(
+        cls,
+        data: TrainingData,
+        config: Config,
+        init: DynamicsModel | None = None,
+        remark: Callable[[str], None] = warn_of_data,
+    ) -> Self:
+        features = features_for(data, config, init)
+        train, val = map(features.past.attached, data.for_dynamics(config.robust))
+        if config.unroll:
+            features.check_simulates()
+            check_unrolls(train, val, config)
+        if init and (reason := _why_not_further(init, features, train)):
+            if not all(isinstance(code, Reference | None) for code in (config.network, config.prior)):
+                raise InputError(f"init cannot be trained further, since {reason}.\nTrain a new model.")
+            remark(f"init could not be trained further, since {reason}.\nThe result has new weights.")
+            init = None
+        trend = init.trend if init else fit_trend(features, train, config)
+        earlier = init.seen if init else {}
+        seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
+        return cls(data, features, trend, train, val, init and init.ensemble, seen, data.train.fingerprint())
+
+    def examples(self) -> tuple[Examples, Examples]:
+        """To train on, and to validate on."""
+        train = as_examples(self.features, self.train, mirrored=True, trend=self.trend)
+        return train, as_examples(self.features, self.val, trend=self.trend)
+
+    def model(self, result: TrainingResult, config: Config) -> DynamicsModel:
+        """Of these weights as they are."""
+        trend = self.trend and self.trend.to(result.ensemble.parameters.device)
+        model = DynamicsModel(
+            self.features,
+            result.ensemble,
+            config.stored(),
+            self.fingerprint,
+            seen=self.seen,
+            trend=trend,
+            cautions=self.data.cautions,
+        )
+        model.history = result.history.records()
         return model
 
-    results = train_ensembles(
-        [EnsemblePlan(config) for config in configs],
-        as_examples(features, train, mirrored=True, trend=trend),
-        as_examples(features, val, trend=trend),
-        init=init.ensemble if init else None,
-        progress=progress,
-        checkpoint=checkpoint,
-        watch=watch and (lambda epoch, trained: watch(epoch, as_model(trained[0]))),
-        warn=warn,
+    def unrolled_model(self, result: TrainingResult, config: Config, progress: bool) -> DynamicsModel:
+        """After the training on free runs, if the settings ask for one."""
+        model = self.model(result, config)
+        return unrolled(model, self.train, self.val, config, progress) if config.unroll else model
+
+
+def completed(
+    model: DynamicsModel,
+    data: TrainingData,
+    config: Config,
+    progress: bool,
+    sibling: DynamicsModel | None = None,
+) -> DynamicsModel:
+    """With its learned reward, which it shares with a completed `sibling`, and its recalibration."""
+    train, val = data.usable(config.robust)
+    model.reward_model = (
+        sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress)
     )
-    if init and any(isinstance(each, TrainedEnsemble) and not any(each.epochs) for each in results):
-        warn_of_data(
-            "training further did not improve init on the validation rows, so its weights stay.\n"
-            "Give more rows or epochs, or a lower learning_rate."
-        )
-    models = [each if isinstance(each, DivergenceError) else as_model(each) for each in results]
-    return [
-        unrolled(model, train, val, config, progress)
-        if config.unroll and isinstance(model, DynamicsModel)
-        else model
-        for model, config in zip(models, configs, strict=True)
-    ]
+    if config.calibrate and model.ensemble.has_variance:
+        return recalibrated(model, val.with_known_next())
+    return model
 
 
 def features_for(data: TrainingData, config: Config, init: DynamicsModel | None = None) -> Features:
-    physics = data.physics if config.physics else init.features.physics.of_inputs if init else Physics()
     if init:
-        own = init.features.task  # whose angles and derived columns have shaped the network
-        task = replace(data.task, derived=own.derived).with_circles(own.circles | data.task.circles)
-        return replace(
-            init.features,
-            task=task,
-            physics=physics,
-            time_step=init.features.time_step or data.train.time_step,
-        )
-    features = replace(Features.choose(data.train, data.task, config.target), physics=physics)
+        own = init.features  # whose angles, derived columns and physics have shaped the network
+        task = replace(data.task, derived=own.task.derived).with_circles(own.task.circles | data.task.circles)
+        physics = data.physics if config.physics else own.physics.of_inputs
+        return replace(own, task=task, physics=physics, time_step=own.time_step or data.train.time_step)
+    columns = target_columns(data.task, data.features.observation_size, config.target)
+    features = replace(data.features, columns=columns, physics=data.physics if config.physics else Physics())
     if not config.history:
         return features
     return with_rest(replace(features, history=config.history), data.for_dynamics(config.robust)[0])

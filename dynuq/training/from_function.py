@@ -9,10 +9,10 @@ from dynuq.models.components.features import Features
 from dynuq.models.external import DynamicsFunction, FunctionModel
 from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task, get_task
+from dynuq.tasks.settle import settle
 from dynuq.training.config.schedule import with_lengths
 from dynuq.training.config.settings import Config
-from dynuq.training.data.checked import choose_features, settled_task
+from dynuq.training.data.checked import choose_features
 from dynuq.training.data.examples import Whitening, as_examples
 from dynuq.training.reward import fit_reward_model
 from dynuq.transitions import Transitions
@@ -46,13 +46,12 @@ def from_function(
     declared = choose_features(data, task, "state").task
     warn_of_bad_readings(data.bad_readings(), "the data", declared)
     data = data.sound()
-    stored = settled_task([data], declared, None if task is None else get_task(task))
-    features = Features.choose(data, stored, "state")
+    features = Features.choose(data, settle([data], declared, task), "state")
     target_std = Whitening.fit(as_examples(features, data.with_known_next())).targets.std[0, 0]
     name = name or getattr(function, "__name__", type(function).__name__).strip("<>")
     model = FunctionModel(features, function, target_std, dtype or torch.get_default_dtype(), name).to(device)
     with torch.no_grad():
         model.config["members"] = len(model.predict(data.observations[:3], data.actions[:3]).members.mean)
     config = with_lengths(Config(device="cpu"), len(data), len(data))
-    model.reward_model = fit_reward_model(model, complete_task(stored, task), data, data, config)
+    model.reward_model = fit_reward_model(model, data, data, config)
     return model.to(device)

@@ -9,23 +9,23 @@ import torch
 from scipy.optimize import isotonic_regression
 from torch import Tensor
 
-from dynuq.errors import DivergenceError
 from dynuq.models.base import Model
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.networks.ensemble import Ensemble
-from dynuq.task import Task
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Computed, Examples, as_examples
-from dynuq.training.engine.ensembles import EnsemblePlan, train_ensembles
+from dynuq.training.engine.ensembles import EnsemblePlan
+from dynuq.training.engine.loop import train_ensembles
 from dynuq.transitions import Transitions
 
 _CHUNK = 2**15
 
 
 def fit_reward_model(
-    model: Model, task: Task, train: Transitions, val: Transitions, config: Config, progress: bool = False
+    model: Model, train: Transitions, val: Transitions, config: Config, progress: bool = False
 ) -> RewardModel | None:
     """One small network, for as many epochs as the dynamics get. None if there is nothing to learn."""
+    task = model.features.task
     wanted = {
         "reward": (task.reward is None or "reward" in task.overruled) and train.rewards is not None,
         "terminated": (task.terminated is None or "terminated" in task.overruled) and train.terminals.any(),
@@ -50,15 +50,9 @@ def fit_reward_model(
         loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
     )
     parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
-    (trained,) = train_ensembles(
-        [EnsemblePlan(small, seeds=[config.seed % 2**32])],
-        parts[0],
-        parts[1],
-        progress=progress,
-        label=f"{' and '.join(names)}, epoch",
-    )
-    if isinstance(trained, DivergenceError):
-        raise trained
+    plan, label = EnsemblePlan(small, seeds=[config.seed % 2**32]), f"{' and '.join(names)}, epoch"
+    (result,) = train_ensembles([plan], parts[0], parts[1], progress=progress, label=label)
+    trained = result.survivors(small)
     chances = _chances(trained.ensemble, parts) if "terminated" in names else None
     return RewardModel(trained.ensemble, names, train.desired_goals is not None, chances)
 

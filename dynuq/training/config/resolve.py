@@ -3,23 +3,25 @@
 import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dynuq._support.files import PathLike, check_input_file, check_version
 from dynuq._support.references import Reference, referent
+from dynuq._support.validation import Share, checked
 from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
-from dynuq.losses import NAMES, OBJECTIVES, Objective, objective_from
+from dynuq.losses import NAMES, OBJECTIVES, Objective, beta_nll, objective_from
 from dynuq.models.networks.mlp import ACTIVATIONS
-from dynuq.training.config.presets import PRESETS, Settings
+from dynuq.training.config.conflicts import check_combination
+from dynuq.training.config.presets import PRESETS, Settings, preset_settings, settings_for_size
+from dynuq.training.config.schedule import with_lengths
 from dynuq.training.config.settings import CUSTOM, SETTINGS, Config
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
-
-_OF_THE_BUILT_IN_NETWORK = ("layers", "width", "activation", "initialization", "dropout", "cuda_graph")
 
 
 def resolve(
@@ -27,120 +29,116 @@ def resolve(
     file: PathLike | None = None,
     base: Mapping[str, Any] | None = None,
     size: int = 0,
+    *,
+    beside: Collection[str] = (),
 ) -> Config:
     """Options outrank the file, that the preset, and that `base`. An option that is None is not given.
 
-    `size` is as `PRESETS` take it. It changes neither the split nor what is predicted.
+    `beside` is as `check_combination` takes it. `for_data` adds what follows from the data's size.
     """
-    layers = [read_toml(Path(file)) if file else {}, {k: v for k, v in options.items() if v is not None}]
-    chosen: Settings = {}
-    loss, beta = (base or {}).get("loss", Config.loss), (base or {}).get("beta")
-    for layer in layers:
-        for name in layer.keys() - {*SETTINGS, "preset"}:
-            raise unknown("setting", name, [*SETTINGS, "preset"])
+    stored, base = read_toml(Path(file)) if file else {}, base or {}
+    asked = {name: value for name, value in options.items() if value is not None}
+    given = stored | asked
+    if strange := given.keys() - {*SETTINGS, "preset"}:
+        raise unknown("setting", min(strange), [*SETTINGS, "preset"])
+
+    loss, beta = base.get("loss", Config.loss), base.get("beta")
+    for layer in (stored, asked):
         loss, beta = _loss_and_beta(layer, loss, beta)
-        chosen |= layer
-    if loss not in OBJECTIVES and not isinstance(loss, Reference):  # a model's, which is never imported
-        raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
+    check_loss_is_known(loss)
+    if isinstance(target := given.get("target"), int | list | tuple):
+        given["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
+    given |= {name: Reference.of(given[name]) for name in given.keys() & {"network", "prior"}}
 
-    if (preset := str(chosen.pop("preset", "default"))) not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    if isinstance(target := chosen.get("target"), int | list | tuple):
-        chosen["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
-    chosen |= {name: Reference.of(chosen[name]) for name in chosen.keys() & {"network", "prior"}}
-    config = Config(**{**(base or {}), **PRESETS[preset](beta, size), **chosen, "loss": loss, "beta": beta})
-    for name, known in (("head", HEADS), ("activation", ACTIVATIONS)):
-        if getattr(config, name) not in known:
-            raise unknown(name, getattr(config, name), known)
-    if config.head != "gaussian" and not _any_head(loss):
-        raise InputError(
-            f"the loss {loss} fits a mean and a variance, which do not determine a {config.head} head.\n"
-            "Use nll or beta-nll, or --head gaussian."
-        )
-    _check_all_apply(config, layers[-1])
-    if config.network:
-        _check_for_own_network(config, layers[-1])
-    return config
+    preset = _one_of(PRESETS, "preset", str(given.get("preset", "default")))
+    settings = {**base, **preset_settings(preset, beta), **given, "loss": loss, "beta": beta}
+    config = Config(**settings, given=frozenset(given))
+    _one_of(HEADS, "head", config.head)
+    _one_of(ACTIVATIONS, "activation", config.activation)
+    check_combination(config, asked, beside)
+    return for_size(config, size) if size else config
 
 
-def objective_of(config: Config) -> Objective:
-    return OBJECTIVES[config.loss] if config.loss in OBJECTIVES else objective_from(referent(config.loss))
+def resolve_uncalibrated(
+    options: Mapping[str, Any], file: PathLike | None = None, *, beside: Collection[str] = ()
+) -> Config:
+    """Wherever trainings are compared or repeated, so that each shows what it does by itself."""
+    return resolve(options, file, {"calibrate": False}, beside=beside)
 
 
-def _check_all_apply(config: Config, options: Mapping[str, Any]) -> None:
-    """Refuse a setting that another would leave without effect. `options` are those that were asked for."""
-    if not config.fast and (config.precision == "bf16" or config.cuda_graph):
-        name = "cuda_graph" if config.cuda_graph else "precision bf16"
-        raise InputError(
-            f"{name} belongs to the tuned step, which fast=False turns off. Leave one of them out."
-        )
-    if options.get("linear") is False and config.cubic:
-        raise InputError("cubic is a linear path with more terms, and linear is off. Leave one of them out.")
-    if options.get("effort", 1) != 1 and config.epochs and not (config.unroll or config.search):
-        raise InputError(
-            f"effort multiplies the epochs that follow from the data, and epochs is set to {config.epochs}.\n"
-            "Leave effort out, and give the epochs that you want."
-        )
+def for_data(config: Config, train: Transitions, val: Transitions) -> Config:
+    """With all that was left to the size of the data."""
+    return with_lengths(for_size(config, train.observations.size + train.actions.size), len(train), len(val))
 
 
-def _check_for_own_network(config: Config, options: Mapping[str, Any]) -> None:
-    """Presets and a run's config.toml name every setting, so the shape counts only if it was asked for."""
-    idle = [name for name in _OF_THE_BUILT_IN_NETWORK if options.get(name)]
-    idle += ["dropout"] if config.dropout else []
-    idle += ["cuda_graph"] if config.cuda_graph else []
-    idle += ["precision bf16"] if config.precision == "bf16" else []
-    if idle:
-        raise InputError(
-            f"{idle[0]} applies to the built-in network alone.\nLeave it out, or build it into yours."
-        )
-    if config.loss == "faithful":
-        raise InputError(
-            "the faithful loss must reach into the network, which it cannot do with yours.\n"
-            "Detach the input of your variance layer, and pass a function that calls dynuq.losses.faithful."
-        )
+def for_size(config: Config, size: int) -> Config:
+    """With the preset's settings for training data of so many numbers."""
+    settings = settings_for_size(config.preset, size)
+    return replace(config, **{name: settings[name] for name in settings.keys() - config.given})
 
 
 def size_of(train: Transitions) -> int:
     return train.observations.size + train.actions.size
 
 
-def _any_head(loss: str) -> bool:
-    return loss in OBJECTIVES and OBJECTIVES[loss].any_head
+def takes_beta(loss: Any) -> bool:
+    """Among several losses, the setting `beta` is that of a bare beta-nll."""
+    return loss is beta_nll or str(loss).strip().lower() == "beta-nll"
+
+
+def with_losses(options: Mapping[str, Any], losses: Sequence[Any]) -> list[Settings]:
+    """The options for each of several losses."""
+    beta = options.get("beta")
+    if beta is not None and not any(map(takes_beta, losses)):
+        raise InputError(
+            "--beta applies to a bare beta-nll in --losses, and there is none. Write beta-nll:0.25."
+        )
+    return [{**options, "loss": loss, "beta": beta if takes_beta(loss) else None} for loss in losses]
+
+
+def check_loss_is_known(loss: str) -> None:
+    """A name from a model's file is never imported."""
+    if loss not in OBJECTIVES and not isinstance(loss, Reference):
+        raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
+
+
+def objective_of(config: Config) -> Objective:
+    return OBJECTIVES[config.loss] if config.loss in OBJECTIVES else objective_from(referent(config.loss))
+
+
+def _one_of(known: Collection[str], kind: str, name: str) -> str:
+    if name not in known:
+        raise unknown(kind, name, known)
+    return name
 
 
 def _loss_and_beta(layer: Mapping[str, Any], loss: str, beta: float | None) -> tuple[str, float | None]:
     """The loss and β once `layer` has had its say. β is 0 for nll, and None for losses that have none."""
-    given = layer.get("beta")
-    if loss != "beta-nll":
-        beta = None
-    named = next(
-        (name for function, name in NAMES.items() if layer.get("loss") is function), layer.get("loss")
-    )
-    if callable(named) or _is_reference(str(named)):
-        loss = Reference.of(named)
-        loss = next((name for function, name in NAMES.items() if referent(loss) is function), loss)
-    elif named == CUSTOM:
-        loss = CUSTOM
-    elif "loss" in layer:
-        loss, colon, suffix = str(named).strip().lower().partition(":")
-        if loss not in OBJECTIVES:
-            raise unknown("loss", layer["loss"], [*OBJECTIVES, "module:function"])
-        if colon:
-            try:
-                inline = float(suffix)
-            except ValueError:
-                raise InputError(
-                    f"the β in {layer['loss']!r} is not a number. Write beta-nll:0.25."
-                ) from None
-            if given not in (None, inline):
-                raise InputError(f"loss {layer['loss']} and beta {given} disagree. Give β once.")
-            given = inline
+    earlier = beta if loss == "beta-nll" and beta is not None else Config.beta
+    loss, inline = _parsed_loss(layer["loss"]) if "loss" in layer else (loss, None)
+    given = layer.get("beta", inline)
+    if inline not in (None, given):
+        raise InputError(f"loss {layer['loss']} and beta {given} disagree. Give β once.")
     if loss == "beta-nll":
-        return loss, Config(beta=next(b for b in (given, beta, Config.beta) if b is not None)).beta
+        return loss, earlier if given is None else checked("beta", given, Share)
     fixed = 0.0 if loss == "nll" else None
     if given not in (None, fixed):
         raise InputError(f"beta {given} has no meaning for loss {loss}. Use beta-nll, or leave beta out.")
     return loss, fixed
+
+
+def _parsed_loss(given: Any) -> tuple[str, float | None]:
+    """Its name, and the β that is written after it, if any."""
+    if callable(given) or _is_reference(str(given)):
+        reference = Reference.of(given)
+        return next((name for own, name in NAMES.items() if own is reference.target), reference), None
+    name, colon, beta = str(given).strip().lower().partition(":")
+    if name not in (*OBJECTIVES, CUSTOM):
+        raise unknown("loss", given, [*OBJECTIVES, "module:function"])
+    try:
+        return name, float(beta) if colon else None
+    except ValueError:
+        raise InputError(f"the β in {given!r} is not a number. Write beta-nll:0.25.") from None
 
 
 def _is_reference(loss: str) -> bool:

@@ -1,6 +1,6 @@
 """A training's transitions, checked for bad readings, against their Task and against each other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -9,14 +9,14 @@ import numpy as np
 
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.data_checks.excitation import poor_actions
+from dynuq.evaluation.data_checks.symmetries import drop_false_claims
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
 from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task, get_task
-from dynuq.tasks.screen import screen
-from dynuq.tasks.symmetries import drop_false_claims
+from dynuq.tasks.resolve import get_task
+from dynuq.tasks.settle import settle
 from dynuq.training.config.settings import Config
 from dynuq.transitions import Transitions
 
@@ -42,8 +42,8 @@ class TrainingData:
     """`train` and `val` are as they were given.
 
     Attributes:
-        task: What a model stores: the declared Task, as far as the data bears it out.
-        given: The caller's Task, if any, whose functions say what need not be learned.
+        features: Of the whole state, with the Task as far as the data bears it out.
+        declared: The Task before that.
         sound: The training and the validation rows that count, without their bad readings.
         stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
         cautions: As `Model.cautions`.
@@ -51,8 +51,8 @@ class TrainingData:
 
     train: Transitions
     val: Transitions
-    task: Task
-    given: Task | None
+    features: Features
+    declared: Task
     sound: tuple[Transitions, Transitions]
     seen: dict[str, RowSample]
     stated_physics: Physics
@@ -65,43 +65,55 @@ class TrainingData:
         val: Transitions,
         task: str | Task | None = None,
         *,
-        features: Features | None = None,
+        init: Features | None = None,
         sources: Sequence[Source] = PARTS,
         robust: bool = True,
+        remark: Callable[[str], None] = warn_of_data,
     ) -> Self:
-        """Warns of what it finds. `features` are those of a model that is trained further."""
-        shaped, features = features, features or choose_features(train, task, "state")
-        features.check_columns(train, "the training data")
-        features.check_columns(val, "the validation data")
-        given, parts = None if task is None else get_task(task), _screened(train, val)
+        """Warns of what it finds.
+
+        Args:
+            init: Those of a model that is trained further.
+            remark: Is told what only another recording could mend.
+        """
+        declared = init or choose_features(train, task, "state")
+        declared.check_columns(train, "the training data")
+        declared.check_columns(val, "the validation data")
+        parts = _screened(train, val)
         for part, source, role in zip(parts, sources, PARTS, strict=True):
             if robust:
-                warn_of_bad_readings(part.bad_readings(), source.name, features.task, source.rows)
-            features.check_actions(part.sound(robust).actions, f"{role.name} has")
+                warn_of_bad_readings(part.bad_readings(), source.name, declared.task, source.rows)
+            declared.check_actions(part.sound(robust).actions, f"{role.name} has")
         sound = (parts[0].sound(), parts[1].sound())
-        stored = settled_task(sound, features.task, given)
+        whole = _joined(sound)
+        settled = settle([whole] if whole else sound, declared.task, task)
+
         seen = {"training": RowSample.of(train), "validation": RowSample.of(val)}
         if (share := seen["training"].share_of(val)) >= NOTABLE_SHARE:
-            warn_of_data(
+            remark(
                 f"{share:.0%} of the validation rows are also training rows, so validation scores flatter "
                 "the model.\nRemove repeated episodes, or give validation data of its own."
             )
-        if caution := poor_actions(stored, sound[0]):
-            warn_of_data(caution)
-        physics = complete_task(stored, given).physics
-        if shaped:
-            physics = replace(shaped.physics, mirrors=physics.mirrors)
+        if caution := poor_actions(settled, sound[0]):
+            remark(caution)
+        physics = settled.physics
+        if init:
+            physics = replace(init.physics, mirrors=physics.mirrors)
         elif len(train) >= _PLENTY:
             physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
-        return cls(train, val, stored, given, sound, seen, physics, [caution] if caution else [])
+        features = Features.choose(train, settled, "state")
+        return cls(train, val, features, declared.task, sound, seen, physics, [caution] if caution else [])
+
+    @property
+    def task(self) -> Task:
+        return self.features.task
 
     @cached_property
     def physics(self) -> Physics:
         """The stated physics, as far as the training rows bear it out. It warns of the rest."""
-        if not (physics := self.stated_physics):
-            return physics
-        features = Features.choose(self.train, replace(self.task, physics=physics), "state")
-        physics, sentences = drop_false_claims(physics, features, self.sound[0].with_known_next())
+        physics, sentences = drop_false_claims(
+            self.stated_physics, self.features, self.sound[0].with_known_next()
+        )
         for sentence in sentences:
             warn_of_data(
                 f"the data contradicts the Task's physics: {sentence}\nTraining does without this claim."
@@ -111,7 +123,16 @@ class TrainingData:
 
     @property
     def complete_task(self) -> Task:
-        return complete_task(self.task, self.given)
+        return self.task
+
+    def as_declared(self, history: int | None) -> Self:
+        """Without the angles that were found and, for a model with a history, without mirrors."""
+        circles = {
+            column: own for column, own in self.task.circles.items() if column in self.declared.circles
+        }
+        features = replace(self.features, task=self.task.with_circles(circles))
+        physics = replace(self.stated_physics, mirrors=()) if history else self.stated_physics
+        return replace(self, features=features, stated_physics=physics)
 
     def usable(self, robust: bool) -> tuple[Transitions, Transitions]:
         """The training and the validation rows that count. Without `robust`, bad readings do too."""
@@ -136,18 +157,6 @@ def choose_features(data: Transitions, task: str | Task | None, target: str) -> 
     if task is None:
         return Features.choose(data, data.task or NO_TASK, target)
     return Features.choose(data, get_task(task).with_spaces_of(data.task or NO_TASK), target)
-
-
-def settled_task(parts: Sequence[Transitions], task: Task, given: Task | None) -> Task:
-    """As far as these sound rows bear it out, and with the angles that they show. It warns of the rest."""
-    for data in [whole] if (whole := _joined(parts)) else parts:
-        own = given and replace(given, derived=task.derived, time_limit=task.time_limit)
-        task, disagreements = screen(data, task, own and own.with_circles(task.circles))
-        for sentence in disagreements:
-            warn_of_data(sentence)
-        if (circles := data.replace(task=task).circles()).keys() != task.circles.keys():
-            task = task.with_circles(task.circles | circles)
-    return task
 
 
 def _screened(train: Transitions, val: Transitions) -> tuple[Transitions, Transitions]:

@@ -1,6 +1,7 @@
 """A training's whole state between two epochs, as one safetensors file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from dynuq._support.claims import SaveTimer
 from dynuq._support.files import replacing
 from dynuq._support.recipes import check_same
 from dynuq._support.tensor_files import opened, to_bytes
+from dynuq.migrations.checkpoints import upgraded
+from dynuq.training.config.settings import Config
 
 FORMAT_VERSION = 3
 
@@ -29,29 +32,26 @@ class Checkpoint:
 
     def __init__(self, folder: Path, recipe: Mapping[str, Any]) -> None:
         self.path, self._recipe, self.timer = folder / CHECKPOINT, recipe, SaveTimer()
-        self._version = FORMAT_VERSION
+        self.header = upgraded({"format_version": FORMAT_VERSION, "recipe": recipe, "epoch": 0})
 
     def check(self) -> None:
         """Refuse a file that is of another training."""
         self.read()
 
-    def version(self) -> int:
-        """Of the release that began the training, which must go on as it began."""
-        self.check()
-        return self._version
+    def as_begun(self, configs: Sequence[Config]) -> list[Config]:
+        self.read()
+        return [replace(config, **self.header["settings"]) for config in configs]
 
-    def read(self) -> tuple[int, dict[str, Tensor]] | None:
-        """The epochs done and the state after them, if there is a file."""
+    def read(self) -> tuple[int, dict[str, Tensor]]:
+        """The epochs done and the state after them, which is empty without a file."""
         if not self.path.exists():
-            return None
+            return 0, {}
         with opened(self.path, "checkpoint", FORMAT_VERSION) as (header, state):
-            self._version, started = header["format_version"], dict(header["recipe"])
-            if self._version == 1:  # recalibration was off by default then, and it only follows the training
-                started.pop("values of calibrate", None)
-            check_same(started, self._recipe)
+            self.header = upgraded(header)
+            check_same(self.header["recipe"], self._recipe)
             return header["epoch"], state
 
     def write(self, epoch: int, state: Mapping[str, Tensor]) -> None:
-        header = {"format_version": self._version, "recipe": self._recipe, "epoch": epoch}
+        header = {"format_version": self.header["format_version"], "recipe": self._recipe, "epoch": epoch}
         with self.timer.saving(), replacing(self.path) as temporary:
             temporary.write_bytes(to_bytes(header, state))

@@ -1,25 +1,23 @@
-"""From examples to trained ensembles: all that fitting dynamics and fitting a regression have in common."""
+"""What the training loop is told of an ensemble, and what it makes of it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Self
 
 from torch import Tensor
 
-from dynuq._support.torch_defaults import for_training
-from dynuq.errors import DivergenceError
+from dynuq.errors import DivergenceError, DivergenceWarning, warn_caller
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.training.config.resolve import objective_of
 from dynuq.training.config.settings import Config
-from dynuq.training.data.examples import Examples
-from dynuq.training.engine.checkpoint import Checkpoint
-from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.learning_curve import LearningCurve
-from dynuq.training.engine.loop import TrainingResult, train_members
-from dynuq.training.engine.members.hardware import check_training_fits, choose_device
 from dynuq.training.engine.members.member import Member, member_seed
-from dynuq.training.engine.survivors import Warn, survivors, warn_user
-from dynuq.training.engine.user_code_checks import loss_mistake, network_mistake
+
+Warn = Callable[[Config, str], None]
+
+
+def warn_user(config: Config, message: str) -> None:
+    warn_caller(DivergenceWarning(message))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,56 +37,56 @@ class EnsemblePlan:
         return [Member(seed, objective, *shared) for seed in seeds]
 
 
-class TrainedEnsemble(NamedTuple):
-    """`config` holds its settings as a model stores them, and `epochs` those of each member's weights."""
+@dataclass(frozen=True)
+class TrainingResult:
+    """Each member's weights, the epoch that they are from, and its fate (see `Selection`).
+
+    Attributes:
+        mistake: One in the user's loss. It is the likely cause of a divergence, and is told in any case.
+    """
 
     ensemble: Ensemble
-    config: dict[str, Any]
-    epochs: list[int]
+    best_epoch: list[int]
+    diverged_at: list[int]
     history: LearningCurve
+    mistake: str | None = None
 
+    def of_plan(self, index: int, config: Config) -> Self:
+        """The part of one of several ensembles that trained side by side."""
+        members = range(index * config.members, (index + 1) * config.members)
+        part = self._select([*members])
+        ensemble = replace(part.ensemble, has_variance=objective_of(config).fits_variance)
+        return replace(part, ensemble=ensemble, history=self.history.select(members))
 
-@for_training()
-def train_ensembles(
-    plans: Sequence[EnsemblePlan],
-    train: Examples,
-    validation: Examples | None,
-    *,
-    init: Ensemble | None = None,
-    whiten: bool = True,
-    progress: bool = False,
-    label: str = "epoch",
-    checkpoint: Checkpoint | None = None,
-    watch: Callable[[int, list[TrainedEnsemble]], None] | None = None,
-    warn: Warn = warn_user,
-) -> list[TrainedEnsemble | DivergenceError]:
-    """Train all members as one batch. Plans may differ in `PER_MEMBER_SETTINGS`, in epochs and in rows."""
-    config = max((plan.config for plan in plans), key=lambda each: each.epochs or 0)
-    check_training_fits(config, len(plans) * config.members, train)
-    places = [range(k * config.members, (k + 1) * config.members) for k in range(len(plans))]
+    def survivors(self, config: Config, warn: Warn = warn_user) -> Self:
+        """The members that make up the model. One that diverged would spoil the mean, so it is a last resort.
 
-    def show(epoch: int, result: TrainingResult) -> None:
-        assert watch
-        watch(epoch, [_part(result, plan, own, [*own]) for plan, own in zip(plans, places, strict=True)])
+        Raises:
+            DivergenceError: If no member ever had usable weights.
+        """
+        count = len(self.best_epoch)
+        scored = [member for member in range(count) if self.best_epoch[member] >= 0]
+        sound = [member for member in scored if not self.diverged_at[member]]
+        if len(sound) == count:
+            if self.mistake:
+                warn_caller(UserWarning(self.mistake))
+            return self
+        first = min(filter(None, self.diverged_at), default=config.epochs)
+        what = (
+            f"training diverged ({config.loss_spelling}, seed {config.seed}): "
+            f"{count - len(sound)} of {count} members, the first by epoch {first}."
+        )
+        fix = self.mistake or f"Lower --learning-rate (now {config.learning_rate:g})."
+        if not scored:
+            raise DivergenceError(f"{what}\n{fix}")
+        left = f"the other {len(sound)}" if sound else "the best weights from before"
+        warn(config, f"{what}\nThe model has {left}. {fix}")
+        return self._select(sound or scored)
 
-    members = [member for plan in plans for member in plan.members()]
-    state = starting_state(members, train, validation, config, choose_device(config.device), init, whiten)
-    result = train_members(
-        state, config, progress=progress, label=label, checkpoint=checkpoint, watch=show if watch else None
-    )
-    trained = list[TrainedEnsemble | DivergenceError]()
-    batch = (config.members, min(config.batch_size, len(train)), train.targets.shape[1])
-    in_the_network = network_mistake(state.ensemble)
-    for plan, own in zip(plans, places, strict=True):
-        mistake = loss_mistake(plan.config, batch, state.ensemble.parameters.device) or in_the_network
-        try:
-            trained.append(_part(result, plan, own, survivors(result, own, plan.config, warn, mistake)))
-        except DivergenceError as error:
-            trained.append(error)
-    return trained
-
-
-def _part(result: TrainingResult, plan: EnsemblePlan, members: range, kept: list[int]) -> TrainedEnsemble:
-    ensemble = replace(result.ensemble.select(kept), has_variance=objective_of(plan.config).fits_variance)
-    epochs = [result.best_epoch[member] for member in kept]
-    return TrainedEnsemble(ensemble, plan.config.stored(), epochs, result.history.select(members))
+    def _select(self, members: list[int]) -> Self:
+        return replace(
+            self,
+            ensemble=self.ensemble.select(members),
+            best_epoch=[self.best_epoch[member] for member in members],
+            diverged_at=[self.diverged_at[member] for member in members],
+        )

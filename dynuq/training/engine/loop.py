@@ -1,32 +1,64 @@
 """The training loop: any number of members, side by side, on a regression problem."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from torch import Tensor
 
 from dynuq._support.progress import progress_bar
+from dynuq._support.torch_defaults import for_training
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import Examples
 from dynuq.training.engine.best_weights import Selection
 from dynuq.training.engine.checkpoint import Checkpoint
+from dynuq.training.engine.ensembles import EnsemblePlan, TrainingResult
 from dynuq.training.engine.fast.backend import FastBackend
+from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.learning_curve import LearningCurve
 from dynuq.training.engine.members.epoch import Backend, Trainer
+from dynuq.training.engine.members.hardware import check_training_fits, choose_device
 from dynuq.training.engine.members.metrics import Scores
 from dynuq.training.engine.members.state import TrainingState
+from dynuq.training.engine.own_loss import loss_mistake
 
 
-@dataclass(frozen=True)
-class TrainingResult:
-    """Every member's weights, the epoch that they are from, and its fate (see `Selection`)."""
+@for_training()
+def train_ensembles(
+    plans: Sequence[EnsemblePlan],
+    train: Examples,
+    validation: Examples | None,
+    *,
+    init: Ensemble | None = None,
+    whiten: bool = True,
+    progress: bool = False,
+    label: str = "epoch",
+    checkpoint: Checkpoint | None = None,
+    watch: Callable[[int, list[TrainingResult]], None] | None = None,
+) -> list[TrainingResult]:
+    """Train all members as one batch. Plans may differ in `PER_MEMBER_SETTINGS`, in epochs and in rows."""
+    config = max((plan.config for plan in plans), key=lambda each: each.epochs or 0)
+    check_training_fits(config, len(plans) * config.members, train)
+    members, device = [member for plan in plans for member in plan.members()], choose_device(config.device)
 
-    ensemble: Ensemble
-    best_epoch: list[int]
-    diverged_at: list[int]
-    history: LearningCurve
+    def by_plan(result: TrainingResult) -> list[TrainingResult]:
+        return [result.of_plan(index, plan.config) for index, plan in enumerate(plans)]
+
+    result = train_members(
+        starting_state(members, train, validation, config, device, init, whiten),
+        config,
+        progress=progress,
+        label=label,
+        checkpoint=checkpoint,
+        watch=watch and (lambda epoch, so_far: watch(epoch, by_plan(so_far))),
+    )
+    batch = (config.members, min(config.batch_size, len(train)), train.targets.shape[1])
+    return [
+        replace(own, mistake=loss_mistake(plan.config, batch, device))
+        for own, plan in zip(by_plan(result), plans, strict=True)
+    ]
 
 
 def train_members(
@@ -46,7 +78,7 @@ def train_members(
     """
     assert config.epochs
     selection, history = Selection(state, config), list[LearningCurve]()
-    epoch, stored = (checkpoint and checkpoint.read()) or (0, {})
+    epoch, stored = checkpoint.read() if checkpoint else (0, {})
     if stored:
         for name, tensor in (state.changing | selection.tensors).items():
             tensor.copy_(stored[name])
@@ -75,7 +107,8 @@ def train_members(
                 checkpoint.write(epoch, tensors | {"history": LearningCurve.joined(history).table})
             if finished:
                 return result(state.ensemble.with_weights(selection.best), selection.best_epoch.tolist())
-            backend.train(epoch := epoch + 1, selection.active)
+            epoch += 1
+            backend.train(epoch, selection.active)
             if selection.due(epoch).any():
                 note = validate()
                 if watch:
@@ -91,14 +124,11 @@ def choose_backend(state: TrainingState, config: Config, stored: Mapping[str, Te
 
 def _note(state: TrainingState, scores: Scores, sound: Tensor) -> str:
     """What the progress bar shows."""
-    ll, rmse, targets = (
-        scores.ll[sound].nanmedian(),
-        scores.rmse[sound].nanmedian(),
-        len(state.train.constant_targets),
-    )
-    note = (
-        f"{'val' if state.validation else 'train'} LL {'–' if ll.isnan() else f'{ll:.2f}'}, RMSE {rmse:.3g}"
-    )
-    about = ["median member"] * (len(sound) > 1) + [f"all {targets} targets"] * (targets > 1)
+    ll, rmse = scores.ll[sound].nanmedian(), scores.rmse[sound].nanmedian()
+    part, shown_ll = "val" if state.validation else "train", "–" if ll.isnan() else f"{ll:.2f}"
+    note = f"{part} LL {shown_ll}, RMSE {rmse:.3g}"
+    about = ["median member"] if len(sound) > 1 else []
+    if (targets := len(state.train.constant_targets)) > 1:
+        about.append(f"all {targets} targets")
     note += f" ({', '.join(about)})" if about else ""
     return note if sound.all() else f"{note}, {(~sound).sum()} diverged"

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 
@@ -11,15 +10,16 @@ from dynuq._support.progress import announce
 from dynuq.errors import DivergenceError, warn_of_data
 from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.training.config.presets import Settings
 from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import SEARCHED, Config
 from dynuq.training.data.checked import TrainingData
-from dynuq.training.dynamics import features_for, fit_dynamics
+from dynuq.training.dynamics import DynamicsProblem, completed, features_for
+from dynuq.training.engine.ensembles import EnsemblePlan, Warn, warn_user
+from dynuq.training.engine.loop import train_ensembles
 from dynuq.training.multistep.unroll import unrolled
-from dynuq.training.search.scorer import Fitted, FreeRunScorer, further_scorers
+from dynuq.training.search.scorer import FreeRunScorer, further_scorers
 from dynuq.transitions import Transitions
-
-Settings = dict[str, Any]
 
 _UNROLLS = (16, 64)
 _PATHS = (
@@ -36,31 +36,31 @@ _SHORT = 5000  # training rows; with fewer, the validation rows cannot be spared
 _VERY_SHORT = 2000  # with fewer, one split is judged by luck, and cubes fail beyond it
 
 
-def searched(
-    data: TrainingData, config: Config, progress: bool, complete: Callable[[Sequence[Fitted]], list[Fitted]]
-) -> Fitted:
-    """`complete` adds the reward and the recalibration."""
+def searched(data: TrainingData, config: Config, progress: bool) -> DynamicsModel:
+    """The best network, or else the best linear model."""
     features_for(data, config).check_simulates()
     say = announce if progress else lambda text: None
     scorer = FreeRunScorer(data, config)
     chosen = _best_settings(data, config, scorer, say)
-    (model,) = fit_dynamics(data, [chosen], progress=progress)
+    try:
+        model = _trained(data, chosen, progress)
+    except DivergenceError:
+        model = None
     priors = dict.fromkeys([None, config.prior])
     linear = [replace(config, history=k, prior=prior) for k in scorer.histories for prior in priors]
     baseline, simplest = min(
         ((_linear_model(data, own), own) for own in linear), key=lambda pair: scorer.score(pair[0])
     )
-    if not _beats(model, baseline, scorer):
+    if model is None or not _beats(model, baseline, scorer):
         warn_of_data(
             "no network simulates the validation data better than a linear model, so the result is linear.\n"
             "If the system is not, try a longer step (convert --every N), more data, or a --prior."
         )
         say(f"Chose a linear model with history {simplest.history}.")
-        return complete([_linear_model(data, simplest, with_variance=True)])[0]
+        return completed(_linear_model(data, simplest, with_variance=True), data, config, progress)
     share = math.exp(scorer.score(model) - scorer.score(baseline))
     say(f"Chose {_in_words(chosen)}. Its free runs have {share:.0%} of a linear model's error.")
-    (model,) = complete([model])
-    assert isinstance(model, DynamicsModel)
+    model = completed(model, data, config, progress)
     if len(data.train) >= _SHORT or not chosen.unroll:
         return model
     # The first model's weights were selected on the validation rows, so its score there is no bar to pass.
@@ -71,7 +71,15 @@ def searched(
     return further
 
 
-def _beats(model: Fitted, baseline: DynamicsModel, scorer: FreeRunScorer) -> bool:
+def _trained(
+    data: TrainingData, config: Config, progress: bool = False, warn: Warn = warn_user
+) -> DynamicsModel:
+    problem = DynamicsProblem.of(data, config)
+    (result,) = train_ensembles([EnsemblePlan(config)], *problem.examples(), progress=progress)
+    return problem.unrolled_model(result.survivors(config, warn), config, progress)
+
+
+def _beats(model: DynamicsModel, baseline: DynamicsModel, scorer: FreeRunScorer) -> bool:
     stays_near = scorer.whole_score(model) <= scorer.whole_score(baseline) + _WHOLE_RUN_ALLOWANCE
     return stays_near and scorer.score(model) <= scorer.score(baseline)
 
@@ -93,7 +101,10 @@ def _best_settings(
     def score(candidate: Config) -> float:
         if candidate not in scores:
             trial = replace(candidate, effort=config.effort * _TRIAL_EFFORT, **brief)  # type: ignore[arg-type]
-            each = [own.score(fit_dynamics(own.data, [trial], warn=lambda *both: None)[0]) for own in scorers]
+            try:
+                each = [own.score(_trained(own.data, trial, warn=lambda *both: None)) for own in scorers]
+            except DivergenceError:
+                each = [math.inf]
             scores[candidate] = sum(each) / len(each)
             say(f"Tried {_in_words(candidate)}: free-run error {math.exp(scores[candidate]):.3g}")
         return scores[candidate]
@@ -119,9 +130,7 @@ def _linear_model(data: TrainingData, config: Config, with_variance: bool = Fals
     """Least squares alone: the network's mean is held at zero. Only its variance is worth training."""
     linear = replace(config, unroll=0, linear=True, cubic=False)
     untrained = replace(linear, members=1, epochs=1, validate_every=1)
-    (model,) = fit_dynamics(data, [linear if with_variance else untrained])
-    if isinstance(model, DivergenceError):
-        raise model
+    model = _trained(data, linear if with_variance else untrained)
     model.ensemble = model.ensemble.with_constant_targets(torch.ones_like(model.target_std, dtype=torch.bool))
     return model
 

@@ -6,15 +6,13 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from dynuq.errors import DivergenceError, InputError
+from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.training.config.settings import Config
 from dynuq.training.data.checked import TrainingData
 from dynuq.training.multistep.free_runs import FreeRuns, dynamics_of
 from dynuq.transitions import Transitions
-
-Fitted = DynamicsModel | DivergenceError
 
 _HISTORIES = (0, 1, 2, 4, 6, 10, 16)
 _HORIZON, _RUNS, _LONGEST = 200, 128, 5000
@@ -42,17 +40,15 @@ class FreeRunScorer:
         self.histories = [k for k in _HISTORIES if k <= room] if config.history is None else [config.history]
         self._first = min(max(self.histories), self._behind.max())
 
-    def score(self, model: Fitted) -> float:
+    def score(self, model: DynamicsModel) -> float:
         return self._score(model, self._behind >= self._first, _HORIZON)
 
-    def whole_score(self, model: Fitted) -> float:
+    def whole_score(self, model: DynamicsModel) -> float:
         """Of runs through whole episodes."""
         return self._score(model, self._behind == self._first, _LONGEST)
 
     @torch.no_grad()
-    def _score(self, model: Fitted, starting: np.ndarray, horizon: int) -> float:
-        if isinstance(model, DivergenceError):
-            return math.inf
+    def _score(self, model: DynamicsModel, starting: np.ndarray, horizon: int) -> float:
         past, rows = model.features.past, np.flatnonzero(starting)
         runs = FreeRuns(model.features, past.attached(self._val), model.device)
         places = np.searchsorted(past.usable(self._val), rows[:: math.ceil(len(rows) / _RUNS)])

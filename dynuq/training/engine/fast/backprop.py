@@ -1,7 +1,7 @@
-"""The hand-written gradients: an MLP's backward pass, and the default loss's.
+"""An MLP's backward pass, written by hand.
 
 In a step this small, autograd's copies and bookkeeping cost as much as a third of the time.
-Autograd remains the reference that the tests compare these with, and serves every other loss.
+Autograd remains the reference that the tests compare it with.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,7 +10,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dynuq.distributions import Gaussian
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.engine.fast.products import product
@@ -131,15 +130,3 @@ class Backprop(Forward):
                 self._dz[index].mul_(self._keep[index])
             self._activation.backward(self._dz[index], self._read[index])
             self._to_weights[index]()
-
-
-def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:
-    """The gradient of the summed β-NLL with respect to a Gaussian head's `outputs` (equations 10 and 11)."""
-    mean, raw = outputs.chunk(2, dim=-1)
-    variance = Gaussian.variance_from(raw)
-    error = mean - targets
-    weight = variance.log().mul_(beta - 1).exp_()  # σ^(2β - 2), faster than `pow`
-    of_mean = error * weight
-    of_variance = weight.addcdiv_(error.mul_(of_mean), variance, value=-1)
-    slope = raw.clamp(min=Gaussian.LOWEST_RAW).sigmoid_()  # the derivative of softplus
-    return torch.cat([of_mean.mT, of_variance.mul_(slope).mul_(0.5).mT], dim=-2).mT

@@ -11,7 +11,7 @@ from dynuq.models.networks.mlp import Mlp
 from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.engine.fast.adam import Adam
-from dynuq.training.engine.fast.backprop import Backprop, beta_nll_gradient
+from dynuq.training.engine.fast.backprop import Backprop
 from dynuq.training.engine.fast.graph import Replay
 from dynuq.training.engine.members.gradient_mask import GradientMask
 from dynuq.training.engine.members.hardware import bf16_share
@@ -27,23 +27,18 @@ class TunedStep:
 
     def __init__(self, state: TrainingState, config: Config) -> None:
         assert config.epochs and isinstance(state.ensemble.network, Mlp)
-        self._network, self._parameters, self._data = (
-            state.ensemble.network,
-            state.ensemble.parameters,
-            state.train,
-        )
-        self._graphed, self._shield = config.cuda_graph and self._parameters.is_cuda, GradientMask.of(state)
-        rates, apart = (
-            [each.learning_rate for each in state.members],
-            self._shield.apart if self._shield else None,
-        )
+        self._network, self._parameters = state.ensemble.network, state.ensemble.parameters
+        self._data, self._mask = state.train, GradientMask.of(state)
+        self._graphed = config.cuda_graph and self._parameters.is_cuda
+        rates = [each.learning_rate for each in state.members]
+        apart = self._mask.apart if self._mask else None
         self._adam = Adam(self._parameters, state.moments, rates, config.clip, config.weight_decay, apart)
-        betas = self._parameters.new_tensor([each.beta for each in state.members]).view(-1, 1, 1)
+        betas, head = [each.beta for each in state.members], HEADS[config.head]
         self._losses = [
             (
-                _gradient_of(objective, HEADS[config.head], {each.beta for each in state.members[own]}),
+                _gradient_of(objective, head, {*betas[own]}),
                 own,
-                betas[own],
+                self._parameters.new_tensor(betas[own]).view(-1, 1, 1),
             )
             for objective, own in runs_of([each.objective for each in state.members])
         ]
@@ -64,7 +59,7 @@ class TunedStep:
 
     def _build(self, batch: int, dtype: torch.dtype) -> Callable[..., None]:
         backprop = Backprop(self._network, self._parameters, self._adam.gradient, batch, dtype)
-        passing = self._shield.passing if self._shield else None
+        passing = self._mask.passing if self._mask else None
 
         def update(rows: Tensor, rate_factor: Tensor, *keep: Tensor) -> None:
             inputs, targets = self._data.batch(rows)
@@ -81,6 +76,18 @@ class TunedStep:
         ]
         joined = parts[0] if len(parts) == 1 else torch.cat([part.mT for part in parts]).mT
         return joined / (targets.shape[1] * targets.shape[2])
+
+
+def beta_nll_gradient(outputs: Tensor, targets: Tensor, beta: Tensor) -> Tensor:
+    """The gradient of the summed β-NLL with respect to a Gaussian head's `outputs` (equations 10 and 11)."""
+    mean, raw = outputs.chunk(2, dim=-1)
+    variance = Gaussian.variance_from(raw)
+    error = mean - targets
+    weight = variance.log().mul_(beta - 1).exp_()  # σ^(2β - 2), faster than `pow`
+    of_mean = error * weight
+    of_variance = weight.addcdiv_(error.mul_(of_mean), variance, value=-1)
+    slope = raw.clamp(min=Gaussian.LOWEST_RAW).sigmoid_()  # the derivative of softplus
+    return torch.cat([of_mean.mT, of_variance.mul_(slope).mul_(0.5).mT], dim=-2).mT
 
 
 def _gradient_of(objective: Objective, head: type[Distribution], betas: set[float]) -> LossGradient:

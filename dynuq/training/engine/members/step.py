@@ -27,7 +27,7 @@ class PlainStep:
         as_tensor = state.ensemble.parameters.new_tensor
         self._betas = as_tensor([member.beta for member in state.members]).view(-1, 1, 1)
         self._learning_rates = as_tensor([member.learning_rate for member in state.members]).view(-1, 1)
-        self._shield = GradientMask.of(state)
+        self._mask = GradientMask.of(state)
 
     @torch.enable_grad()
     def __call__(
@@ -42,8 +42,8 @@ class PlainStep:
         # A member's loss depends on its own row of parameters alone, so the sum keeps their gradients apart.
         loss = losses.mean((1, 2)).sum()
         clip = partial(clipped, norm=self._config.clip)
-        if self._shield:
-            gradient = torch.add(*map(clip, self._shield.gradients(loss, outputs, parameters)))
+        if self._mask:
+            gradient = torch.add(*map(clip, self._mask.gradients(loss, outputs, parameters)))
         else:
             gradient = clip(*torch.autograd.grad(loss, parameters))
         rates, decay = self._learning_rates * rate_factor, self._config.weight_decay

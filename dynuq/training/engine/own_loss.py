@@ -1,15 +1,11 @@
-"""Mistakes in a user's own loss or network that train without an error, and give a bad model."""
+"""Mistakes in a user's own loss that train without an error, and give a bad model."""
 
 import torch
 
 from dynuq._support.references import referent
 from dynuq._support.torch_defaults import seeded
 from dynuq.losses import OBJECTIVES
-from dynuq.models.networks.ensemble import Ensemble
-from dynuq.models.networks.torch_module import ModuleNetwork
 from dynuq.training.config.settings import Config
-
-_NEVER_NEGATIVE = ("Relu", "Softplus", "Exp", "Sigmoid")  # as autograd names them
 
 
 def loss_mistake(config: Config, shape: tuple[int, ...], device: torch.device) -> str | None:
@@ -35,21 +31,4 @@ def loss_mistake(config: Config, shape: tuple[int, ...], device: torch.device) -
             f"The loss {config.loss} does not use the variance, so LL and intervals mean nothing. "
             "Apply it to (target - mean) / variance.sqrt(), and add variance.log() / 2."
         )
-    return None
-
-
-@torch.enable_grad()
-def network_mistake(ensemble: Ensemble) -> str | None:
-    """From the last operation that autograd records, or the last ones of outputs that are joined."""
-    if not isinstance(network := ensemble.network, ModuleNetwork):
-        return None
-    with seeded(0, torch.device("cpu")):
-        last = network.modules[0].eval()(torch.zeros(3, network.sizes[0], dtype=torch.float32)).grad_fn
-    joined = last and last.name().startswith("Cat")
-    for step in filter(None, [each for each, _ in last.next_functions] if joined else [last]):
-        if (name := step.name().partition("Backward")[0]) in _NEVER_NEGATIVE:
-            return (
-                f"The network ends in {name.lower()}, whose outputs are never negative. "
-                "End it in a plain linear layer: dynuq makes the variance positive itself."
-            )
     return None
