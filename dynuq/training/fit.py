@@ -97,7 +97,7 @@ def refit(
     init: DynamicsModel | None = None,
     watch: Watch | None = None,
 ) -> DynamicsModel:
-    """`fit` for an agent. It makes no remarks, since it repeats itself and its user cannot choose the rows."""
+    """`fit` for an agent. It makes no remarks: it repeats itself, and its user cannot choose the rows."""
 
     def ignore(remark: str) -> None:
         pass

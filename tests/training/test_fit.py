@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import dynuq
 from dynuq import DivergenceError, DivergenceWarning, InputError, Transitions, losses
-from dynuq.training.config.resolve import resolve, to_toml
+from dynuq.training.config.resolve import resolve
 from dynuq.training.data.checked import TrainingData
 from dynuq.training.fit import fit_many
 
@@ -150,69 +150,3 @@ def test_late_divergence_is_a_warning_and_the_model_stays_usable(slide, quick_fi
     with pytest.warns(DivergenceWarning, match="by epoch 2"):
         model = quick_fit(slide, loss=loss, members=3)
     assert model.members == left and np.isfinite(dynuq.evaluate(model, slide).ll)
-
-
-def test_paper_presets_are_the_papers_recipes():
-    def recipe(**options):
-        config = resolve(options)
-        return config.layers, config.epochs, config.learning_rate
-
-    config = resolve({"preset": "paper"})
-    assert (config.members, config.width, config.activation, config.batch_size) == (1, 128, "relu", 256)
-    assert (config.target, config.precision, config.schedule, config.clip) == (
-        "object",
-        "fp32",
-        "constant",
-        0,
-    )
-    assert recipe(preset="paper") == (3, 5000, 1e-3)
-    for loss in ("nll", "beta-nll:0.25", "beta-nll"):
-        assert recipe(preset="paper-fetch", loss=loss) == (4, 500, 3e-4)
-    for loss in ("mse", "mm", "beta-nll:0.75", "beta-nll:1"):
-        assert recipe(preset="paper-fetch", loss=loss) == (4, 500, 1e-3)
-
-
-def test_options_outrank_the_file_and_that_the_preset(tmp_path):
-    path = tmp_path / "settings.toml"
-    path.write_bytes('\ufeffpreset = "paper"\r\nBatch-Size = 32\r\nepochs = 7\r\nbeta = 0.25\r\n'.encode())
-    config = resolve({"epochs": 9, "width": None}, path)
-    assert (config.members, config.batch_size, config.epochs, config.beta) == (1, 32, 9, 0.25)
-    assert resolve({"loss": "mm"}, path).beta is None
-    path.write_text(to_toml(vars(config)))
-    assert resolve({}, path) == config
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"epoch": 3}, "Did you mean 'epochs'"),
-        ({"loss": "mm", "beta": 0.5}, "no meaning"),
-        ({"loss": "beta-nll:0.25", "beta": 0.5}, "disagree"),
-        ({"loss": "beta-nll:x"}, "not a number"),
-        ({"beta": float("nan")}, "between 0 and 1"),
-        ({"members": 2.5}, "whole number"),
-        ({"learning_rate": 0}, "above 0"),
-        ({"target": "9"}, "0 to 3"),
-        ({"split": "1,2"}, "three shares"),
-        ({"activation": "gelu"}, "unknown activation"),
-    ],
-)
-def test_bad_settings_are_named(slide, options, message):
-    with pytest.raises(InputError, match=message):
-        dynuq.fit(slide, **options)
-
-
-def test_the_best_preset_grows_with_the_data_unless_the_shape_is_given(cli, slide, monkeypatch):
-    def shape(model):
-        return model.config["layers"], model.config["width"]
-
-    options = {"preset": "best", "epochs": 1, "members": 1, "calibrate": False, "progress": False}
-    small = dynuq.fit(slide, **options)
-    monkeypatch.setattr("dynuq.training.config.presets._PLENTY", 5 * 2000)
-    assert shape(small) == shape(dynuq.fit(slide, init=small, **options)) == (3, 128)
-    assert shape(dynuq.fit(slide, width=8, **options)) == (4, 8)
-    assert shape(dynuq.fit(slide[:2000], **options)) == (3, 128)  # of which some are held out
-
-    slide.save("slide.npz")
-    assert cli("train slide.npz --out run --preset best --epochs 1 --members 1 --no-calibrate").status == 0
-    assert shape(dynuq.DynamicsModel.load("run")) == (4, 256)

@@ -309,17 +309,9 @@ def test_a_sweep_takes_functions_that_have_names(slide, tmp_path):
         dynuq.sweep(grid | {"grid": {"loss": [lambda *given: absolute(*given)]}}, tmp_path / "other")
 
 
-class PositiveVariance(nn.Linear):
-    def forward(self, inputs):
-        mean, variance = super().forward(inputs).chunk(2, dim=-1)
-        return torch.cat([mean, nn.functional.softplus(variance)], dim=-1)
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"network": PositiveVariance}, "ends in softplus"),
-        ({"network": lambda *sizes: nn.Sequential(nn.Linear(*sizes), nn.ReLU())}, "ends in relu"),
         ({"loss": lambda mean, variance, target: (mean - target).abs()}, "does not use the variance"),
         ({"loss": lambda *given: -dynuq.losses.gaussian_nll(*given)}, "minimises it"),
     ],

@@ -15,8 +15,8 @@ from dynuq.distributions import Gaussian
 from dynuq.models.networks.mlp import ACTIVATIONS, Mlp
 from dynuq.training.config.schedule import rate_factors
 from dynuq.training.data.examples import Examples
-from dynuq.training.engine.fast.backprop import Backprop, beta_nll_gradient
-from dynuq.training.engine.fast.step import TunedStep
+from dynuq.training.engine.fast.backprop import Backprop
+from dynuq.training.engine.fast.step import TunedStep, beta_nll_gradient
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.loop import train_members
 from dynuq.training.engine.members import hardware

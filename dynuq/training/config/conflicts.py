@@ -27,6 +27,7 @@ def check_combination(config: Config, asked: Mapping[str, Any], beside: Collecti
         {"the preset logs": config.preset == "logs", "physics": asked.get("physics")}
         | {name: name in asked for name in ("target", "split", *OF_SEQUENCES)}
     )
+    effort_counts_elsewhere = config.unroll or config.search or (config.calibrate and config.effort < 0.5)
     conflicts = [
         (
             "regression" in beside and of_transitions,
@@ -46,7 +47,7 @@ def check_combination(config: Config, asked: Mapping[str, Any], beside: Collecti
             "cubic is a linear path with more terms, and linear is off. Leave one of them out.",
         ),
         (
-            asked.get("effort", 1) != 1 and config.epochs and not (config.unroll or config.search),
+            asked.get("effort", 1) != 1 and config.epochs and not effort_counts_elsewhere,
             f"effort multiplies the epochs that follow from the data, and epochs is set to {config.epochs}.\n"
             "Leave effort out, and give the epochs that you want.",
         ),

@@ -1,5 +1,7 @@
 """Every training setting, declared once for `fit`, the command line and `config.toml`. Needs no torch."""
 
+# ruff: noqa: RUF009 (`_setting` makes a field)
+
 import math
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal

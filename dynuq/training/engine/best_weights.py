@@ -12,27 +12,50 @@ from dynuq.training.engine.members.state import TrainingState
 _BLOWN_UP = 100.0  # a training error of so many standard deviations of the target
 
 
-class Selection:
+class BestWeights:
+    """Follows `weights`, which are changed in place, and keeps a copy of each member's best.
+
+    Attributes:
+        best: As `Ensemble.weights`.
+        score: [E], of those, in float64 on the CPU. Higher is better.
+    """
+
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        self._weights = weights
+        self.best = {name: tensor.clone() for name, tensor in weights.items()}
+        self.score = torch.full((len(weights["parameters"]),), -math.inf, dtype=torch.float64)
+
+    def consider(self, scores: Tensor, among: Tensor | bool = True) -> Tensor:
+        """Keep the present weights of those `among` the members [E] whose score is better, and say whose."""
+        scores = scores.to(self.score)
+        return self.keep(scores, (scores > self.score) & among)
+
+    def keep(self, scores: Tensor, members: Tensor) -> Tensor:
+        self.score[members] = scores[members]
+        for name, now in self._weights.items():
+            self.best[name] = torch.where(members.to(now.device)[:, None], now, self.best[name])
+        return members
+
+
+class Selection(BestWeights):
     """Each member's best weights so far, and whether it still counts.
 
     A stopped member may go on stepping with the others, but its best weights are final. Without validation
     rows, the latest sound weights count as the best.
 
     Attributes:
-        best: As `Ensemble.weights`.
         best_epoch: [E]; -1 until a member has had a finite score.
         diverged_at: [E]; 0 unless the member has diverged.
     """
 
     def __init__(self, state: TrainingState, config: Config) -> None:
         assert config.epochs and config.validate_every
-        members, self._weights = state.members, state.ensemble.weights
+        super().__init__(state.ensemble.weights)
+        members = state.members
         self._keep_last, self._robust = state.validation is None, config.robust
         self._patience, self._every = config.patience or math.inf, config.validate_every
         self._last_epoch = torch.tensor([member.epochs or config.epochs for member in members])
-        self._best_score = torch.full((len(members),), -math.inf, dtype=torch.float64)
         self.has_ll = torch.tensor([member.objective.fits_variance for member in members])
-        self.best = {name: tensor.clone() for name, tensor in self._weights.items()}
         self.best_epoch = torch.full((len(members),), -1)
         self.diverged_at = torch.zeros(len(members), dtype=torch.long)
         self.active = torch.ones(len(members), dtype=torch.bool)
@@ -42,7 +65,7 @@ class Selection:
         """All that changes, by its name in a checkpoint."""
         best = {"best" if name == "parameters" else f"best.{name}": each for name, each in self.best.items()}
         fates = {"best_epoch": self.best_epoch, "diverged_at": self.diverged_at, "active": self.active}
-        return best | fates | {"best_score": self._best_score}
+        return best | fates | {"best_score": self.score}
 
     def due(self, epoch: int) -> Tensor:
         """[E]: whose turn it is to be scored."""
@@ -59,10 +82,7 @@ class Selection:
             current = torch.where(self.has_ll, validation.capped_ll, -validation.capped_rmse)
         else:
             current = torch.where(self.has_ll, validation.ll, -validation.rmse)
-        better = due & self.active & (self._keep_last | (current > self._best_score))
-        self._best_score[better] = current[better]
-        self.best_epoch[better] = epoch
-        for name, now in self._weights.items():
-            self.best[name] = torch.where(better.to(now.device)[:, None], now, self.best[name])
+        judge = self.keep if self._keep_last else self.consider
+        self.best_epoch[judge(current, due & self.active)] = epoch
         spent = (epoch - self.best_epoch.clamp(min=0) >= self._patience) | (epoch >= self._last_epoch)
         self.active &= ~(due & spent)
