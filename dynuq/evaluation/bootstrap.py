@@ -27,15 +27,11 @@ def resampled_means(values: np.ndarray, episodes: np.ndarray, seed: int) -> np.n
     _, episodes, sizes = np.unique(episodes, return_inverse=True, return_counts=True)
     if len(sizes) < 2:
         return np.full((len(values), REPLICATES), math.nan)
-    sums, rng = (
-        np.stack([sizes, *(np.bincount(episodes, row) for row in values)]),
-        np.random.default_rng(seed),
-    )
+    sums = np.stack([sizes, *(np.bincount(episodes, row) for row in values)])
+    rng = np.random.default_rng(seed)
+    draws = (rng.integers(len(sizes), size=len(sizes)) for _ in range(REPLICATES))
     with np.errstate(invalid="ignore"):
-        totals = np.stack(
-            [sums.take(rng.integers(len(sizes), size=len(sizes)), axis=1).sum(1) for _ in range(REPLICATES)],
-            axis=1,
-        )
+        totals = np.stack([sums.take(drawn, axis=1).sum(1) for drawn in draws], axis=1)
     return totals[1:] / totals[0]
 
 

@@ -34,16 +34,9 @@ class CrossFit:
             torch.stack([end(terms[~rows], dim=0) for rows in own]) for end in (torch.amin, torch.amax)
         )
         self._bounds = (2 * low - high, 2 * high - low)
-        grams = torch.stack([terms[rows].T @ terms[rows] for rows in own]) / len(terms)
-        moments = torch.stack([terms[rows].T @ targets[rows] for rows in own]) / len(terms)
-        penalised = torch.eye(terms.shape[1], dtype=terms.dtype)
-        penalised[0, 0] = 0
-        candidates = torch.stack(
-            [
-                torch.linalg.solve(grams.sum(0) - grams + penalty * penalised, moments.sum(0) - moments)
-                for penalty in _PENALTIES
-            ]
-        )
+        penalised = terms.new_ones(terms.shape[1])
+        penalised[0] = 0
+        candidates = ridge_weights(terms, targets, own, [penalty * penalised for penalty in _PENALTIES])
         errors = torch.stack(
             [(self._by(each, terms, folds) - targets).square().mean(0) for each in candidates]
         )
@@ -60,6 +53,18 @@ class CrossFit:
     def _by(self, weights: Tensor, terms: Tensor, folds: np.ndarray) -> Tensor:
         bounded = terms.clamp(*(bound[folds] for bound in self._bounds))
         return (bounded @ weights)[folds, np.arange(len(terms))].clamp(-self._largest, self._largest)
+
+
+def ridge_weights(terms: Tensor, targets: Tensor, folds: list[Tensor], penalties: list[Tensor]) -> Tensor:
+    """[penalties, folds, terms, D]: for each fold's mask [B], the fit to the rows of the other folds."""
+    grams = torch.stack([terms[rows].T @ terms[rows] for rows in folds]) / len(terms)
+    moments = torch.stack([terms[rows].T @ targets[rows] for rows in folds]) / len(terms)
+    grams, moments = grams.sum(0) - grams, moments.sum(0) - moments
+    return torch.stack([torch.linalg.solve(grams + penalty.diag(), moments) for penalty in penalties])
+
+
+def as_doubles(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values.astype(np.float64))
 
 
 def folds_of(data: Transitions) -> np.ndarray:

@@ -68,9 +68,9 @@ class ScoredRun:
 
     def to_json(self) -> dict[str, Any]:
         scores = self.evaluation.to_json()
-        for name in self.rollouts.baselines if self.rollouts else ():
-            assert self.rollouts
-            scores["baselines"][name]["horizon_rmse"] = float(self.rollouts.baseline_rmse(name)[-1])
+        if self.rollouts:
+            for name in self.rollouts.baselines:
+                scores["baselines"][name]["horizon_rmse"] = float(self.rollouts.baseline_rmse(name)[-1])
         return {
             "run": self.name,
             **{name: self.config[name] for name in ("loss", "beta", "seed")},

@@ -70,11 +70,7 @@ def _row_numbers(name: str, given: Any, count: int) -> Tensor | None:
     if given is None:
         return None
     rows = as_array(given)
-    if (
-        rows.ndim != 1
-        or not rows.size
-        or rows.dtype.kind not in "iu"
-        or not 0 <= rows.min() <= rows.max() < count
-    ):
+    is_list = rows.ndim == 1 and rows.size and rows.dtype.kind in "iu"
+    if not is_list or rows.min() < 0 or rows.max() >= count:
         raise InputError(f"{name} must be a list of row numbers, from 0 to {count - 1}.")
     return torch.from_numpy(rows.astype(np.int64))

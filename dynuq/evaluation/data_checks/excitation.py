@@ -9,6 +9,7 @@ from itertools import compress
 import numpy as np
 
 from dynuq.evaluation.data_checks.imitation import can_imitate
+from dynuq.readings.spread import standardised
 from dynuq.stretches import steps_behind
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -65,11 +66,6 @@ def _of_a_controller(data: Transitions, rows: np.ndarray, columns: list[int]) ->
         for k in compress(tried, can_imitate(obs[back], now[:, tried], previous)):
             causes[columns[k]] = f"follows from {'an earlier' if back else 'the'} observation"
     return causes
-
-
-def standardised(values: np.ndarray) -> np.ndarray:
-    centred = values.astype(np.float64) - values[0]
-    return (centred - centred.mean(0)) / np.where(centred.any(0), centred.std(0), 1)
 
 
 def unexplained(inputs: list[np.ndarray], targets: np.ndarray) -> tuple[np.ndarray, int]:

@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from dynuq._support.torch_defaults import cpu_by_default
+from dynuq.evaluation.cross_fit import as_doubles, ridge_weights
 from dynuq.models.components.features import Features
 from dynuq.models.components.mirrors import with_images
 from dynuq.physics import Physics
@@ -55,10 +56,10 @@ class _Trial(NamedTuple):
 def drop_false_claims(physics: Physics, features: Features, data: Transitions) -> tuple[Physics, list[str]]:
     """`physics` without the claims that the data contradicts, and a sentence on each of those."""
     claims, sentences = list(_claims(physics)), []
-    if (
-        not claims
-        or len(rows := np.flatnonzero(physics.within_workspace(data.next_observations))) < _LEAST_ROWS
-    ):
+    if not claims:
+        return physics, []
+    rows = np.flatnonzero(physics.within_workspace(data.next_observations))
+    if len(rows) < _LEAST_ROWS:
         return physics, []
     plain = replace(features, physics=Physics())
     trials = [(trial, _squared_errors(plain, data, trial)) for trial in _trials(plain, data, rows)]
@@ -85,8 +86,11 @@ def _trials(features: Features, data: Transitions, rows: np.ndarray) -> Iterator
     def in_pieces(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return rows, np.unique(rows // length, return_inverse=True)[1]
 
-    sample, searched = some(rows, _MOST_ROWS), data[rows := rows[-_MOST_SEARCHED:]]
-    size = features.targets(*map(_tensor, (searched.observations, searched.next_observations))).abs().numpy()
+    sample, rows = some(rows, _MOST_ROWS), rows[-_MOST_SEARCHED:]
+    searched = data[rows]
+    size = (
+        features.targets(*map(as_doubles, (searched.observations, searched.next_observations))).abs().numpy()
+    )
     usual = np.sqrt(np.mean(size**2, axis=0))
     varies = usual >= _ROUNDING * usual.max()
     yield _Trial(*in_pieces(sample), np.flatnonzero(varies).tolist(), "the change in {}")
@@ -160,7 +164,7 @@ def _squared_errors(features: Features, data: Transitions, trial: _Trial) -> Ten
     Each real row is predicted by a fit to the other folds' rows and their mirror images. Each target gets the
     penalties that suit it best.
     """
-    obs, actions, after = map(_tensor, with_images(features, data[trial.rows]))
+    obs, actions, after = map(as_doubles, with_images(features, data[trial.rows]))
     real, copies = len(trial.rows), len(obs) // len(trial.rows)
     x, y = features.inputs(obs, actions), features.targets(obs, after)[:, trial.targets]
     counted = _within_range(x, x[:real])
@@ -174,17 +178,11 @@ def _squared_errors(features: Features, data: Transitions, trial: _Trial) -> Ten
     basis = torch.cat([torch.ones_like(units[:, :1]), x, units], dim=1)
 
     folds = torch.from_numpy(trial.pieces % _FOLDS)
-    masks = (counted & (folds.repeat(copies) == fold) for fold in range(_FOLDS))
-    parts = [(basis[own], y[own]) for own in masks]
-    grams, moments = torch.stack([a.T @ a for a, _ in parts]), torch.stack([a.T @ b for a, b in parts])
-
-    def squares(on_inputs: float, on_units: float) -> Tensor:
-        ridge = counted.sum() * x.new_tensor([on_inputs] * (1 + x.shape[1]) + [on_units] * _UNITS).diag()
-        weights = torch.linalg.solve(grams.sum(0) - grams + ridge, moments.sum(0) - moments)
-        predicted = (basis[:real] @ weights)[folds, torch.arange(real)]
-        return (predicted.clamp(y.amin(0), y.amax(0)) - y[:real]).square()
-
-    each = torch.stack([squares(*ridges) for ridges in _RIDGES])
+    masks = [counted & (folds.repeat(copies) == fold) for fold in range(_FOLDS)]
+    share = counted.double().mean()
+    penalties = [share * x.new_tensor([own] * (1 + x.shape[1]) + [other] * _UNITS) for own, other in _RIDGES]
+    predicted = (basis[:real] @ ridge_weights(basis, y, masks, penalties))[:, folds, torch.arange(real)]
+    each = (predicted.clamp(y.amin(0), y.amax(0)) - y[:real]).square()
     best = each.take_along_dim(each.mean(1, keepdim=True).argmin(0, keepdim=True), dim=0)[0]
     variance = y[:real].var(0)
     return best / variance.where(variance > 0, math.inf)
@@ -218,7 +216,3 @@ def _standardised(values: Tensor, like: Tensor) -> Tensor:
     centre = like.median(0).values
     size = (like - centre).abs().mean(0)
     return ((values - centre) / size.where(size > 0, math.inf)).asinh().clamp(-_FARTHEST, _FARTHEST)
-
-
-def _tensor(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values.astype(np.float64))

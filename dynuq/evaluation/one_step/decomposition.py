@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dynuq._support.arrays import as_array
 from dynuq.errors import InputError
 
 _LAST_SURE_Z = 7.0
@@ -84,11 +85,11 @@ def decompose(
         raise InputError("variances cannot be negative, and floor is one of them, or one for each dimension.")
     ll = None
     if log_prob is not None:
-        if (each := _array(log_prob)).shape != y.shape[:1]:
+        if (each := as_array(log_prob)).shape != y.shape[:1]:
             raise InputError(
                 f"log_prob must be joint, one value for each of {len(y)} rows; got {each.shape}."
             )
-        ll = float(each.mean())
+        ll = float(each.mean(dtype=np.float64))
     return decompose_residuals(y - mu, v, y, ll, np.broadcast_to(least, y.shape[1]))
 
 
@@ -153,12 +154,9 @@ def _isotonic(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return isotonic_regression(np.bincount(group, y) / counts, weights=counts).x[group]
 
 
-def _array(values: ArrayLike) -> np.ndarray:
-    return np.asarray(values.detach().double().cpu() if torch.is_tensor(values) else values, dtype=np.float64)
-
-
 def _finite(name: str, values: ArrayLike) -> np.ndarray:
-    if not np.isfinite(array := _array(values)).all():
+    array = as_array(values.double() if isinstance(values, Tensor) else values).astype(np.float64)
+    if not np.isfinite(array).all():
         row = np.argwhere(~np.isfinite(np.atleast_1d(array)))[0, 0]
         raise InputError(f"{name} is not finite in row {row} (counting from 0). Remove or repair such rows.")
     return array

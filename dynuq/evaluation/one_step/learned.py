@@ -36,10 +36,8 @@ def learned_scores(model: Model, data: Transitions) -> dict[str, dict[str, Any]]
 
 def _predicted(function: Any, data: Transitions) -> np.ndarray:
     arrays = (data.observations, data.actions, data.next_observations, data.desired_goals)
-    parts = [
-        function(*(None if each is None else each[start : start + _CHUNK] for each in arrays)).numpy(
-            force=True
-        )
-        for start in range(0, len(data), _CHUNK)
-    ]
+    parts = []
+    for start in range(0, len(data), _CHUNK):
+        chunk = (None if each is None else each[start : start + _CHUNK] for each in arrays)
+        parts.append(function(*chunk).numpy(force=True))
     return np.concatenate(parts, dtype=np.float64)

@@ -35,12 +35,3 @@ def sparsification(squared_errors: np.ndarray, uncertainty: np.ndarray) -> Spars
     return Sparsification(
         removed, curve(squared_errors[np.argsort(uncertainty)]), curve(np.sort(squared_errors))
     )
-
-
-def roc_curve(negatives: np.ndarray, positives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The shares of `negatives` and of `positives` at or above each threshold, from the highest down."""
-    thresholds = np.append(np.inf, np.unique(np.append(negatives, positives))[::-1])
-    false, true = (
-        1 - np.searchsorted(np.sort(each), thresholds) / len(each) for each in (negatives, positives)
-    )
-    return false, true

@@ -12,11 +12,16 @@ from numpy.typing import ArrayLike
 from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
 from dynuq.evaluation import bootstrap
-from dynuq.evaluation.coverage import LEVELS, calibration_error, pit_histogram, reliability
+from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.one_step.decomposition import Decomposition, decompose_residuals
 from dynuq.evaluation.one_step.left_out import LeftOut
 from dynuq.evaluation.one_step.ranking import Sparsification, sparsification
-from dynuq.evaluation.one_step.score_json import evaluation_json
+
+# The attributes that go into JSON as they are.
+_OF_THE_WHOLE = ("target", "target_names", "constant_names", "overlap", "learned", "suspicious_rows")
+_OF_THE_ERRORS = ("autocorrelation", "bias", "intervals")
+_OF_THE_MEAN = ("n", "rmse", "target_std", "unchanged_rmse", "worst_share")
+_OF_THE_DISTRIBUTION = ("ll", "crps", "energy_score", "sharpness", "calibration_error")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,23 +106,12 @@ class Evaluation:
         """The same scores, with arrays that leave the constant dimensions out."""
         if not self.constant_names:
             return self
-        places = self._varying_places
-        return replace(
-            self,
-            target_names=[self.target_names[d] for d in places],
-            _rows=self._pooled,
-            _floors=self._floors[places],
-            constant_names=[],
-            dimension_baselines={name: own[places] for name, own in self.dimension_baselines.items()},
-        )
+        places = [d for d, name in enumerate(self.target_names) if name not in self.constant_names]
+        return self._only(places, self._rows.columns(places))
 
     @property
-    def _varying_places(self) -> list[int]:
-        return [d for d, name in enumerate(self.target_names) if name not in self.constant_names]
-
-    @cached_property
     def _pooled(self) -> Rows:
-        return self._rows.columns(self._varying_places) if self.constant_names else self._rows
+        return self.varying._rows  # noqa: SLF001
 
     @property
     def subject(self) -> str:
@@ -209,14 +203,19 @@ class Evaluation:
 
     def reliability(self, levels: ArrayLike) -> np.ndarray:
         """As `coverage`, at any levels."""
-        return reliability(self._required_pit(), np.asarray(levels))
+        distances = np.sort(np.abs(2 * self._required_pit() - 1), axis=None)
+        return np.searchsorted(distances, np.asarray(levels), side="right") / distances.size
 
     def pit_histogram(self, bins: int = 10) -> np.ndarray:
-        return pit_histogram(self._required_pit(), bins)
+        """Densities of equal bins on [0, 1]. An honest model's are all 1."""
+        pit = self._required_pit()
+        return np.histogram(pit.clip(0, 1), bins, range=(0, 1))[0] * bins / pit.size
 
     @cached_property
     def calibration_error(self) -> float | None:
-        return None if self.pit is None else calibration_error(self._required_pit())
+        """The mean gap between a central interval's level and what it holds, over 100 levels."""
+        levels = np.linspace(0, 1, 100)
+        return None if self.pit is None else float(np.abs(self.reliability(levels) - levels).mean())
 
     @cached_property
     def sparsification(self) -> Sparsification | None:
@@ -231,9 +230,11 @@ class Evaluation:
 
     @cached_property
     def decomposition(self) -> Decomposition:
-        own, floors = self._pooled, self._floors[self._varying_places]
+        if self.constant_names:
+            return self.varying.decomposition
+        own = self._rows
         return decompose_residuals(
-            own.residuals, own.variances, own.targets, self.ll, floors, own.normal_residuals
+            own.residuals, own.variances, own.targets, self.ll, self._floors, own.normal_residuals
         )
 
     @property
@@ -252,15 +253,7 @@ class Evaluation:
     @cached_property
     def dimensions(self) -> dict[str, Self]:
         return {
-            name: replace(
-                self,
-                target="columns",
-                target_names=[name],
-                _rows=self._rows.column(d),
-                _floors=self._floors[[d]],
-                constant_names=[],
-                dimension_baselines={name: own[[d]] for name, own in self.dimension_baselines.items()},
-            )
+            name: replace(self._only([d], self._rows.column(d)), target="columns")
             for d, name in enumerate(self.target_names)
         }
 
@@ -283,7 +276,26 @@ class Evaluation:
         return {name: bootstrap.interval(values) for name, values in self.replicates.items()}
 
     def to_json(self) -> dict[str, Any]:
-        return evaluation_json(self)
+        return {
+            **_part_json(self),
+            **{name: getattr(self, name) for name in (*_OF_THE_WHOLE, *_OF_THE_ERRORS)},
+            "variance_floor": VARIANCE_FLOOR,
+            "baselines": {name: {"rmse": rmse} for name, rmse in self.baselines.items()},
+            "left_out": self.left_out._asdict(),
+            "strata": {name: _part_json(part) for name, part in self.strata.items()},
+            "dimensions": {name: _part_json(part) for name, part in self.dimensions.items()},
+        }
+
+    def _only(self, places: list[int], rows: Rows) -> Self:
+        """Of the targets at these places, which `rows` hold."""
+        return replace(
+            self,
+            target_names=[self.target_names[d] for d in places],
+            _rows=rows,
+            _floors=self._floors[places],
+            constant_names=[],
+            dimension_baselines={name: own[places] for name, own in self.dimension_baselines.items()},
+        )
 
     def _squares(self) -> np.ndarray:
         return np.mean(self.varying.residuals**2, axis=1)
@@ -292,6 +304,15 @@ class Evaluation:
         if self.varying.pit is None:
             raise InputError("a model trained with MSE has no variance, and so no intervals. Use beta-nll.")
         return self.varying.pit
+
+
+def _part_json(scores: Evaluation) -> dict[str, Any]:
+    return {name: getattr(scores, name) for name in (*_OF_THE_MEAN, *_OF_THE_DISTRIBUTION)} | {
+        "ause": scores.sparsification and scores.sparsification.area,
+        "coverage": {str(level): scores.coverage and scores.coverage[level] for level in LEVELS},
+        "decomposition": scores.decomposition.to_json(),
+        "pit_histogram": None if scores.pit is None else scores.pit_histogram().tolist(),
+    }
 
 
 def describe_overlap(overlap: Mapping[str, float]) -> str:

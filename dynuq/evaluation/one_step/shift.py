@@ -7,7 +7,6 @@ import torch
 
 from dynuq.errors import InputError
 from dynuq.evaluation.one_step.evaluate import predictions
-from dynuq.evaluation.one_step.ranking import roc_curve
 from dynuq.models.base import Model
 from dynuq.transitions import Transitions
 
@@ -35,6 +34,8 @@ def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> Shi
     Args:
         familiar: Held-out transitions from the policy that gave the training data.
     """
+    from scipy.stats import ecdf, mannwhitneyu
+
     if model.members < 2:
         raise InputError("one network has no epistemic variance.\nTrain with --members 2 or more.")
     typical = model.target_std.square()
@@ -47,9 +48,8 @@ def detect_shift(model: Model, familiar: Transitions, other: Transitions) -> Shi
         ]
         return torch.cat(each).nan_to_num(torch.finfo(torch.float64).max).cpu().numpy()
 
-    false, true = roc_curve(
-        disagreement(familiar, "the familiar data"), disagreement(other, "the other data")
-    )
-    auroc = float(np.sum(np.diff(false) * (true[1:] + true[:-1]) / 2))
-    shown = np.linspace(0, len(false) - 1, min(len(false), 500)).astype(int)
-    return ShiftDetection(auroc, false[shown], true[shown])
+    known, new = disagreement(familiar, "the familiar data"), disagreement(other, "the other data")
+    auroc = mannwhitneyu(new, known, method="asymptotic").statistic / (len(new) * len(known))
+    thresholds = np.append(np.unique(np.append(known, new))[::-1], -np.inf)
+    shown = thresholds[np.linspace(0, len(thresholds) - 1, min(len(thresholds), 500)).astype(int)]
+    return ShiftDetection(float(auroc), ecdf(known).sf.evaluate(shown), ecdf(new).sf.evaluate(shown))

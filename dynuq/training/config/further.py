@@ -5,7 +5,6 @@ from dataclasses import replace
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.training.config.presets import Settings
-from dynuq.training.config.resolve import check_loss_is_known
 from dynuq.training.config.settings import Config
 
 _FIXED = ("target", "members", "head", "layers", "width", "activation")
@@ -29,7 +28,6 @@ def with_inherited(config: Config, init: DynamicsModel) -> Config:
 
 def for_init(config: Config, init: DynamicsModel) -> Config:
     """Refuses another shape than `init`'s, which then stays however much data there is."""
-    check_loss_is_known(config.loss)
     own = inherited(init)
     for name in _FIXED:
         if getattr(config, name) != own[name]:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from dynuq._support.files import PathLike, check_input_file, check_version
-from dynuq._support.references import Reference, referent
+from dynuq._support.references import Reference
 from dynuq._support.validation import Share, checked
 from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
 from dynuq.losses import NAMES, OBJECTIVES, Objective, beta_nll, objective_from
 from dynuq.models.networks.mlp import ACTIVATIONS
-from dynuq.training.config.conflicts import check_combination
+from dynuq.training.config.conflicts import conflicts
 from dynuq.training.config.presets import PRESETS, Settings, preset_settings, settings_for_size
 from dynuq.training.config.schedule import with_lengths
 from dynuq.training.config.settings import CUSTOM, SETTINGS, Config
@@ -34,7 +34,7 @@ def resolve(
 ) -> Config:
     """Options outrank the file, that the preset, and that `base`. An option that is None is not given.
 
-    `beside` is as `check_combination` takes it. `for_data` adds what follows from the data's size.
+    `beside` is as `conflicts` takes it. `for_data` adds what follows from the data's size.
     """
     stored, base = read_toml(Path(file)) if file else {}, base or {}
     asked = {name: value for name, value in options.items() if value is not None}
@@ -45,7 +45,6 @@ def resolve(
     loss, beta = base.get("loss", Config.loss), base.get("beta")
     for layer in (stored, asked):
         loss, beta = _loss_and_beta(layer, loss, beta)
-    check_loss_is_known(loss)
     if isinstance(target := given.get("target"), int | list | tuple):
         given["target"] = str(target) if isinstance(target, int) else ",".join(map(str, target))
     given |= {name: Reference.of(given[name]) for name in given.keys() & {"network", "prior"}}
@@ -55,7 +54,8 @@ def resolve(
     config = Config(**settings, given=frozenset(given))
     _one_of(HEADS, "head", config.head)
     _one_of(ACTIVATIONS, "activation", config.activation)
-    check_combination(config, asked, beside)
+    if conflict := next(conflicts(config, objective_of(config), asked, beside), None):
+        raise InputError(conflict)
     return for_size(config, size) if size else config
 
 
@@ -96,14 +96,12 @@ def with_losses(options: Mapping[str, Any], losses: Sequence[Any]) -> list[Setti
     return [{**options, "loss": loss, "beta": beta if takes_beta(loss) else None} for loss in losses]
 
 
-def check_loss_is_known(loss: str) -> None:
-    """A name from a model's file is never imported."""
-    if loss not in OBJECTIVES and not isinstance(loss, Reference):
-        raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
-
-
 def objective_of(config: Config) -> Objective:
-    return OBJECTIVES[config.loss] if config.loss in OBJECTIVES else objective_from(referent(config.loss))
+    if config.loss in OBJECTIVES:
+        return OBJECTIVES[config.loss]
+    if not isinstance(config.loss, Reference):  # a model's, which is never imported
+        raise InputError("that model was trained with a loss function. Pass it again, or name another loss.")
+    return objective_from(config.loss.target)
 
 
 def _one_of(known: Collection[str], kind: str, name: str) -> str:

@@ -2,14 +2,13 @@
 
 # ruff: noqa: RUF009 (`_setting` makes a field)
 
-import math
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from dynuq._support.references import Reference
-from dynuq._support.validation import Count, Natural, NonNegative, Positive, Share, check_fields
+from dynuq._support.validation import Count, Natural, NonNegative, Positive, Share, check_fields, checked
 from dynuq.errors import InputError
 
 
@@ -131,11 +130,9 @@ RUNTIME_SETTINGS = ("device", "fast", "cuda_graph")
 
 def _shares(split: Any) -> tuple[float, ...]:
     try:
-        shares = tuple(map(float, split.split(",") if isinstance(split, str) else split))
-    except (TypeError, ValueError):
-        shares = ()
-    if len(shares) != 3 or not all(0 <= share < math.inf for share in shares) or 0 in shares[:2]:
+        shares = split.split(",") if isinstance(split, str) else [*split]
+        return checked("split", shares, tuple[Positive, Positive, NonNegative])
+    except (TypeError, InputError):
         raise InputError(
             f"split must be three shares, such as 70,15,15, of which only the last may be 0; got {split!r}."
-        )
-    return shares
+        ) from None

@@ -21,9 +21,7 @@ from dynuq.training.config.settings import Config
 from dynuq.transitions import Transitions
 
 _MOST_JOINED = 200_000  # rows; larger parts are screened one by one, which saves a copy
-# From so many rows, a network can learn where a claim holds only nearly, such as at a table's edges. It then
-# gets the ignored columns back, and only the first mirror.
-_PLENTY = 400_000
+_PLENTY = 400_000  # rows
 _MOST_IMAGES = 4_000_000  # rows; beyond that, mirror images cost much memory and teach little
 
 
@@ -96,11 +94,10 @@ class TrainingData:
             )
         if caution := poor_actions(settled, sound[0]):
             remark(caution)
-        physics = settled.physics
         if init:
-            physics = replace(init.physics, mirrors=physics.mirrors)
-        elif len(train) >= _PLENTY:
-            physics = replace(physics, mirrors=physics.mirrors[:1], ignored=())
+            physics = replace(init.physics, mirrors=settled.physics.mirrors)
+        else:
+            physics = physics_for(settled.physics, len(train))
         features = Features.choose(train, settled, "state")
         return cls(train, val, features, declared.task, sound, seen, physics, [caution] if caution else [])
 
@@ -142,6 +139,14 @@ class TrainingData:
         """Those of them that show the dynamics."""
         train, val = self.usable(robust)
         return train.with_known_next(), val.with_known_next()
+
+
+def physics_for(physics: Physics, rows: int) -> Physics:
+    """From plenty of rows, a network can learn where a claim holds only nearly, such as at a table's edges.
+
+    It then gets the ignored columns back, and only the first mirror.
+    """
+    return replace(physics, mirrors=physics.mirrors[:1], ignored=()) if rows >= _PLENTY else physics
 
 
 def hold_out(data: Transitions, config: Config) -> tuple[Transitions, Transitions]:

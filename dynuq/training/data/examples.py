@@ -142,9 +142,8 @@ class ResidentExamples:
             self._weights = (examples.weights / examples.weights.mean()).to(device, torch.float32)
         pairs = list(zip(reference, members, strict=True))
         self._scale = torch.cat([old.std / new.std for old, new in pairs], dim=2).to(device, torch.float32)
-        self._shift = torch.cat([(old.mean - new.mean) / new.std for old, new in pairs], dim=2).to(
-            self._scale
-        )
+        shifts = [(old.mean - new.mean) / new.std for old, new in pairs]
+        self._shift = torch.cat(shifts, dim=2).to(self._scale)
 
     def __len__(self) -> int:
         return len(self._values)

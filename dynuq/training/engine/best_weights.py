@@ -28,13 +28,11 @@ class BestWeights:
     def consider(self, scores: Tensor, among: Tensor | bool = True) -> Tensor:
         """Keep the present weights of those `among` the members [E] whose score is better, and say whose."""
         scores = scores.to(self.score)
-        return self.keep(scores, (scores > self.score) & among)
-
-    def keep(self, scores: Tensor, members: Tensor) -> Tensor:
-        self.score[members] = scores[members]
+        better = (scores > self.score) & among
+        self.score[better] = scores[better]
         for name, now in self._weights.items():
-            self.best[name] = torch.where(members.to(now.device)[:, None], now, self.best[name])
-        return members
+            self.best[name] = torch.where(better.to(now.device)[:, None], now, self.best[name])
+        return better
 
 
 class Selection(BestWeights):
@@ -78,11 +76,13 @@ class Selection(BestWeights):
             self.diverged_at[due & ~sound] = epoch
             self.active &= sound | ~due
 
-        if self._robust:
+        if self._keep_last:
+            self.score.fill_(-math.inf)
+            current = torch.zeros_like(self.score)
+        elif self._robust:
             current = torch.where(self.has_ll, validation.capped_ll, -validation.capped_rmse)
         else:
             current = torch.where(self.has_ll, validation.ll, -validation.rmse)
-        judge = self.keep if self._keep_last else self.consider
-        self.best_epoch[judge(current, due & self.active)] = epoch
+        self.best_epoch[self.consider(current, due & self.active)] = epoch
         spent = (epoch - self.best_epoch.clamp(min=0) >= self._patience) | (epoch >= self._last_epoch)
         self.active &= ~(due & spent)

@@ -31,14 +31,14 @@ def starting_state(
 ) -> TrainingState:
     generators = [torch.Generator().manual_seed(member.seed) for member in members]
     network, reference = _network(members, train, config, init), Whitening.fit(train)
-    ensemble = init and _continued(replace(init.to("cpu"), recalibration=None), train)
-    if ensemble:
-        ensemble, is_pretrained = replace(ensemble, network=network, has_variance=True), True
+    if init:
+        ensemble = _continued(replace(init.to("cpu"), recalibration=None), train)
+        ensemble = replace(ensemble, network=network, has_variance=True)
     else:
         own_rows = [member.rows if whiten else None for member in members]
         whitening = (reference if whiten else Whitening.none(train)).for_members(train, own_rows)
         parameters, buffers = network.initial_weights(generators)
-        ensemble, is_pretrained = Ensemble(network, config.head, parameters, buffers, *whitening), False
+        ensemble = Ensemble(network, config.head, parameters, buffers, *whitening)
     if config.bootstrap:
         members = [member.resampled(len(train), own) for member, own in zip(members, generators, strict=True)]
     whitening, ensemble = Whitening(ensemble.inputs, ensemble.targets), ensemble.to(device)
@@ -49,7 +49,7 @@ def starting_state(
         torch.stack([own.get_state() for own in generators]),
         ResidentExamples(train, reference, whitening, device),
         ResidentExamples(validation, reference, whitening, device) if validation else None,
-        is_pretrained,
+        is_pretrained=init is not None,
     )
 
 

@@ -8,25 +8,18 @@ from torch import Tensor
 
 from dynuq.training.engine.members.metrics import Scores
 
-_COLUMNS = {
-    "epoch": int,
-    "member": int,
-    "train_ll": float,
-    "train_rmse": float,
-    "val_ll": float,
-    "val_rmse": float,
-}
+_SCORES = ("train_ll", "train_rmse", "val_ll", "val_rmse")
 
 
 @dataclass(frozen=True, eq=False)
 class LearningCurve:
-    """`table` is [records, columns] in float64."""
+    """`table` is [records, columns] in float64: the epoch, the member and its scores."""
 
     table: Tensor
 
     @classmethod
     def joined(cls, parts: list["LearningCurve"]) -> Self:
-        return cls(torch.cat([torch.zeros(0, len(_COLUMNS)).double(), *(part.table for part in parts)]))
+        return cls(torch.cat([torch.zeros(0, 2 + len(_SCORES)).double(), *(part.table for part in parts)]))
 
     @classmethod
     def of_epoch(cls, epoch: int, scored: Tensor, train: Scores, val: Scores) -> Self:
@@ -43,6 +36,6 @@ class LearningCurve:
 
     def records(self) -> list[dict[str, float]]:
         return [
-            {name: kind(value) for (name, kind), value in zip(_COLUMNS.items(), row, strict=True)}
-            for row in self.table.tolist()
+            {"epoch": int(epoch), "member": int(member), **dict(zip(_SCORES, scores, strict=True))}
+            for epoch, member, *scores in self.table.tolist()
         ]

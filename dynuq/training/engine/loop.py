@@ -18,7 +18,7 @@ from dynuq.training.engine.ensembles import EnsemblePlan, TrainingResult
 from dynuq.training.engine.fast.backend import FastBackend
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.learning_curve import LearningCurve
-from dynuq.training.engine.members.epoch import Backend, Trainer
+from dynuq.training.engine.members.epoch import Trainer
 from dynuq.training.engine.members.hardware import check_training_fits, choose_device
 from dynuq.training.engine.members.metrics import Scores
 from dynuq.training.engine.members.state import TrainingState
@@ -116,7 +116,9 @@ def train_members(
             report(epoch, note)
 
 
-def choose_backend(state: TrainingState, config: Config, stored: Mapping[str, Tensor]) -> Backend:
+def choose_backend(
+    state: TrainingState, config: Config, stored: Mapping[str, Tensor]
+) -> Trainer | FastBackend:
     if config.fast and isinstance(state.ensemble.network, Mlp):
         return FastBackend(state, config, stored)
     return Trainer(state, config)

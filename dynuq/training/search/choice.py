@@ -90,7 +90,8 @@ def _best_settings(
     """One setting at a time, by short trainings of two members."""
     assert config.epochs
     given = {name: value for name in SEARCHED if (value := getattr(config, name)) is not None}
-    given |= {"cubic": False} if given.get("linear") is False and "cubic" not in given else {}
+    if config.linear is False:
+        given.setdefault("cubic", False)
     epochs = min(
         config.epochs, math.ceil(config.effort * _TRIAL_STEPS / steps_an_epoch(config, len(data.train)))
     )
@@ -116,7 +117,8 @@ def _best_settings(
 
     def improved(best: Config, changes: Sequence[Settings], handicap: float) -> Config:
         others = [own for change in changes if (own := replace(best, **(change | given))) != best]
-        return rival if others and score(rival := min(others, key=score)) + handicap < score(best) else best
+        rival = min(others, key=score, default=None)
+        return rival if rival and score(rival) + handicap < score(best) else best
 
     start: Settings = {"history": first, "unroll": short, **paths[0], **given}
     best = replace(config, **start)

@@ -23,7 +23,7 @@ _STEPPING = "crew"  # the name of `stepping` in checkpoints
 
 
 class FastBackend:
-    """A `Backend`. On a CPU it trains contiguous copies of the members, in memory shared with its forks.
+    """A faster `Trainer`. On a CPU it trains contiguous copies of the members, shared with its forks.
 
     Attributes:
         stepping: [E], the members that it trains. Some of them may have stopped.

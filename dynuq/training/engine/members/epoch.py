@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -19,22 +18,6 @@ Step = Callable[[Tensor, Tensor, int, Sequence[torch.Generator]], None]
 
 _PROBE_ROWS = 1024  # training rows that are scored, for the learning curve and to notice divergence
 _FLUSH_EVERY = 256  # steps; Adam's mean shrinks by 1e-12 in that time
-
-
-class Backend(Protocol):
-    """What the loop needs done to its state: by a `Trainer`, or by several of them in `fast.backend`."""
-
-    def working(self) -> AbstractContextManager[None]:
-        """Within this, it can train and score."""
-
-    def train(self, epoch: int, active: Tensor) -> None:
-        """One epoch for at least the `active` [E] members."""
-
-    def score(self, due: Tensor) -> Tensor:
-        """[2, scores, E]: `Scores` on training and on validation rows, for at least the `due` [E] members."""
-
-    def checkpoint_tensors(self) -> Mapping[str, Tensor]:
-        """The state's changing tensors, up to date, and any of its own."""
 
 
 class Trainer:
@@ -59,9 +42,11 @@ class Trainer:
         self._scorers = [Scorer(state.ensemble, data, rows, scored, make_forward) for data, rows in parts]
 
     def working(self) -> AbstractContextManager[None]:
+        """Within this, it can train and score."""
         return nullcontext()
 
     def train(self, epoch: int, active: Tensor) -> None:
+        """One epoch for at least the `active` [E] members."""
         for _ in self.steps(epoch):
             pass
 
@@ -70,15 +55,15 @@ class Trainer:
         with _resumed(self._state.random_states) as generators:
             batches = self._batches(generators)
             factors = rate_factors(self._config, epoch, len(batches)).to(batches.device)
-            for done, (rows, factor) in enumerate(
-                zip(batches, factors, strict=True), (epoch - 1) * len(batches)
-            ):
+            earlier = (epoch - 1) * len(batches)
+            for done, (rows, factor) in enumerate(zip(batches, factors, strict=True), earlier):
                 if done % _FLUSH_EVERY == 0:
                     self._state.moments.flush()
                 self._step(rows, factor, done + 1, generators)
                 yield
 
     def score(self, due: Tensor | None = None) -> Tensor:
+        """[2, scores, E]: `Scores` on training and on validation rows, for at least the `due` [E] members."""
         scores = [scorer() for scorer in self._scorers] + [Scores.unknown(len(self._state.members))]
         return torch.stack([torch.stack(each) for each in scores[:2]])
 

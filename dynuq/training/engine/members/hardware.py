@@ -24,11 +24,8 @@ def choose_device(name: str) -> torch.device:
 
 def check_training_fits(config: Config, members: int, train: Examples) -> None:
     """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
-    rows, inputs, outputs = (
-        len(train),
-        train.inputs.shape[1],
-        HEADS[config.head].outputs * train.targets.shape[1],
-    )
+    rows, inputs = train.inputs.shape
+    outputs = HEADS[config.head].outputs * train.targets.shape[1]
     weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
     # Weights, their gradient, Adam's moments, the best so far, the workers' copies and temporary ones.
