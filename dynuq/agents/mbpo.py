@@ -1,41 +1,46 @@
 """MBPO (Janner et al., 2019): SB3's SAC, trained on real steps and on model rollouts from real states."""
 
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
+import torch
 from stable_baselines3 import SAC
-from stable_baselines3.common.type_aliases import RolloutReturn
+from torch import Tensor
 
-from dynuq.agents.imagination.callback import Imagination
-from dynuq.agents.imagination.settings import RolloutSettings
-from dynuq.agents.imagination.supply import PoolSupplier
-from dynuq.agents.mbpo_presets import VERSION_1, preset_for, with_changes
-from dynuq.agents.online.base import ModelBasedAgent
-from dynuq.agents.online.learner import sound_part
-from dynuq.agents.online.real_envs import RealEnvs
-from dynuq.agents.online.setting_checks import check_names, check_values
-from dynuq.agents.sac.agent import TunedSAC
+from dynuq._support.validation import Count, NonNegative, checked_keywords
+from dynuq.agents.imagination.imaginer import Imaginer
+from dynuq.agents.imagination.settings import RolloutSettings, shows_rollout_settings
+from dynuq.agents.mbpo_presets import preset_for, with_changes
+from dynuq.agents.online.base import ModelBasedAgent, update_model
+from dynuq.agents.online.forwarded import Forwarded
+from dynuq.agents.online.keywords import SACKeywords
+from dynuq.agents.online.learner import ModelLearner, Period
+from dynuq.agents.online.refits import QUICK
+from dynuq.agents.sac.agent import Colour, TunedSAC
 from dynuq.envs.spaces import observation_space_of
 from dynuq.errors import InputError
-from dynuq.models.components.features import NO_TASK
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.observations import pack
 from dynuq.transitions import Transitions
 
 
-class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
-    """SAC with a dynamics model. docs/mbpo.md has the values of both presets.
+@shows_rollout_settings
+class MBPO(ModelBasedAgent, TunedSAC):
+    """SAC with a `learner` of the dynamics and an `imaginer`. docs/mbpo.md has the values of both presets.
 
     Args:
         policy: "MlpPolicy" and "MultiInputPolicy" whiten the observations, and have layer-normalised critics.
             Under the preset "paper" they are SB3's own.
         task, data: As for `PETS`.
-        preset: "default", or "paper" for the published protocol. Keywords outrank it.
-        settings: Any of SAC's arguments, the fields of `RolloutSettings`, and these:
-            `model_settings` are keywords for `dynuq.fit`. The model is refitted after `refit_every` new
-            steps, or the share `refit_growth` of all steps if that is more. The actor takes part in one of
-            `policy_delay` updates. Exploration noise has the `colour` 0 for white, or 1 for pink.
+        preset: "default", or "paper" for the published protocol. It gives the settings that are left out.
+        model_settings: Keywords for `dynuq.fit`.
+        refit_every: New steps between fits, or the share `refit_growth` of all steps if that is more.
+        policy_delay: Critic updates for each actor update.
+        colour: Of the exploration noise: 0 is white, and 1 is pink.
+        settings: Any of SAC's arguments, and the fields of `RolloutSettings`.
     """
+
+    blown_up = Forwarded[int]("imaginer", "blown_up")
 
     def __init__(
         self,
@@ -45,54 +50,60 @@ class MBPO(PoolSupplier, ModelBasedAgent, TunedSAC):
         task: str | Task | None = None,
         data: Transitions | None = None,
         preset: str = "default",
+        model_settings: Mapping[str, Any] | None = None,
+        refit_every: Period | None = None,
+        refit_growth: NonNegative | None = None,
+        policy_delay: Count | None = None,
+        colour: Colour | None = None,
         **settings: Any,
     ) -> None:
-        check_names(settings, "agent", RolloutSettings, TunedSAC, SAC, Imagination)
-        check_values(settings)
-        data = None if data is None else sound_part(data, settings.get("model_settings"))
-        loading, known = not settings.get("_init_setup_model", True), NO_TASK
-        if env is not None and not loading:
-            env = RealEnvs.of(self._wrap_env(env, settings.get("verbose", 0)))
-            known = complete_task(env.task(task, data), task)
-            if known.action_space and known.action_space.discrete:
-                raise InputError(
-                    "MBPO needs continuous actions, and these are discrete. Use PETS (--agent pets)."
-                )
-        usual = preset_for(preset, known) | ({"learning_starts": 0} if data else {})
-        chosen = with_changes(usual, settings | (VERSION_1 if loading else {}))
-        self._start_supplying(RolloutSettings.taken_from(chosen), chosen.pop("refit_growth"))
-        refit_every, model_settings = chosen.pop("refit_every"), chosen.pop("model_settings")
+        self.learner = ModelLearner(data, model_settings=model_settings, refits=QUICK)
+        self.imaginer = Imaginer(RolloutSettings())
+        if not settings.get("_init_setup_model", True):  # `load` fills in the rest
+            super().__init__(policy, env, **settings)
+            return
+        named = {"model_settings": model_settings, "refit_every": refit_every, "refit_growth": refit_growth}
+        named |= {"policy_delay": policy_delay, "colour": colour}
+        settings |= {name: value for name, value in named.items() if value is not None}
+        given = checked_keywords(settings, "agent setting", MBPO, RolloutSettings, SACKeywords, SAC)
+
+        env = self._wrap_env(env, given.get("verbose", 0))
+        env.introduce_to(self.learner, task)
+        observation_space_of(self.task)  # refuses goals that it could not imagine
+        if self.task.action_space and self.task.action_space.discrete:
+            raise InputError(
+                "MBPO needs continuous actions, and these are discrete. Use PETS (--agent pets)."
+            )
+
+        usual = preset_for(preset, self.task) | ({"learning_starts": 0} if data else {})
+        chosen = with_changes(usual, given)
+        self.model_settings = chosen.pop("model_settings")
+        self.refit_every = chosen.pop("refit_every")
+        self.refit_growth = chosen.pop("refit_growth")
+        self.imaginer.settings = RolloutSettings.taken_from(chosen)
         if preset == "paper" and isinstance(policy, str):
             policy = SAC.policy_aliases.get(policy, policy)
-        TunedSAC.__init__(self, policy, env, **chosen)
-        self._check_delay(settings)
-        self._set_up_dynamics(task, data, refit_every, model_settings, loading)
-        if self.env and not loading:
-            observation_space_of(self.task)  # refuses goals that it could not imagine
-
-    def collect_rollouts(self, env: Any, callback: Any, *args: Any, **kwargs: Any) -> RolloutReturn:
-        """SB3 drops the step at which a callback stops it, and gives the next one a stale observation."""
-        rollout = super().collect_rollouts(env, callback, *args, **kwargs)
-        if not rollout.continue_training:
-            names = ("replay_buffer", "buffer_actions", "new_obs", "rewards", "dones", "infos")
-            self._store_transition(*(callback.locals[name] for name in names))
-        return rollout
-
-    def _store_transition(
-        self,
-        replay_buffer: Any,
-        buffer_action: np.ndarray,
-        new_obs: Any,
-        reward: np.ndarray,
-        dones: np.ndarray,
-        infos: list,
-    ) -> None:
-        self._record(infos)
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        super().__init__(policy, env, **chosen)
+        self._check_delay(given)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        if pool := self._pool_for(self):
-            self._train_on(pool, gradient_steps, batch_size)
+        update_model(self.learner, self)
+        if pool := self.imaginer.pool_for(self, self.learner, self.real_steps):
+            self.train_on(pool, gradient_steps, batch_size)
 
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_imaginer"]
+    @torch.no_grad()
+    def value(self, states: Any, goals: Any = None) -> Tensor:
+        """[..., O] -> [...]: the discounted return that the critics expect from each state.
+
+        It is the least of their values for the policy's deterministic action, and includes SAC's entropy
+        bonus. `goals` are [..., G], if the Task has them.
+        """
+        states = torch.as_tensor(states)
+        if self.task.goal_space:
+            if goals is None:
+                raise InputError(f"{self.task.name} has goals, so a value needs them too.")
+            goals = torch.as_tensor(goals).expand(*states.shape[:-1], -1)
+            goals = goals.reshape(-1, goals.shape[-1]).to(self.device)
+        observations = pack(self.task, states.reshape(-1, states.shape[-1]).to(self.device), goals)
+        values = self.critic(observations, self.actor(observations, deterministic=True))
+        return torch.cat(values, dim=1).amin(1).view(states.shape[:-1]).to(states.device)

@@ -3,14 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from dynuq.agents.imagination.supply import REFIT_EVERY, REFIT_GROWTH
 from dynuq.errors import unknown
 from dynuq.task import Task
 
 Settings = dict[str, Any]
-
-VERSION_1: Settings = {"return_steps": 1, "policy_delay": 1, "colour": 0.0, "refit_growth": 0.1}
-"""What an agent from a file of version 1 did, whose file has no such settings."""
 
 
 def for_sac(task: Task) -> Settings:
@@ -27,7 +23,7 @@ def for_sac(task: Task) -> Settings:
 
 
 def _default(task: Task) -> Settings:
-    own = {"refit_every": REFIT_EVERY, "refit_growth": REFIT_GROWTH, "gradient_steps": 6, "colour": 1.0}
+    own = {"refit_every": 250, "refit_growth": 0.01, "gradient_steps": 6, "colour": 1.0}
     return for_sac(task) | own | {"learning_starts": min(max(task.time_limit or 0, 250), 1000)}
 
 

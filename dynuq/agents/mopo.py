@@ -9,12 +9,13 @@ import numpy as np
 from stable_baselines3 import SAC
 from stable_baselines3.common.type_aliases import MaybeCallback
 
-from dynuq.agents.imagination.rollouts import Imaginer
-from dynuq.agents.imagination.settings import RolloutSettings
+from dynuq._support.validation import checked_keywords
+from dynuq.agents.imagination.imaginer import Imaginer
+from dynuq.agents.imagination.settings import RolloutSettings, shows_rollout_settings
 from dynuq.agents.mbpo_presets import for_sac
 from dynuq.agents.online.base import ModelBasedAgent
-from dynuq.agents.online.learner import sound_part
-from dynuq.agents.online.setting_checks import check_names, check_values
+from dynuq.agents.online.keywords import SACKeywords
+from dynuq.agents.online.learner import ModelLearner
 from dynuq.agents.sac.agent import TunedSAC
 from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.envs.spaces import observation_space_of, to_gym
@@ -22,8 +23,8 @@ from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Space, Task
-from dynuq.tasks.of_simulation import task_for
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.of_simulation import simulated_task
+from dynuq.tasks.resolve import overridden, whole
 from dynuq.training.config.presets import UNCALIBRATED
 from dynuq.training.fit import fit
 from dynuq.transitions import Transitions
@@ -32,9 +33,9 @@ from dynuq.transitions import Transitions
 _OWN_DEFAULTS = {"learning_rate": 3e-4, "rollout_every": 250, "real_ratio": 0.05, "buffer_size": 1}
 _OF_ACTING = {"learning_starts", "train_freq", "gradient_steps", "buffer_size", "colour", "action_noise"}
 _UPDATES_AT_ONCE = 25
-_PENALTY = 1.0  # times the standard deviation of the rewards
 
 
+@shows_rollout_settings
 class MOPO(ModelBasedAgent, TunedSAC):
     """An SB3 algorithm that never acts while it learns. Its time steps are gradient updates.
 
@@ -55,30 +56,40 @@ class MOPO(ModelBasedAgent, TunedSAC):
         policy: Any = NormalizedPolicy,
         **settings: Any,
     ) -> None:
-        loading, self._real = not settings.get("_init_setup_model", True), NO_TASK
-        if not loading:
-            _check_settings(settings, model_settings, model)
-            data = sound_part(data, {"robust": model.config.get("robust", True)} if model else model_settings)
-            self._real = _task_of(data, model, task)
-            assert data.rewards is not None
-            settings = {"penalty": _PENALTY * float(data.rewards.std()), **settings}
-        chosen = {**for_sac(self._real), **_OWN_DEFAULTS, **settings}
-        chosen["env"] = None if loading else _NoEnvironment(self._real)
-        vars(self).update(vars(RolloutSettings.taken_from(chosen)))
-        TunedSAC.__init__(self, policy, **chosen)
-        self._check_delay(settings)
-        self._set_up_dynamics(task, data, 0, model_settings, loading)
-        self.dynamics, self._imaginer, self._imagined_at = model, Imaginer(), 0
+        if not isinstance(model, DynamicsModel | None):
+            raise InputError("MOPO stores its model, so that must be one that dynuq trained.")
+        self.learner = ModelLearner(data, model=model, model_settings=model_settings)
+        self.imaginer = Imaginer(RolloutSettings())
+        if not settings.get("_init_setup_model", True):  # `load` fills in the rest
+            super().__init__(policy, **settings)
+            return
+        given = checked_keywords(settings, "agent setting", RolloutSettings, SACKeywords, TunedSAC, SAC)
+        if idle := given.keys() & _OF_ACTING:
+            raise InputError(f"MOPO never acts, so {min(idle)} would do nothing. Leave it out.")
+        if model and (idle := self.model_settings.keys() - {"network", "prior"}):
+            raise InputError(f"the model is already trained, so {min(idle)} would do nothing. Leave one out.")
 
-    def _real_task(self, given: str | Task | None) -> Task:
-        return self._real
+        data = self.learner.data
+        if data is None or data.rewards is None:
+            raise InputError(
+                "offline learning needs the rewards, and the data has none.\nConvert it with them."
+            )
+        task = _task_of(data, model, task)
+        self.learner.set_task(task, task.name)
+
+        chosen = for_sac(task) | _OWN_DEFAULTS | {"penalty": float(data.rewards.std())} | given
+        self.imaginer.settings = RolloutSettings.taken_from(chosen)
+        super().__init__(policy, **chosen | {"env": _NoEnvironment(task)})
+        self._check_delay(given)
 
     def fit_model(self, progress: bool = False) -> DynamicsModel:
         """The model, which is fitted now if there is none yet."""
         if self.dynamics is None:
-            assert self._data
+            assert self.learner.data
             usual: dict[str, Any] = {**UNCALIBRATED, "device": str(self.device), "seed": self.seed or 0}
-            self.dynamics = fit(self._data, task=self.task, progress=progress, **usual | self.model_settings)
+            self.dynamics = fit(
+                self.learner.data, task=self.task, progress=progress, **usual | dict(self.model_settings)
+            )
         return self.dynamics
 
     def learn(
@@ -96,8 +107,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         total, watcher = self._setup_learn(
             total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
         )
-        assert self._data
-        self._imaginer.look_at(self._data, self.fit_model(progress_bar), self.task, self)
+        self.fit_model(progress_bar)
         watcher.on_training_start(locals(), globals())
         going_on = True
         while going_on and (start := self.num_timesteps) < total:
@@ -114,14 +124,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         return self
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
-        settings, pool, updates = RolloutSettings.of(self), self._imaginer.pool, self._n_updates
-        if pool is None or updates >= self._imagined_at + settings.rollout_every:
-            pool = self._imaginer.draw(self, settings, updates, seed=(self.seed or 0) * 1_000_003 + updates)
-            self._imagined_at = updates
-        self._train_on(pool, gradient_steps, batch_size)
-
-    def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_imaginer", "_real"]
+        self.train_on(self.imaginer.pool_for(self, self.learner, self._n_updates), gradient_steps, batch_size)
 
 
 class _NoEnvironment(gym.Env):
@@ -137,28 +140,15 @@ class _NoEnvironment(gym.Env):
         raise InputError("MOPO has no environment. To evaluate it, give SB3 a real one.")
 
 
-def _check_settings(settings: Mapping[str, Any], model_settings: Any, model: Any) -> None:
-    check_names(settings, "agent", RolloutSettings, TunedSAC, SAC)
-    check_values({**settings, "model_settings": model_settings})
-    if idle := settings.keys() & _OF_ACTING:
-        raise InputError(f"MOPO never acts, so {min(idle)} would do nothing. Leave it out.")
-    if not isinstance(model, DynamicsModel | None):
-        raise InputError("MOPO stores its model, so that must be one that dynuq trained.")
-    if model and (idle := {*(model_settings or {})} - {"network", "prior"}):
-        raise InputError(f"the model is already trained, so {min(idle)} would do nothing. Leave one out.")
-
-
 def _task_of(data: Transitions, model: DynamicsModel | None, given: str | Task | None) -> Task:
-    if data.rewards is None:
-        raise InputError("offline learning needs the rewards, and the data has none.\nConvert it with them.")
     if not data.actions.shape[1]:
         raise InputError("MOPO learns to choose actions, and the data has none.\nConvert it with them.")
     if model is None:
-        task = complete_task(data.task or NO_TASK, given).with_spaces_of(data.spaces())
+        task = overridden(whole(data.task or NO_TASK), given).with_spaces_of(data.spaces())
     else:
         model.features.check_simulates()
         model.features.check(data)
-        task = task_for(model, data, given)
+        task = simulated_task(overridden(whole(model.features.task), given), data, model.learned)
     space = task.action_space
     assert space
     if space.discrete:

@@ -1,25 +1,42 @@
 """Agents that earlier releases stored."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
+from typing import Any
 
-_MOVED_MODULES = {
-    "dynuq.agents.exploration": "dynuq.agents.online.exploration",
-    "dynuq.agents.objectives": "dynuq.agents.planning.objectives",
-    "dynuq.agents.optimizers": "dynuq.agents.planning.optimizers",
-    "dynuq.agents.refitting": "dynuq.agents.online.refits",
-    "dynuq.agents.tracking": "dynuq.agents.planning.tracking",
+# Settings are pickled, and so is what a user's function among them refers to. Each module that is gone is
+# given with the package that exports its public names.
+_FORMER_MODULES = {
+    "dynuq.agents.exploration": "dynuq.agents",
+    "dynuq.agents.objectives": "dynuq.agents",
+    "dynuq.agents.optimizers": "dynuq.agents",
+    "dynuq.agents.planner": "dynuq.agents",
+    "dynuq.agents.rollout_settings": "dynuq.agents",
+    "dynuq.agents.tracking": "dynuq.agents",
+    "dynuq.envs.tasks": "dynuq.envs",
+    "dynuq.models.interface": "dynuq",
 }
+_UNUSED = {"_imagined_at", "_looked_at"}
+# Version 1's MBPO had no such settings, and did this.
+_MBPO_OF_VERSION_1 = {"return_steps": 1, "refit_growth": 0.1}
 
 
 @contextmanager
 def former_modules() -> Iterator[None]:
     """Within this, the classes that a stored agent has pickled are found under their former paths."""
-    sys.modules.update({former: import_module(present) for former, present in _MOVED_MODULES.items()})
+    sys.modules.update({former: import_module(present) for former, present in _FORMER_MODULES.items()})
     try:
         yield
     finally:
-        for former in _MOVED_MODULES:
+        for former in _FORMER_MODULES:
             sys.modules.pop(former, None)
+
+
+def upgrade(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """An agent's attributes, as today's file would hold them."""
+    attributes = {name: value for name, value in stored.items() if name not in _UNUSED}
+    if stored["format_version"] == 1 and "rollouts" in stored:
+        return _MBPO_OF_VERSION_1 | attributes
+    return attributes

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import dynuq
 from dynuq import InputError
 from dynuq.agents import MBPO, MOPO, PETS, Imagination, Planner
-from dynuq.agents.imagination import rollouts as imagining
+from dynuq.agents.imagination.rollouts import Rollouts
 
 SMALL = {"members": 2, "width": 8, "layers": 1, "epochs": 2}
 QUICK_SAC = {"policy_kwargs": {"net_arch": [8]}, "batch_size": 16, "seed": 0}
@@ -63,11 +63,10 @@ def test_mopo_keeps_unbounded_actions_within_those_seen(swings):
     assert MOPO(swings.replace(task=task)).action_space.high == swings.actions.max()
 
 
-def test_mopo_may_search_for_its_model(swings, monkeypatch):
-    asked = []
-    monkeypatch.setattr("dynuq.agents.mopo.fit", lambda data, **settings: asked.append(settings["preset"]))
-    MOPO(swings, model_settings={"preset": "logs"}).fit_model()
-    assert asked == ["logs"]
+def test_only_an_agent_that_never_acts_may_search_for_its_model(swings):
+    assert MOPO(swings, model_settings={"preset": "logs"}).learner.config.search
+    with pytest.raises(InputError, match="too often to search"):
+        PETS("Pendulum", model_settings={"preset": "logs"})
 
 
 def test_imagining_on_another_device_leaves_the_callers_model_where_it_is(swings, quick_fit, monkeypatch):
@@ -87,19 +86,17 @@ def test_elites_are_ranked_on_rows_that_the_model_was_not_trained_on(kind, setti
     model, ranked_on = agent.dynamics, []
     targets = model.targets
     monkeypatch.setattr(model, "targets", lambda data: ranked_on.append(data) or targets(data))
-    imagining.Imaginer().look_at(swings, model, agent.task, agent)
+    Rollouts(agent, model, swings, agent.task)
     assert model.overlap(ranked_on[0]) == {"validation": 1}
 
 
-def test_no_row_changes_sides_while_several_environments_add_theirs():
-    agent = PETS(make_vec_env("Pendulum-v1", 3), learning_starts=1000, model_settings=SMALL, seed=0).learn(63)
-    agent.learning_starts = agent.refit_every = 1
-    first = agent.learn(0, reset_num_timesteps=False).dynamics
-    early, agent.learning_starts = agent.transitions, 1000
-    agent.learn(12, reset_num_timesteps=False).learning_starts = 1
-    later = agent.learn(0).dynamics
-    assert later is not first
-    assert later.overlap(early) == first.overlap(early)
+def test_a_column_that_float32_cannot_resolve_is_refused(swings):
+    far = {
+        name: getattr(swings, name) + np.float64([0, 5.4e6, 0])
+        for name in ("observations", "next_observations")
+    }
+    with pytest.raises(InputError, match="column 1 varies too little"):
+        after_a_few_steps(MOPO, swings.replace(**far))
 
 
 def test_a_wrapper_that_changes_the_reward_is_honoured():
@@ -124,7 +121,7 @@ def test_a_wrapper_that_changes_the_reward_is_honoured():
         ("mbpo", "train_freq = [1, 'week']", "train_freq must be"),
         ("mbpo", "gamma = 2", "gamma must be"),
         ("mbpo", "batch_size = 0", "batch_size must be"),
-        ("mbpo", "use_sde = 'no'", "true or false"),
+        ("mbpo", "use_sde = 'no'", "use_sde must be"),
         ("mbpo", "action_noise = 0.1", "ActionNoise"),
         ("mbpo", "policy_kwargs = {activation_fn = 'relu'}", "policy_kwargs"),
         ("mbpo", "policy_kwargs = {net_arch = 'x'}", "policy_kwargs"),
@@ -159,6 +156,7 @@ def test_a_wrong_keyword_is_refused_by_the_constructor(swings, make, message):
         make(swings)
 
 
+@pytest.mark.slow
 def test_control_and_pets_search_as_the_task_says_unless_told_otherwise(cli, monkeypatch):
     searches = []
 
@@ -175,7 +173,7 @@ def test_control_and_pets_search_as_the_task_says_unless_told_otherwise(cli, mon
     agent.learn(0).dynamics.save("model.safetensors")
     cli("control FetchSlide --model model.safetensors --json")
     cli("control FetchSlide --model model.safetensors --json --candidates 20")
-    measure(None, agent._planner("predict"))
+    measure(None, agent.planner)
     assert searches == [(64, 5), (20, 5), (20, 5)]
 
 
@@ -214,6 +212,6 @@ def test_goals_move_in_real_and_imagined_rows_as_they_did_in_the_data():
         places[:-1], actions, places[1:], rewards=rewards, desired_goals=goals, timeouts=steps == 19
     )
     agent = MOPO(data, task=task, model_settings=SMALL, real_ratio=0.5, return_steps=1, **QUICK_SAC).learn(1)
-    batch = agent._imaginer.pool.sample(100)
+    batch = agent.imaginer.pool.sample(100)
     before, after = (each["desired_goal"] for each in (batch.observations, batch.next_observations))
     torch.testing.assert_close(after, (before + 1).clamp(max=19))

@@ -51,9 +51,10 @@ def test_a_bonus_draws_the_planner_to_where_the_members_disagree(pole, pole_mode
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"bursts": 9}, "a chance"),
-        ({"burst_steps": 3}, "least, most"),
-        ({"noise": "0.1"}, "numbers from 0 up"),
+        ({"bursts": 9}, "bursts must be"),
+        ({"burst_steps": 3}, "burst_steps must be"),
+        ({"burst_steps": (3, 2)}, "least, most"),
+        ({"noise": "some"}, "noise must be"),
         ({"burst": 0.1}, "bursts"),
         ({"burst_size": (1, 1, 1)}, "one for each action"),
     ],

@@ -13,13 +13,12 @@ from stable_baselines3.sac.policies import SACPolicy
 
 import dynuq
 from dynuq.agents import MBPO, Imagination, RolloutSettings
-from dynuq.agents.imagination import rollouts as imagining
+from dynuq.agents.imagination.imaginer import Imaginer
 from dynuq.agents.imagination.mixed_buffer import MixedBuffer, Rows
+from dynuq.agents.imagination.rollouts import Steps, with_returns
 
 MODEL = {"members": 2, "width": 32, "layers": 2, "epochs": 2}
 SMALL = {"policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
-
-pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +32,7 @@ def make(data, **options):
 
 
 def batch_of(agent, rows=50):
-    return agent._imaginer.pool.sample(rows)
+    return agent.imaginer.pool.sample(rows)
 
 
 def test_sac_trains_on_imagined_steps_that_obey_the_real_dynamics(pole):
@@ -47,6 +46,7 @@ def test_sac_trains_on_imagined_steps_that_obey_the_real_dynamics(pole):
     assert torch.equal(batch.dones[:, 0] > 0, batch.next_observations[:, 1].abs() > 0.2)
 
 
+@pytest.mark.slow
 def test_the_penalty_lowers_imagined_rewards_alone(pole):
     rewards = {
         (penalty, real): batch_of(
@@ -68,9 +68,10 @@ def test_blown_up_rollouts_never_reach_sac(pole):
     assert batch.next_observations.isfinite().all()
 
 
+@pytest.mark.slow
 def test_a_better_model_or_more_trust_gives_longer_rollouts(swings):
     poor, good, trusting = (
-        make(swings, model_settings=MODEL | {"epochs": epochs}, trust=trust).learn(1)._imaginer.mean_length
+        make(swings, model_settings=MODEL | {"epochs": epochs}, trust=trust).learn(1).imaginer.mean_length
         for epochs, trust in ((1, None), (100, None), (1, 100.0))
     )
     assert poor < 10 < good <= trusting == 20
@@ -83,7 +84,7 @@ def test_rollouts_follow_a_schedule_and_the_pool_retains_the_latest_draws(swings
     agent, sizes = make(swings, rollout_length=length, rollout_every=1, retain=2), []
     for _ in range(6):
         agent.learn(1, reset_num_timesteps=False)
-        sizes.append([len(draw.obs) // 100 for draw in agent._imaginer._draws])
+        sizes.append([len(draw.obs) // 100 for draw in agent.imaginer.draws])
     assert sizes == [[2], [2, 3], [3, 4], [4, 5], [5, 5], [5, 5]]
 
 
@@ -91,8 +92,7 @@ def test_rollouts_follow_a_schedule_and_the_pool_retains_the_latest_draws(swings
 def test_elites_leave_out_the_member_with_the_largest_error(swings, elites):
     agent = make(swings, elites=elites, rollout_length=1, model_settings=MODEL | {"epochs": 60}).learn(1)
     agent.dynamics.ensemble.parameters[0] *= -1
-    agent._imaginer.look_at(swings, agent.dynamics, agent.task, agent)
-    batch = agent._imaginer.draw(agent, RolloutSettings.of(agent), 0, seed=0).sample(300)
+    batch = Imaginer(agent.imaginer.settings).pool_for(agent, agent.learner, 0).sample(300)
     expected = agent.dynamics.predict(batch.observations, 2 * batch.actions).members.mean[1]
     far = (batch.next_observations - batch.observations - expected).abs().amax(1) > 0.5
     assert far.float().mean() > 0.2 if elites is None else far.float().mean() < 0.02
@@ -104,7 +104,7 @@ def test_returns_of_several_steps_are_those_of_a_plain_loop(lengths, count):
     place = torch.arange(len(rollout))
     reward, bonus = torch.randn(2, len(place), generator=torch.Generator().manual_seed(0))
     rows = Rows(place, place, place, place, reward, place, torch.full_like(reward, 0.9), place)
-    found = imagining._with_returns(imagining._Steps(rows, rollout, bonus), count)
+    found = with_returns(Steps(rows, rollout, bonus), count)
     for row in place.tolist():
         later = [each for each in place[row + 1 : row + count].tolist() if rollout[each] == rollout[row]]
         expected = reward[row] + sum(0.9 ** (each - row) * (reward[each] + bonus[each]) for each in later)
@@ -122,14 +122,15 @@ def test_the_papers_preset_has_its_settings_for_each_environment():
     assert type(hopper.policy) is SACPolicy and (hopper.gamma, hopper.tau) == (0.99, 0.005)
 
 
+@pytest.mark.slow
 def test_the_papers_preset_refits_at_a_fixed_period_and_yields_to_options(cli):
     Path("short.toml").write_text(
         "[agent]\nlearning_starts = 300\nrefit_every = 5\nrollouts = 20\ngradient_steps = 1"
     )
     line = "learn Pendulum --agent mbpo --preset paper --config short.toml --width 8 --epochs 2 --episodes 1"
-    assert cli(f"{line} --steps 313 --out run").status == 0
+    assert cli(f"{line} --no-calibrate --steps 313 --out run").status == 0
     agent = MBPO.load("run/agent.zip")
-    assert (agent.dynamics.members, agent.elites, agent._fitted_rows) == (7, 5, 311)
+    assert (agent.dynamics.members, agent.elites, agent.learner.fitted_rows) == (7, 5, 311)
     assert (agent.dynamics.config["width"], agent.dynamics.config["loss"]) == (8, "nll")
 
 

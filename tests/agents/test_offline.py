@@ -13,6 +13,7 @@ from dynuq.jobs.agents.measure import measure_policy
 QUICK = "--epochs 2 --width 8 --episodes 1 --json"
 
 
+@pytest.mark.slow
 def test_it_learns_to_balance_from_random_steps_alone(pole, pole_model):
     agent = MOPO(pole, model=pole_model, batch_size=64, policy_kwargs={"net_arch": [32, 32]}, seed=0).learn(
         1500
@@ -37,6 +38,7 @@ def test_data_without_a_task_needs_no_environment_and_a_callback_can_stop_it(pol
     assert loaded.learn(3, reset_num_timesteps=False)._n_updates == 10 and loaded.penalty == agent.penalty
 
 
+@pytest.mark.slow
 def test_the_command_resumes_and_its_agent_collects(cli, pole):
     pole.save("pole.npz")
     line = f"offline pole.npz --out run {QUICK} --updates"
@@ -49,6 +51,7 @@ def test_the_command_resumes_and_its_agent_collects(cli, pole):
     assert cli("collect InvertedPendulum --policy run/agent.zip --transitions 20 --out more.npz").status == 0
 
 
+@pytest.mark.slow
 def test_the_command_takes_a_trained_model_and_goals(cli, slide, model):
     slide.save("slide.npz")
     model.save("model.safetensors")

@@ -12,13 +12,10 @@ from stable_baselines3.common.logger import configure
 
 import dynuq
 from dynuq import Transitions
-from dynuq.agents import ICEM, MBPO, PETS
-from dynuq.agents.online import learner as keeping
+from dynuq.agents import ICEM, MBPO, PETS, Planner
 
-MODEL = {"members": 2, "width": 32, "layers": 2}
+MODEL = {"members": 2, "width": 32, "layers": 2, "epochs": 3}
 QUICK_PLANNER = {"optimizer": ICEM(candidates=10, iterations=1), "horizon": 2}
-
-pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
 
 
 def make(kind, env, **options):
@@ -57,13 +54,14 @@ def test_records_what_each_of_several_environments_did(kind):
     assert data.terminals.sum() > 3 and agent.dynamics.members == 2
 
 
+@pytest.mark.slow
 def test_pets_learns_to_balance_and_drives_callbacks_and_logger(tmp_path):
     class Stop(BaseCallback):
         def _on_step(self):
             return self.num_timesteps < 260
 
     env = gym.make("InvertedPendulum-v5", max_episode_steps=30)
-    agent = make(PETS, env, learning_starts=150, planner_settings={})
+    agent = make(PETS, env, learning_starts=150, planner_settings={}, model_settings=MODEL | {"epochs": 100})
     agent.set_logger(configure(str(tmp_path), ["csv"]))
     agent.learn(1000, Stop())
     rows = list(csv.DictReader((tmp_path / "progress.csv").read_text().splitlines()))
@@ -85,16 +83,28 @@ def test_pets_explores_while_it_learns_and_never_when_it_is_asked():
     assert not agents[0].predict(agents[0].transitions.observations)[0].any()
 
 
-def test_a_refit_starts_from_new_weights_once_the_data_has_grown_by_half(monkeypatch):
-    fits, real = [], keeping.refit
+def test_pets_plans_from_the_actions_that_were_carried_out_and_keeps_its_planner(monkeypatch):
+    told = []
+    monkeypatch.setattr(Planner, "acted", lambda planner, actions: told.append((planner, actions.item())))
+    settings = {"learning_starts": 20, "refit_every": 10, "model_settings": MODEL | {"history": 1}}
+    agent = make(PETS, "Pendulum", exploration={"noise": 0.5}, **settings).learn(25)
+    first = agent.dynamics
+    agent.learn(40, reset_num_timesteps=False)
+    planners, actions = zip(*told, strict=True)
+    assert agent.dynamics is not first
+    assert len({*planners}) == 1
+    assert [*actions] == agent.transitions.actions[21:, 0].tolist()
 
-    def refit(train, val, task, init, *settings):
-        fits.append((len(train) + len(val), init is None))
-        return real(train, val, task, init, *settings)
 
-    monkeypatch.setattr(keeping, "refit", refit)
-    make(PETS, "ObjectSlide", learning_starts=60, refit_every=30).learn(210)
-    assert fits == [(60, True), (90, True), (120, False), (150, True), (180, False), (210, False)]
+def test_settings_can_be_changed_as_attributes_and_in_load(tmp_path):
+    agent = make(MBPO, "Pendulum", buffer_size=1)
+    agent.refit_every, agent.retain = 7, 3
+    agent.save(tmp_path / "agent")
+    loaded = MBPO.load(tmp_path / "agent", penalty=2.0)
+    assert (loaded.learner.refit_every, loaded.imaginer.settings.retain) == (7, 3)
+    assert loaded.imaginer.settings.penalty == 2
+    with pytest.raises(dynuq.InputError, match="retain must be"):
+        agent.retain = 0
 
 
 def test_transitions_outside_the_workspace_are_kept_and_not_trained_on(pole):
@@ -125,12 +135,13 @@ def test_a_saved_agent_acts_alike_and_learns_on(kind, tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["pets", "mbpo"])
+@pytest.mark.slow
 def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
     cli("collect FetchReach --transitions 300 --out start.npz")
     settings = {"pets": "[planner]\nhorizon = 3", "mbpo": "[agent]\ngradient_steps = 1\nrollouts = 100"}
     Path("quick.toml").write_text(settings[agent])
     line = f"learn FetchReach --agent {agent} --data start.npz --config quick.toml --out run --episodes 1"
-    line += " --json --steps"
+    line += " --members 2 --width 32 --epochs 50 --no-calibrate --json --steps"
     assert cli(f"{line} 50").json["real_steps"] == 350
     assert (
         "--overwrite" in cli(f"{line} 100").err and "another seed" in cli(f"{line} 100 --resume --seed 1").err

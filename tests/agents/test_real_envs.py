@@ -126,6 +126,7 @@ def test_imagination_stores_true_steps_of_an_environment_that_changes_its_arrays
     assert_happened(Imagining(cart("reuses", "scales")).learn(25).transitions)
 
 
+@pytest.mark.slow
 def test_a_last_observation_that_another_process_has_overwritten_is_unknown():
     envs = SubprocVecEnv([partial(cart, "reuses", "scales")] * 2, start_method="fork")
     data = PETS(envs, seed=0).learn(50).transitions
@@ -329,6 +330,7 @@ def test_collect_keeps_a_rig_to_one_process():
 
 
 @pytest.mark.parametrize("agent", ["pets", "mbpo"])
+@pytest.mark.slow
 def test_learn_trains_and_evaluates_a_rig_in_one_instance(cli, agent):
     name, made = registered("noisy", rig=one_rig())
     planning = "[planner]\nhorizon = 2" if agent == "pets" else "gradient_steps = 1"

@@ -52,7 +52,7 @@ def test_it_moves_every_weight_and_logs_as_sb3_does(env, policy, settings):
     for seed in range(5):
         theirs.replay_buffer = batch = OneBatch(buffer.sample(64))
         torch.manual_seed(seed)
-        ours._train_on(batch, 1, 64)
+        ours.train_on(batch, 1, 64)
         torch.manual_seed(seed)
         SAC.train(theirs, 1, 64)
         assert ours.logger.name_to_value == pytest.approx(theirs.logger.name_to_value, rel=1e-3, abs=1e-5)
@@ -66,7 +66,7 @@ def test_sb3_can_go_on_from_its_optimisers_and_it_from_sb3s():
     ours.replay_buffer = theirs.replay_buffer = batch = OneBatch(ours.replay_buffer.sample(64))
     for seed in range(4):
         torch.manual_seed(seed)
-        ours._train_on(batch, 1, 64) if seed % 2 else SAC.train(ours, 1, 64)
+        ours.train_on(batch, 1, 64) if seed % 2 else SAC.train(ours, 1, 64)
         torch.manual_seed(seed)
         SAC.train(theirs, 1, 64)
     torch.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), atol=1e-4, rtol=0)
@@ -76,7 +76,7 @@ def test_sb3_can_go_on_from_its_optimisers_and_it_from_sb3s():
 def test_other_networks_get_sb3s_own_update(keywords):
     agent = filled("Pendulum", "MlpPolicy", policy_kwargs=keywords)
     before, buffer = agent.actor.mu.weight.clone(), agent.replay_buffer
-    agent._train_on(OneBatch(buffer.sample(8)), 2, 8)
+    agent.train_on(OneBatch(buffer.sample(8)), 2, 8)
     assert not TunedUpdate.can_run(agent) and not torch.equal(before, agent.actor.mu.weight)
     assert agent.replay_buffer is buffer and agent._n_updates == 2
 
@@ -84,7 +84,7 @@ def test_other_networks_get_sb3s_own_update(keywords):
 def test_the_actor_takes_part_in_one_of_policy_delay_updates():
     agent = filled("Pendulum", "MlpPolicy", policy_delay=3)
     for _ in range(7):
-        agent._train_on(OneBatch(agent.replay_buffer.sample(8)), 1, 8)
+        agent.train_on(OneBatch(agent.replay_buffer.sample(8)), 1, 8)
     steps = [int(next(iter(each.optimizer.state.values()))["step"]) for each in (agent.actor, agent.critic)]
     assert steps == [3, 7]
 

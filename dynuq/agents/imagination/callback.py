@@ -8,19 +8,23 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from dynuq.agents.imagination.settings import RolloutSettings
-from dynuq.agents.imagination.supply import REFIT_EVERY, REFIT_GROWTH, PoolSupplier
-from dynuq.agents.online.learner import sound_part
-from dynuq.agents.online.real_envs import RealEnvs, restart
-from dynuq.agents.online.setting_checks import check_names, check_values
+from dynuq._support.validation import NonNegative, checked_keywords
+from dynuq.agents.imagination.imaginer import Imaginer
+from dynuq.agents.imagination.settings import RolloutSettings, shows_rollout_settings
+from dynuq.agents.online.base import update_model
+from dynuq.agents.online.forwarded import Forwarded
+from dynuq.agents.online.learner import ModelLearner, Period
+from dynuq.agents.online.real_envs import RealEnvs, record, restart
+from dynuq.agents.online.refits import QUICK
 from dynuq.envs.spaces import observation_space_of
-from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
+from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 
-class Imagination(PoolSupplier, BaseCallback):
+@shows_rollout_settings
+class Imagination(BaseCallback):
     """Makes SAC, or sb3-contrib's TQC or CrossQ, learn also from a model's rollouts, as `MBPO` does.
 
     Pass it to the agent's `learn` as a callback, and again to each later call. The agent's replay buffer
@@ -31,22 +35,36 @@ class Imagination(PoolSupplier, BaseCallback):
         rollouts: The fields of `RolloutSettings`.
     """
 
+    task = Forwarded[Task]("learner", "task")
+    dynamics = Forwarded[DynamicsModel | None]("learner", "model")
+    transitions = Forwarded[Transitions | None]("learner", "transitions")
+    real_steps = Forwarded[int]("learner", "real_steps")
+    model_settings = Forwarded[Mapping[str, Any]]("learner", "model_settings")
+    refit_every = Forwarded[float]("learner", "refit_every")
+    refit_growth = Forwarded[float]("learner", "refit_growth")
+    blown_up = Forwarded[int]("imaginer", "blown_up")
+
     def __init__(
         self,
         *,
         task: str | Task | None = None,
         data: Transitions | None = None,
-        refit_every: int = REFIT_EVERY,
-        refit_growth: float = REFIT_GROWTH,
+        refit_every: Period = 250,
+        refit_growth: NonNegative = 0.01,
         model_settings: Mapping[str, Any] | None = None,
         **rollouts: Any,
     ) -> None:
-        BaseCallback.__init__(self)
-        check_names(rollouts, "rollout", RolloutSettings)
-        check_values({"refit_every": refit_every, "refit_growth": refit_growth})
-        data = None if data is None else sound_part(data, model_settings)
-        self._start_keeping(data, refit_every, model_settings)
-        self._start_supplying(RolloutSettings(**rollouts), refit_growth)
+        super().__init__()
+        self.learner = ModelLearner(
+            data,
+            model_settings=model_settings,
+            refit_every=refit_every,
+            refit_growth=refit_growth,
+            refits=QUICK,
+        )
+        self.imaginer = Imaginer(
+            RolloutSettings(**checked_keywords(rollouts, "rollout setting", RolloutSettings))
+        )
         self._given_task = task
         self._envs: RealEnvs | None = None
 
@@ -66,12 +84,11 @@ class Imagination(PoolSupplier, BaseCallback):
                 f"{type(self.model).__name__} cannot scale an action whose bounds are equal.\n"
                 "Use MBPO, or take that column out with gymnasium.wrappers.TransformAction."
             )
-        envs = self._envs if self._envs and self._envs.venv is self.training_env else None
-        self._envs = envs = envs or RealEnvs.of(self.training_env)
-        self._meet(envs.task(self._given_task, self._data), self._given_task, self.model)
-        self._keep_time(time_step_of_vec_env(envs.venv))
+        if self._envs is None or self._envs.venv is not self.training_env:
+            self._envs = RealEnvs.of(self.training_env)
+        self._envs.introduce_to(self.learner, self._given_task)
         observation_space_of(self.task)  # refuses goals that it could not imagine
-        self._end_episodes()
+        self.learner.settle()
         self._on_rollout_start()  # an exception may have ended the last call in the middle of an update
 
     def _on_training_start(self) -> None:
@@ -82,12 +99,16 @@ class Imagination(PoolSupplier, BaseCallback):
             restart(self._agent)
 
     def _on_step(self) -> bool:
-        self._record(self.locals["infos"])
+        record(self.locals["infos"], self.learner)
         return True
 
     def _on_rollout_end(self) -> None:
         """The agent trains from here until the next rollout starts."""
-        if self.num_timesteps > self._agent.learning_starts and (pool := self._pool_for(self._agent)):
+        if self.num_timesteps <= self._agent.learning_starts:
+            return
+        update_model(self.learner, self._agent)
+        if pool := self.imaginer.pool_for(self._agent, self.learner, self.real_steps):
+            # The buffer itself must stay, since SB3 takes it for the next rollout before any callback runs.
             self._agent.replay_buffer.sample = pool.sample
 
     def _on_rollout_start(self) -> None:

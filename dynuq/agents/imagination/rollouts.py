@@ -1,7 +1,6 @@
 """Rollouts of an agent's policy through a model, from real states."""
 
 import math
-from collections import deque
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -9,23 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.agents.imagination.mixed_buffer import MixedBuffer, Rows
+from dynuq.agents.imagination.mixed_buffer import Rows
 from dynuq.agents.imagination.settings import RolloutSettings
 from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
+from dynuq.errors import InputError
 from dynuq.models.base import Model
 from dynuq.models.simulation.simulator import Simulator
 from dynuq.task import Task
 from dynuq.tasks import observations
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.resolve import overridden
 from dynuq.transitions import Transitions
 
-_REUSE = 3  # times that an imagined row is sampled, on average
-_LEAST_ROWS, _RANKING_ROWS = 1000, 5000
+_RANKING_ROWS = 5000
+_FAR = 1e4  # from zero; nearer to it, a column that float32 cannot resolve is merely at rest
 
 
-class _Steps(NamedTuple):
+class Steps(NamedTuple):
     """Imagined rows, each with the number of its rollout and the entropy bonus of its action."""
 
     rows: Rows
@@ -33,32 +33,27 @@ class _Steps(NamedTuple):
     bonus: Tensor
 
 
-class Imaginer:
-    """Fills pools for an SB3 agent whose actor is like SAC's. Call `look_at` before `draw`.
+class Rollouts:
+    """A model, and the real states to start from. Making it whitens the agent's observations by those.
 
     Attributes:
-        blown_up: The latest draw's steps that were dropped, since the model's prediction was absurd.
-        mean_length: Of that draw's rollouts.
+        real: The real transitions, as SAC learns from them.
     """
 
-    def __init__(self) -> None:
-        self.pool: MixedBuffer | None = None
-        self.blown_up, self.mean_length = 0, 0.0
-        self._draws: deque[Rows] = deque()
-
-    def look_at(self, data: Transitions, model: Model, task: Task, agent: Any) -> None:
-        """Take these as the real transitions and the model, and whiten the agent's observations by them."""
+    def __init__(self, agent: Any, model: Model, data: Transitions, task: Task) -> None:
+        self.model, self.task = model, task
         data = model.sound_rows(data)  # the environment's own readings may be bad too
+        _check_precision(data.observations)
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
         model = model if model.device == agent.device else copy(model).to(agent.device)
-        self._model, self._task = model, task
+        self._on_device = model
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         columns = (data.observations, actions, data.next_observations, goals, data.rewards, data.terminals)
         self._changes = GoalChanges.of(data, task.achieved_goal) if task.goal_space else None
         next_goals = goals[self._changes.following] if self._changes else goals
-        self._real = Rows(
+        self.real = Rows(
             *(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts, next_goals))
         )
         usable = model.features.past.usable(data)
@@ -71,38 +66,20 @@ class Imaginer:
             torch.as_tensor(each, device=agent.device) for each in (states, goals[rows], rows)
         )
         seen = model.features.past.present(self._states)
-        self._spread = (spread := seen.std(0, correction=0)).where(spread > 0, math.inf)
+        spread = seen.std(0, correction=0)
+        self._spread = spread.where(spread > 0, math.inf)
         whiten_by(agent.policy, self._packed(seen, self._goals))
 
     @torch.no_grad()
-    def draw(self, agent: Any, settings: RolloutSettings, real_steps: int, seed: int) -> MixedBuffer:
-        """New rollouts with the agent's present policy, in a pool with the retained and the real rows."""
-        generator = torch.Generator(agent.device).manual_seed(seed)
-        longest, parts, rows, rollouts = settings.length_at(real_steps), [], 0, 0
-        self.blown_up = 0
-        wanted = max(self.pool.sampled / _REUSE if self.pool else 0, _LEAST_ROWS)
-        for _ in range(1 if settings.rollouts else 2):  # a second time if they came out shorter than before
-            if rows < 0.8 * wanted:
-                count = settings.rollouts or math.ceil((wanted - rows) / max(self.mean_length or longest, 1))
-                steps = self._roll_out(agent, settings, count, longest, generator)
-                parts.append(_with_returns(steps, settings.return_steps))
-                rows, rollouts = rows + len(steps.rollout), rollouts + count
-                self.mean_length = rows / rollouts
-        self._draws = deque([*self._draws, Rows.join(parts)], settings.retain)
-        real = self._real._replace(discount=agent.gamma * self._real.discount)
-        self.pool = MixedBuffer(self._task, real, self._draws, settings.real_ratio, generator)
-        agent.logger.record("model/rollout_length", self.mean_length)
-        return self.pool
-
-    def _roll_out(
+    def run(
         self, agent: Any, settings: RolloutSettings, count: int, longest: int, generator: torch.Generator
-    ) -> _Steps:
-        features, device, space = self._model.features, agent.device, self._task.action_space
+    ) -> tuple[Steps, int]:
+        """`count` rollouts with the agent's present policy, and the number of their steps that blew up."""
+        features, device, space = self._on_device.features, agent.device, self.task.action_space
         assert space
         measure = bool(settings.penalty) or settings.largest_error < math.inf
-        simulator = Simulator(
-            self._model, complete_task(self._model.task or self._task, self._task), not measure
-        )
+        # A fit may have found that the data contradicts a function of the Task.
+        simulator = Simulator(self._on_device, overridden(features.task, self.task), not measure)
         elites = self._ranked[: settings.elites] if settings.elites else None
         low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=device)
         temperature = agent.ent_coef_tensor if agent.log_ent_coef is None else agent.log_ent_coef.exp()
@@ -120,7 +97,7 @@ class Imaginer:
             step = simulator.step(
                 state,
                 low.lerp(high, (action + 1) / 2),
-                goal if self._task.goal_space else None,
+                goal if self.task.goal_space else None,
                 generator,
                 None if elites is None else elites[some(len(state), len(elites))],
                 measure,
@@ -140,9 +117,9 @@ class Imaginer:
             )
         each_step, *columns = zip(*steps, strict=True)
         rollout, bonus, sound = map(torch.cat, columns)
-        self.blown_up += int((~sound).sum())
-        order = (order := rollout.argsort(stable=True))[sound[order]]
-        return _Steps(Rows.join(each_step).take(order), rollout[order], bonus[order])
+        order = rollout.argsort(stable=True)
+        order = order[sound[order]]
+        return Steps(Rows.join(each_step).take(order), rollout[order], bonus[order]), int((~sound).sum())
 
     def _moved_goals(
         self, rows: Tensor, goals: Tensor, obs: Tensor, after: Tensor, generator: torch.Generator
@@ -158,7 +135,20 @@ class Imaginer:
         return torch.from_numpy(moved_rows).to(rows), torch.from_numpy(moved).to(goals)
 
     def _packed(self, obs: Tensor, goal: Tensor) -> Any:
-        return observations.pack(self._task, obs, goal if self._task.goal_space else None)
+        return observations.pack(self.task, obs, goal if self.task.goal_space else None)
+
+
+def _check_precision(states: np.ndarray) -> None:
+    """SAC's networks take float32, in which small moves far from zero vanish."""
+    size = np.abs(states).max(0)
+    coarse = np.spacing(size.astype(np.float32)) > 0.01 * states.std(0)
+    lost = coarse & (size > _FAR) & (np.ptp(states, axis=0) > 0)
+    if states.dtype == np.float64 and lost.any():
+        column = lost.argmax()
+        raise InputError(
+            f"observation column {column} varies too little around {size[column]:.3g} for SAC's float32.\n"
+            "Subtract an origin from it: in the dataset, or with gymnasium.wrappers.TransformObservation."
+        )
 
 
 @torch.no_grad()
@@ -175,17 +165,14 @@ def _ranked_members(model: Model, data: Transitions, usable: np.ndarray) -> Tens
     return ((means - model.targets(data[rows])) / model.target_std).square().mean((1, 2)).argsort()
 
 
-def _with_returns(steps: _Steps, count: int) -> Rows:
+def with_returns(steps: Steps, count: int) -> Rows:
     """Each row reaches up to `count` steps ahead in its rollout, whose rows lie side by side.
 
     Its reward becomes r₀ + Σ γᵗ (rₜ + bonusₜ). The rollouts follow the present policy, so that is unbiased.
     """
     rows, rollout, bonus = steps
-    reward, discount, last = (
-        rows.reward.clone(),
-        rows.discount.clone(),
-        torch.arange(len(rollout)).to(rollout),
-    )
+    reward, discount = rows.reward.clone(), rows.discount.clone()
+    last = torch.arange(len(rollout)).to(rollout)
     for ahead in range(1, count):
         (reaching,) = (rollout[ahead:] == rollout[:-ahead]).nonzero(as_tuple=True)
         if not len(reaching):

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Any, Self
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
+from pydantic import Field
 
+from dynuq._support.validation import Count, Finite, Share, check_fields, checked
+from dynuq.agents.online.forwarded import Forwarded
 from dynuq.errors import InputError
 
-Length = int | Sequence[int] | Callable[[int], int]
+Holder = TypeVar("Holder", bound=type)
 
 _TRUST, _LONGEST_TRUSTED = 0.3, 20
 
@@ -33,26 +35,18 @@ class RolloutSettings:
         penalty: Each imagined reward is lowered by `penalty` × the model's uncertainty, as in MOPO.
     """
 
-    rollouts: int | None = None
-    rollout_length: Length | None = None
-    trust: float | None = None
-    rollout_every: int = 25
-    retain: int = 1
-    elites: int | None = None
-    return_steps: int = 5
-    real_ratio: float = 0.5
-    penalty: float = 0.0
+    rollouts: Count | None = None
+    rollout_length: Count | Sequence[int] | Callable[[int], int] | None = None
+    trust: Annotated[float, Field(gt=0)] | None = None
+    rollout_every: Count = 25
+    retain: Count = 1
+    elites: Count | None = None
+    return_steps: Count = 5
+    real_ratio: Share = 0.5
+    penalty: Finite = 0.0
 
     def __post_init__(self) -> None:
-        for name in ("rollouts", "rollout_every", "retain", "elites", "return_steps"):
-            if not (_is_count(value := getattr(self, name)) or value is None is getattr(type(self), name)):
-                raise InputError(f"{name} must be a whole number, at least 1; got {value!r}.")
-        if not (isinstance(self.real_ratio, Real) and 0 <= self.real_ratio <= 1):
-            raise InputError(f"real_ratio must be from 0 to 1; got {self.real_ratio!r}.")
-        if not (isinstance(self.penalty, Real) and math.isfinite(self.penalty)):
-            raise InputError(f"penalty must be a finite number; got {self.penalty!r}.")
-        if not (self.trust is None or (isinstance(self.trust, Real) and self.trust > 0)):
-            raise InputError(f"trust must be a number above 0; got {self.trust!r}.")
+        check_fields(self)
         self.length_at(0)
 
     @classmethod
@@ -62,7 +56,7 @@ class RolloutSettings:
 
     @classmethod
     def of(cls, agent: Any) -> Self:
-        """From its attributes, which a callback may have changed."""
+        """From its attributes."""
         return cls(**{name: getattr(agent, name) for name in NAMES})
 
     @property
@@ -71,23 +65,32 @@ class RolloutSettings:
 
     def length_at(self, real_steps: int) -> int:
         """The most steps of a rollout."""
-        length: Any = _LONGEST_TRUSTED if self.rollout_length is None else self.rollout_length
+        length = _LONGEST_TRUSTED if self.rollout_length is None else self.rollout_length
         if callable(length):
-            length = length(real_steps)
-        elif isinstance(length, Sequence) and len(length) == 4 and _is_count(*length[2:]):
-            start, end, first, last = length
-            if isinstance(start, Real) and isinstance(end, Real) and start < end:
-                length = int(np.interp(real_steps, length[:2], (first, last)))
-        if not _is_count(length):
+            return checked("rollout_length", length(real_steps), Count)
+        if isinstance(length, int):
+            return length
+        if len(length) != 4 or length[0] >= length[1] or min(length[2:]) < 1:
             raise InputError(
-                f"rollout_length must be a whole number, at least 1; got {length!r}.\n"
-                "A schedule is [from step, to step, first length, last length], or a function of the step."
+                f"rollout_length must be a number, a function of the step, or a schedule; got {length!r}.\n"
+                "A schedule is [from step, to step, first length, last length]."
             )
-        return int(length)
+        return int(np.interp(real_steps, length[:2], length[2:]))
 
 
 NAMES = [each.name for each in fields(RolloutSettings)]
 
 
-def _is_count(*values: Any) -> bool:
-    return all(isinstance(value, Integral) and int(value) >= 1 for value in values)
+class _Setting(Forwarded[Any]):
+    def __get__(self, holder: Any, kind: type | None = None) -> Any:
+        return self if holder is None else getattr(holder.imaginer.settings, self.name)
+
+    def __set__(self, holder: Any, value: Any) -> None:
+        holder.imaginer.settings = replace(holder.imaginer.settings, **{self.name: value})
+
+
+def shows_rollout_settings(kind: Holder) -> Holder:
+    """Makes each setting of a class's `imaginer` an attribute of that class."""
+    for name in NAMES:
+        setattr(kind, name, _Setting("imaginer", name))
+    return kind

@@ -1,4 +1,4 @@
-"""What PETS, MBPO and MOPO share as SB3 algorithms: a model and its data, in memory and in their file."""
+"""What PETS, MBPO and MOPO share as SB3 algorithms: a `ModelLearner` in SB3's loop, and in their file."""
 
 import io
 import os
@@ -11,18 +11,22 @@ from copy import copy
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import RolloutReturn
 
 from dynuq._support.files import check_version, reading, replacing
-from dynuq.agents.online.learner import ModelKeeper
-from dynuq.agents.online.real_envs import RealEnvs, as_env
+from dynuq.agents.online.forwarded import Forwarded, forwarded_names
+from dynuq.agents.online.learner import ModelLearner
+from dynuq.agents.online.real_envs import RealEnvs, as_env, record
 from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
-from dynuq.migrations.agents import former_modules
+from dynuq.migrations.agents import former_modules, upgrade
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.resolve import overridden, whole
+from dynuq.time_step import TimeStep
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 3
@@ -30,38 +34,37 @@ FORMAT_VERSION = 3
 _MODEL, _DATA = "model.safetensors", "transitions.npz"
 
 
-class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
-    """An SB3 algorithm that learns a dynamics model."""
+class ModelBasedAgent(OffPolicyAlgorithm):
+    """An SB3 algorithm that gives each real step to its `learner`.
 
-    def _set_up_dynamics(
-        self,
-        task: str | Task | None,
-        data: Transitions | None,
-        refit_every: int,
-        settings: Mapping[str, Any] | None,
-        loading: bool,
-    ) -> None:
-        self.format_version = FORMAT_VERSION
-        self._start_keeping(data, refit_every, settings)
-        if self.env is not None and not loading:  # `load` fills in the rest
-            self._meet(self._real_task(task), task, self)
-            self._keep_time(time_step_of_vec_env(self._envs.venv))
-            self._stored_task = self.task.to_json()
+    Attributes:
+        dynamics: The model, or None before its first fit.
+        transitions: All real transitions: the dataset it started from, and what it has done since.
+        real_steps: Their number.
+    """
+
+    learner: ModelLearner
+    task = Forwarded[Task]("learner", "task")
+    dynamics = Forwarded[DynamicsModel | None]("learner", "model")
+    transitions = Forwarded[Transitions | None]("learner", "transitions")
+    real_steps = Forwarded[int]("learner", "real_steps")
+    model_settings = Forwarded[Mapping[str, Any]]("learner", "model_settings")
+    refit_every = Forwarded[float]("learner", "refit_every")
+    refit_growth = Forwarded[float]("learner", "refit_growth")
+    # The file holds forwarded attributes by their names, and these are forwarded only for that.
+    _fitted_rows = Forwarded[int]("learner", "fitted_rows")
+    _rows_at_new_weights = Forwarded[float]("learner", "rows_at_new_weights")
+    _places = Forwarded[np.ndarray | None]("learner", "places")
+    _time_step = Forwarded[TimeStep | None]("learner", "time_step")
+
+    def recalibrate(self) -> None:
+        """Recalibrate the model on the rows that its refits have held out. The next refit undoes it."""
+        self.learner.recalibrate()
 
     @staticmethod
-    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    def _wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> RealEnvs:
         """SB3 passes each environment through here: the constructor's, `load`'s and `set_env`'s."""
         return RealEnvs.of(BaseAlgorithm._wrap_env(as_env(env), verbose, monitor_wrapper))  # noqa: SLF001
-
-    @property
-    def _envs(self) -> RealEnvs:
-        if self.env is None:
-            raise InputError("the agent has no environment to learn in. Pass one to load, or call set_env.")
-        self.env = RealEnvs.of(self.env)
-        return self.env
-
-    def _real_task(self, given: str | Task | None) -> Task:
-        return self._envs.task(given, self._data)
 
     def _setup_learn(
         self,
@@ -71,26 +74,50 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         *args: Any,
         **kwargs: Any,
     ) -> Any:
-        self._keep_time(time_step_of_vec_env(self._envs.venv))
-        if not self._envs.are_at(self._last_obs):
+        if self.env is None:
+            raise InputError("the agent has no environment to learn in. Pass one to load, or call set_env.")
+        self.env = envs = RealEnvs.of(self.env)
+        self.learner.set_time_step(time_step_of_vec_env(envs.venv))
+        if not envs.are_at(self._last_obs):
             self._last_obs = None
         if reset_num_timesteps or self._last_obs is None:  # the environment is about to be reset
-            self._end_episodes()
+            self.learner.settle()
         with warnings.catch_warnings():  # EvalCallback takes `RealEnvs` for a wrapper that its own lacks
             warnings.filterwarnings("ignore", "Training and eval env are not of the same type")
             return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
 
+    def collect_rollouts(self, env: Any, callback: Any, *args: Any, **kwargs: Any) -> RolloutReturn:
+        """SB3 drops the step at which a callback stops it, and gives the next one a stale observation."""
+        rollout = super().collect_rollouts(env, callback, *args, **kwargs)
+        if not rollout.continue_training:
+            names = ("replay_buffer", "buffer_actions", "new_obs", "rewards", "dones", "infos")
+            self._store_transition(*(callback.locals[name] for name in names))
+        return rollout
+
+    def _store_transition(
+        self, replay_buffer: Any, buffer_action: Any, new_obs: Any, reward: Any, dones: Any, infos: list
+    ) -> None:
+        record(infos, self.learner)
+        self._last_episode_starts = dones
+        if replay_buffer is not None:
+            super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        self._last_obs = new_obs
+
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "task", "dynamics", "_data", "_pending"]
+        parts = ["learner", "imaginer", "task", "dynamics", "transitions", "real_steps"]
+        return [*super()._excluded_save_params(), *parts]
 
     def save(self, path: Any, exclude: Any = None, include: Any = None) -> None:
         """SB3's zip file, with the model and the real transitions inside it in dynuq's formats."""
+        stored = copy(self)  # whose episodes end, while the agent's own go on
+        stored.learner = copy(self.learner)
+        stored.learner.settle()
+        stored.__dict__ |= {name: getattr(stored, name) for name in forwarded_names(type(self))}
+        stored.__dict__ |= {"format_version": FORMAT_VERSION, "_stored_task": self.task.to_json()}
         content = io.BytesIO()
-        whole = copy(self)
-        whole._end_episodes()  # noqa: SLF001
-        super(ModelBasedAgent, whole).save(content, exclude, include)
+        OffPolicyAlgorithm.save(stored, content, exclude, include)
         with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(content, "a") as archive:
-            for name, part in ((_MODEL, self.dynamics), (_DATA, whole.transitions)):
+            for name, part in ((_MODEL, self.dynamics), (_DATA, stored.transitions)):
                 if part is not None:
                     part.save(Path(folder, name))
                     archive.write(Path(folder, name), name)
@@ -109,20 +136,37 @@ class ModelBasedAgent(ModelKeeper, BaseAlgorithm):
         if isinstance(path, str | os.PathLike):
             path = Path(f"{path}.zip" if not Path(path).is_file() and Path(f"{path}.zip").exists() else path)
             checking = reading(path, "dynuq agent", (zipfile.BadZipFile,))
-        with checking, zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
-            with former_modules():
-                agent = super().load(path, env, *args, **kwargs)
-            agent._open_parts(archive, folder, task)  # noqa: SLF001
+        with checking, zipfile.ZipFile(path) as archive, former_modules():
+            agent = super().load(path, env, *args, **kwargs)
+            agent._restore(archive, task)  # noqa: SLF001
         return agent
 
-    def _open_parts(self, archive: zipfile.ZipFile, folder: str, task: str | Task | None) -> None:
-        check_version(self.format_version, FORMAT_VERSION)
-        self.task = complete_task(Task.from_json(self._stored_task), task)
+    def _restore(self, archive: zipfile.ZipFile, task: str | Task | None) -> None:
+        """SB3 has put the stored attributes into `__dict__`. This hands the parts theirs."""
+        check_version(self.__dict__["format_version"], FORMAT_VERSION)
+        stored = self.__dict__ = upgrade(self.__dict__)
+        for name in forwarded_names(type(self)):
+            if name in stored:
+                setattr(self, name, stored.pop(name))
+        self._time_step = self._time_step and TimeStep(*self._time_step)  # JSON has made it a list
+        self.task = overridden(whole(Task.from_json(stored.pop("_stored_task"))), task)
         if _MODEL in archive.namelist():
-            self.dynamics = self._model_from(archive.extract(_MODEL, folder))
+            self.dynamics = self._model_from(archive.read(_MODEL))
         if _DATA in archive.namelist():
-            self._data = Transitions.load(archive.extract(_DATA, folder))
+            with tempfile.TemporaryDirectory() as folder:
+                self.learner.data = Transitions.load(archive.extract(_DATA, folder))
 
-    def _model_from(self, path: str | Path) -> DynamicsModel:
+    def _model_from(self, content: bytes) -> DynamicsModel:
         code = {name: self.model_settings.get(name) for name in ("network", "prior")}
-        return DynamicsModel.load(path, self.device, **code)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, _MODEL).write_bytes(content)
+            return DynamicsModel.load(Path(folder, _MODEL), self.device, **code)
+
+
+def update_model(learner: ModelLearner, agent: BaseAlgorithm) -> None:
+    """Refit if that is due, with the agent's seed, device and logger."""
+    if learner.update(agent.seed or 0, agent.device):
+        assert learner.model
+        last = learner.model.history[-learner.model.members :]
+        for name in ("val_ll", "val_rmse"):
+            agent.logger.record(f"model/{name}", float(np.median([member[name] for member in last])))

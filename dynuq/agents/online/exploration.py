@@ -1,6 +1,5 @@
 """How PETS strays from its best plan while it learns. It never does when it is evaluated."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -8,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from torch import Tensor
 
+from dynuq._support.validation import Count, NonNegative, Share, check_fields, checked_keywords
 from dynuq.agents.planning.objectives import PlanObjective, Trajectories, mean_cost
-from dynuq.errors import InputError, unknown
+from dynuq.errors import InputError
 from dynuq.task import Space
 
 
@@ -28,34 +28,18 @@ class Exploration:
             the model does not know. It replaces the penalty.
     """
 
-    bursts: float = 0.0
-    burst_steps: tuple[int, int] = (2, 6)
-    burst_size: float | Sequence[float] = 1.0
-    noise: float = 0.0
-    penalty: float | None = None
-    noise_penalty: float | None = None
-    bonus: float = 0.0
+    bursts: Share = 0.0
+    burst_steps: tuple[Count, Count] = (2, 6)
+    burst_size: NonNegative | tuple[NonNegative, ...] = 1.0
+    noise: NonNegative = 0.0
+    penalty: NonNegative | None = None
+    noise_penalty: NonNegative | None = None
+    bonus: NonNegative = 0.0
 
     def __post_init__(self) -> None:
-        try:
-            least, most = self.burst_steps
-            sizes = [
-                *np.ravel(self.burst_size),
-                self.noise,
-                self.penalty or 0,
-                self.noise_penalty or 0,
-                self.bonus,
-            ]
-            sound = (
-                0 <= self.bursts <= 1 and 1 <= least <= most and all(0 <= each < math.inf for each in sizes)
-            )
-        except (TypeError, ValueError):
-            sound = False
-        if not sound:
-            raise InputError(
-                "exploration: bursts is a chance from 0 to 1, burst_steps is (least, most) from 1 up, and "
-                "burst_size, noise, the penalties and bonus are numbers from 0 up."
-            )
+        check_fields(self, "exploration: ")
+        if self.burst_steps[0] > self.burst_steps[1]:
+            raise InputError(f"exploration: burst_steps is (least, most); got {self.burst_steps}.")
 
     @classmethod
     def of(cls, *layers: "Exploration | Mapping[str, Any]") -> Self:
@@ -65,9 +49,7 @@ class Exploration:
             if not isinstance(layer, Exploration | Mapping):
                 raise InputError(f"exploration takes settings by name, such as bursts = 0.1; got {layer!r}.")
             settings |= vars(layer) if isinstance(layer, Exploration) else layer
-        if strange := settings.keys() - vars(cls()).keys():
-            raise unknown("exploration setting", min(strange), vars(cls()))
-        return cls(**settings)
+        return cls(**checked_keywords(settings, "exploration setting", cls))
 
     def check_suits(self, space: Space) -> None:
         if np.size(self.burst_size) not in (1, space.size):

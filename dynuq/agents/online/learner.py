@@ -1,146 +1,207 @@
-"""An agent's real transitions so far, and a model that keeps up with them."""
+"""An agent's real transitions so far, and a model that keeps up with them. It needs no SB3."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from stable_baselines3.common.base_class import BaseAlgorithm
+import torch
+from pydantic import Field
 
-from dynuq.agents.online.real_envs import TRANSITION, as_row
-from dynuq.agents.online.refits import HELD_OUT, Refits, config_of, parts_of, refit
-from dynuq.envs.making import check_action_units
+from dynuq._support.validation import Count, NonNegative, checked
+from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, refit
 from dynuq.errors import InputError, warn_of_data
-from dynuq.models.components.features import Features
+from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.observations import unpack
+from dynuq.tasks.resolve import overridden, whole
 from dynuq.time_step import TimeStep, steps_differ
 from dynuq.training.calibration.calibrate import recalibrated
 from dynuq.training.engine.members.hardware import choose_device
 from dynuq.transitions import Transitions
 
+Period = Count | Annotated[float, Field(ge=1)]  # it may be infinite
 
-class ModelKeeper:
-    """A base of agents and of `Imagination`. Stored agents hold its attributes by their names.
+
+class ModelLearner:
+    """Keeps the steps that `add` gives it, and fits a model to them whenever `update` finds one due.
+
+    Args:
+        data: Transitions to start from. It leaves out their bad readings and their rows of weight 0.
+        model: A model to train further. Without one, it trains new weights now and then.
+        task: By default the model's or the data's.
+        model_settings: Keywords for `dynuq.fit`.
+        refit_every: New transitions between fits, or the share `refit_growth` of all so far if that is more.
+        refits: How long a fit trains, and when it starts from new weights.
 
     Attributes:
-        dynamics: The model, or None before its first fit.
-        task: The environment's Task.
-        refit_growth: A refit waits for this share of new rows, if that is more than `refit_every`.
+        model: The latest model, or None before the first fit.
     """
 
-    refit_growth = 0.1
-    _refits = Refits()
-    _places: np.ndarray | None = None  # of `_data`'s rows; None for 0, 1, 2 and so on
-    _time_step: TimeStep | None = None
-
-    def _start_keeping(
-        self, data: Transitions | None, refit_every: int, settings: Mapping[str, Any] | None
+    def __init__(
+        self,
+        data: Transitions | None = None,
+        *,
+        model: DynamicsModel | None = None,
+        task: str | Task | None = None,
+        model_settings: Mapping[str, Any] | None = None,
+        refit_every: Period = 200,
+        refit_growth: NonNegative = 0.1,
+        refits: Refits = THOROUGH,
     ) -> None:
-        self.refit_every, self.model_settings = refit_every, dict(settings or {})
-        self.dynamics: DynamicsModel | None = None
-        self._data, self._fitted_rows, self._rows_at_new_weights = data, 0, 0
-        self._pending: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self.model = model
+        self.model_settings = model_settings or {}
+        self.refit_every = checked("refit_every", refit_every, Period)
+        self.refit_growth = checked("refit_growth", refit_growth, NonNegative)
+        self.refits = refits
+        robust = model.config.get("robust", True) if model else self.config.robust
+        # `data` has the episodes that are over, and `_recent` each environment's rows since then.
+        self.data = None if data is None else _sound_part(data, robust)
+        self._recent: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        self.places: np.ndarray | None = None  # of `data`'s rows; None for 0, 1, 2 and so on
+        self.task = overridden(whole((model and model.task) or (data and data.task) or NO_TASK), task)
+        self.time_step: TimeStep | None = None
+        self.fitted_rows = 0
+        self.rows_at_new_weights = math.inf if model else 0
 
-    def _meet(self, real: Task, given: str | Task | None, agent: BaseAlgorithm) -> None:
-        """Take the environment's Task, and refuse settings and data that do not suit it."""
-        choose_device(str(self.model_settings.get("device", agent.device)))
-        self.task = complete_task(real, given)
-        assert self.task.observation_space and self.task.action_space
-        sizes = (self.task.observation_space.size, self.task.action_space.size)
-        self.task.check_sizes(*sizes)
-        if config_of(self.model_settings).target != "state":
+    @property
+    def model_settings(self) -> Mapping[str, Any]:
+        return self._model_settings
+
+    @model_settings.setter
+    def model_settings(self, settings: Mapping[str, Any]) -> None:
+        self._model_settings = checked("model_settings", settings, dict[str, Any])
+        self.config = config_of(settings)
+        if self.config.target != "state":
             raise InputError("an agent's model must simulate the environment. Leave its target at state.")
-        if self.refit_every and config_of(self.model_settings).search:
-            raise InputError(
-                "an agent refits too often to search. Give history and unroll, and no preset logs."
-            )
-        if (data := self._data) is not None:
-            Features(self.task, *sizes, (), real.name).check(data, "the dataset")
-            if self.refit_every and given is None:  # it acts, and no Task overrules the bounds
-                check_action_units(data.task, real, "the dataset")
-            if data.rewards is None or (self.task.goal_space and data.desired_goals is None):
+
+    def set_task(self, task: Task, origin: str) -> None:
+        """Take the Task of the system that `origin` names, and refuse data that does not suit it."""
+        assert task.observation_space and task.action_space
+        sizes = (task.observation_space.size, task.action_space.size)
+        task.check_sizes(*sizes)
+        choose_device(self.config.device)
+        if self.data is not None:
+            Features(task, *sizes, (), origin).check(self.data, "the dataset")
+            if self.data.rewards is None or (task.goal_space and self.data.desired_goals is None):
                 raise InputError(
                     "a dataset to start from needs rewards, and goals if the environment has them."
                 )
+        self.task = task
 
-    def _keep_time(self, step: TimeStep | None) -> None:
+    def set_time_step(self, step: TimeStep | None) -> None:
         """Take the environment's time step, and refuse it if the transitions so far have another."""
-        known = (self._data and self._data.time_step) or self._time_step
+        known = (self.data and self.data.time_step) or self.time_step
         if steps_differ(known, step):
             raise InputError(
                 f"the environment has a time step of {step}, and the agent's data of {known}.\n"
                 "Use data of the environment's step, or lengthen a log's step with convert's --every."
             )
-        self._time_step = step
+        self.time_step = step
+
+    def add(
+        self,
+        observation: Any,
+        action: Any,
+        next_observation: Any,
+        reward: float,
+        terminated: bool = False,
+        truncated: bool = False,
+        env: int = 0,
+    ) -> None:
+        """One step of the environment with the number `env`. `next_observation` is None if it was lost.
+
+        A step that does not start where that environment's last one ended begins a new episode.
+        """
+        state, goal = unpack(observation, self.task)
+        reached = state if next_observation is None else unpack(next_observation, self.task)[0]
+        rows = self._recent[env]
+        if rows and not np.array_equal(state, rows[-1]["next_observations"]):
+            self.end_episode(env)
+        row = {
+            "observations": np.array(state),
+            "actions": np.array(action, ndmin=1),
+            "next_observations": np.array(reached),
+            "rewards": reward,
+            "terminals": terminated,
+            "timeouts": truncated,
+            "next_unknown": next_observation is None,
+        }
+        rows.append(row if goal is None else row | {"desired_goals": np.array(goal)})
+
+    def end_episode(self, env: int = 0) -> None:
+        if rows := self._recent[env]:
+            rows[-1]["timeouts"] = not rows[-1]["terminals"]
+
+    def settle(self) -> None:
+        """End all episodes, and move their rows into `data`."""
+        self.data, self.places = self.transitions, self._all_places()
+        self._recent = defaultdict(list)
 
     @property
     def transitions(self) -> Transitions | None:
-        """All real transitions: the dataset it started from, and what it has done since."""
-        parts = [] if self._data is None else [self._data.replace(task=self.task)]
-        for rows in filter(None, self._pending.values()):
+        """All real transitions: the dataset it started from, and what has been added since."""
+        parts = [] if self.data is None else [self.data.replace(task=self.task)]
+        for rows in filter(None, self._recent.values()):
             arrays: dict[str, Any] = {name: np.array([row[name] for row in rows]) for name in rows[0]}
             if not arrays["next_unknown"].any():
                 del arrays["next_unknown"]
-            meta = self._time_step and self._time_step.to_json()
+            meta = self.time_step and self.time_step.to_json()
             parts.append(Transitions(**arrays, task=self.task, meta=meta))
         return Transitions.join(parts) if parts else None
 
     @property
     def real_steps(self) -> int:
         """The length of `transitions`."""
-        return len(self._data or ()) + sum(map(len, self._pending.values()))
+        return len(self.data or ()) + sum(map(len, self._recent.values()))
+
+    @property
+    def held_out(self) -> Transitions | None:
+        """The tenth of `transitions` on which fits validate. No row changes sides as the data grows."""
+        return self._parts()[1] if self.real_steps else None
+
+    def update(self, seed: int = 0, device: torch.device | str = "auto") -> bool:
+        """Refit the model if enough rows are new, and say whether it did."""
+        rows = self.real_steps
+        new_rows = rows - self.fitted_rows
+        due = max(self.refit_every, self.refit_growth * self.fitted_rows) if self.model else HELD_OUT
+        if new_rows < due:
+            return False
+        init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
+        defaults = {"device": str(device), "seed": seed * 2**32 + rows}
+        self.model = refit(
+            *self._parts(), self.task, init, defaults, self.model_settings, self.refits, new_rows
+        )
+        self.fitted_rows = rows
+        if init is None:
+            self.rows_at_new_weights = rows
+        return True
 
     def recalibrate(self) -> None:
-        """Recalibrate the model on the rows that its refits have held out. The next refit undoes it."""
-        model, data, config = self.dynamics, self.transitions, config_of(self.model_settings)
-        if model and data and model.ensemble.has_variance and not config.calibrate:
-            held_out = parts_of(data, self._all_places(), self.task, config)[1]
-            self.dynamics = recalibrated(model, model.sound_rows(held_out).with_known_next())
+        """Recalibrate the model on `held_out`. The next refit undoes it."""
+        model, held_out = self.model, self.held_out
+        if model and held_out and model.ensemble.has_variance and not self.config.calibrate:
+            self.model = recalibrated(model, model.sound_rows(held_out).with_known_next())
+
+    def _parts(self) -> tuple[Transitions, Transitions]:
+        data = self.transitions
+        assert data
+        return parts_of(data, self._all_places(), self.task, self.config)
 
     def _all_places(self) -> np.ndarray:
         """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""
-        settled = np.arange(len(self._data or ())) if self._places is None else self._places
-        recent = (len(settled) + index + np.arange(len(rows)) for index, rows in self._pending.items())
+        settled = np.arange(len(self.data or ())) if self.places is None else self.places
+        recent = (len(settled) + env + np.arange(len(rows)) for env, rows in self._recent.items())
         return np.concatenate([settled, *recent])
 
-    def _record(self, infos: list[dict[str, Any]]) -> None:
-        """One step of `RealEnvs`. An episode ends where someone else has used the environment."""
-        for index, info in enumerate(infos):
-            row, rows = info[TRANSITION] and as_row(info[TRANSITION], self.task), self._pending[index]
-            if rows and not (row and np.array_equal(row["observations"], rows[-1]["next_observations"])):
-                rows[-1]["timeouts"] = not rows[-1]["terminals"]
-            if row:
-                rows.append(row)
 
-    def _end_episodes(self) -> None:
-        self._data, self._places, self._pending = self.transitions, self._all_places(), defaultdict(list)
-
-    def _refit_if_due(self, agent: BaseAlgorithm) -> bool:
-        rows, new_rows = self.real_steps, self.real_steps - self._fitted_rows
-        due = max(self.refit_every, self.refit_growth * self._fitted_rows) if self.dynamics else HELD_OUT
-        if new_rows < due or (data := self.transitions) is None:
-            return False
-        init = None if self._refits.starts_anew(rows, self._rows_at_new_weights) else self.dynamics
-        defaults = {"device": str(agent.device), "seed": (agent.seed or 0) * 2**32 + rows}
-        train, val = parts_of(data, self._all_places(), self.task, config_of(self.model_settings))
-        self.dynamics = refit(
-            train, val, self.task, init, defaults, self.model_settings, self._refits, new_rows
-        )
-        self._rows_at_new_weights = self._rows_at_new_weights if init else rows
-        self._fitted_rows = rows
-        last = self.dynamics.history[-self.dynamics.members :]
-        for name in ("val_ll", "val_rmse"):
-            agent.logger.record(f"model/{name}", float(np.median([record[name] for record in last])))
-        return True
-
-
-def sound_part(data: Any, model_settings: Mapping[str, Any] | None) -> Transitions:
+def _sound_part(data: Any, robust: bool) -> Transitions:
     """The rows of a user's dataset that count. No later step meets the others, so this tells of them."""
     if not isinstance(data, Transitions):
         raise InputError("an agent takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
-    sound = data.sound(config_of(model_settings or {}).robust)
+    sound = data.sound(robust)
     if lost := len(data.sound(robust=False)) - len(sound):
         warn_of_data(
             f"the dataset has bad readings, so the agent leaves out {lost:,} of its rows.\n"

@@ -15,21 +15,21 @@ from stable_baselines3.common.vec_env import (
     unwrap_vec_normalize,
 )
 
+from dynuq.agents.online.learner import ModelLearner
 from dynuq.collectors.instances import Instances, try_instances
 from dynuq.envs.guard import Guarded, checked_action, checked_observation, checked_reward, same_observation
-from dynuq.envs.making import ALTERING_WRAPPERS, make_env, task_of, task_of_spec
+from dynuq.envs.making import ALTERING_WRAPPERS, check_action_units, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
+from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
 from dynuq.task import Task
 from dynuq.tasks.achieved_goal import laid_out_like, may_be_apart, shows_it_apart, with_goal_apart
 from dynuq.tasks.observations import unpack
-from dynuq.tasks.resolve import get_task
+from dynuq.tasks.resolve import get_task, overridden
 from dynuq.transitions import Transitions
 
-TRANSITION = "dynuq_transition"
-"""The key of an `info` under which `RealEnvs` puts the step, for `as_row`."""
-
+_STEP = "dynuq_transition"  # the key under which an `info` has the keywords for `ModelLearner.add`
 _TRIALS = 3  # a rare random event may spoil one
 
 
@@ -75,7 +75,7 @@ class RealEnvs(VecEnvWrapper):
         rewards, dones = checked_reward(rewards).astype(np.float32), np.array(dones, dtype=bool)
         after = checked_observation(observations, self.observation_space)
         infos = [
-            {**info, TRANSITION: self._row(index, after, rewards[index], dones[index], info)}
+            {**info, _STEP: self._step(index, after, rewards[index], dones[index], info)}
             for index, info in enumerate(infos)
         ]
         return self._arrived(after, dones), rewards, dones.copy(), infos
@@ -91,9 +91,22 @@ class RealEnvs(VecEnvWrapper):
         """Whether an agent whose last observations are these can go on without a reset."""
         return observations is not None and self._are_in_hand() and same_observation(self.last, observations)
 
-    def task(self, given: str | Task | None = None, data: Transitions | None = None) -> Task:
+    def introduce_to(self, learner: ModelLearner, given: str | Task | None) -> None:
+        """Give it the Task and the time step, and refuse data and settings that do not suit them."""
+        if learner.config.search:
+            raise InputError(
+                "an agent refits too often to search. Give history and unroll, and no preset logs."
+            )
+        real = self._task(given, learner.data)
+        learner.set_task(overridden(real, given), real.name)
+        if learner.data is not None and given is None:  # no Task overrules the bounds
+            check_action_units(learner.data.task, real, "the dataset")
+        learner.set_time_step(time_step_of_vec_env(self.venv))
+
+    def _task(self, given: str | Task | None, data: Transitions | None) -> Task:
         """The environments' own. Unless these say where the achieved goal is, that takes a reset."""
-        real, stated = self._declared_task(), get_task(given) if given else data and data.task
+        real = self._declared_task()
+        stated = get_task(given) if given else data and data.task
         if stated and stated.goal_apart:
             return laid_out_like(real, stated)
         if may_be_apart(real, stated or None) and may_be_apart(real, data.spaces() if data else None):
@@ -126,7 +139,7 @@ class RealEnvs(VecEnvWrapper):
             return None, [(_elapsed_steps(env), env.np_random.bit_generator.state) for env in inner.envs]
         return inner.reset_infos if isinstance(inner, SubprocVecEnv) else None, []
 
-    def _row(self, index: int, after: Any, reward: float, done: bool, info: dict) -> dict[str, Any] | None:
+    def _step(self, index: int, after: Any, reward: float, done: bool, info: dict) -> dict[str, Any] | None:
         """`after` is already the next episode's where one has ended."""
         if self._before is None:
             return None
@@ -135,13 +148,12 @@ class RealEnvs(VecEnvWrapper):
             reached = self._final_observation(info, reached)
         cut = bool(done and info.get("TimeLimit.truncated"))
         return {
-            "observations": _pick(self._before, index),
-            "actions": np.array(self._actions[index], ndmin=1),
-            "next_observations": _pick(self._before, index) if reached is None else reached,
-            "rewards": reward,
-            "terminals": done and not cut,
-            "timeouts": cut,
-            "next_unknown": reached is None,
+            "observation": _pick(self._before, index),
+            "action": self._actions[index],
+            "next_observation": reached,
+            "reward": reward,
+            "terminated": done and not cut,
+            "truncated": cut,
         }
 
     def _final_observation(self, info: dict, new_start: Any) -> Any:
@@ -153,11 +165,13 @@ class RealEnvs(VecEnvWrapper):
         return None if not isinstance(self.unwrapped, DummyVecEnv) and np.array_equal(*states) else final
 
 
-def as_row(step: dict[str, Any], task: Task) -> dict[str, Any]:
-    """What `RealEnvs` says of a step, as a row of `Transitions`."""
-    (state, goal), (after, _) = (unpack(step[key], task) for key in ("observations", "next_observations"))
-    row = step | {"observations": state, "next_observations": after}
-    return row if goal is None else row | {"desired_goals": goal}
+def record(infos: list[dict[str, Any]], learner: ModelLearner) -> None:
+    """One step of `RealEnvs`. An episode ends where someone else has used the environment."""
+    for index, info in enumerate(infos):
+        if info[_STEP] is None:
+            learner.end_episode(index)
+        else:
+            learner.add(**info[_STEP], env=index)
 
 
 def _pick(observations: Any, index: int) -> Any:

@@ -40,11 +40,17 @@ class Refits(NamedTuple):
     steps_a_row: float = math.inf
     rate: float = 3e-3
 
-    def starts_anew(self, rows: int, rows_at_new_weights: int) -> bool:
+    def starts_anew(self, rows: int, rows_at_new_weights: float) -> bool:
         return self.anew * rows_at_new_weights <= rows < self.settled
 
     def further_steps(self, new_rows: int) -> float:
         return min(max(self.steps_a_row * new_rows, _LEAST_FURTHER_STEPS), _FURTHER_STEPS)
+
+
+THOROUGH = Refits()
+"""For a planner, which is only as good as its model."""
+QUICK = Refits(anew=2.0, settled=5000, steps_a_row=1.2, rate=6e-3)
+"""For imagined rollouts, which are short, and whose agents refit often."""
 
 
 def config_of(settings: Mapping[str, Any]) -> Config:

@@ -1,21 +1,24 @@
 """SB3's SAC, trained from batches that someone else draws."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import spaces
+from pydantic import Field
 from stable_baselines3 import SAC
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 
-from dynuq.agents.imagination.mixed_buffer import MixedBuffer
+from dynuq._support.validation import Count
 from dynuq.agents.planning.coloured_noise import colouring
 from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.agents.sac.update import TunedUpdate
 from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError
+
+Colour = Annotated[float, Field(ge=0, le=10)]
 
 _NOISE_STEPS = 1000
 _UPDATES_AT_ONCE = 50  # whose batches are drawn together
@@ -34,16 +37,15 @@ class TunedSAC(SAC):
         ("MlpPolicy", "MultiInputPolicy"), NormalizedPolicy
     )
 
-    def __init__(self, *args: Any, policy_delay: int = 1, colour: float = 0.0, **sac: Any) -> None:
-        if sac.get("replay_buffer_class") or sac.get("replay_buffer_kwargs") or sac.get("n_steps", 1) != 1:
+    def __init__(self, *args: Any, policy_delay: Count = 1, colour: Colour = 0.0, **sac: Any) -> None:
+        of_buffer = ("replay_buffer_class", "replay_buffer_kwargs", "optimize_memory_usage")
+        if any(map(sac.get, of_buffer)) or sac.get("n_steps", 1) != 1:
             raise InputError(
-                f"{type(self).__name__} draws its own batches. For n-step returns, set return_steps.\n"
-                "For HER, train SAC in an SB3ModelEnv."
+                f"{type(self).__name__} draws its own batches, so leave the replay buffer's settings out.\n"
+                "For n-step returns, set return_steps. For HER, train SAC in an SB3ModelEnv."
             )
-        if isinstance(sac.get("train_freq"), list):  # as TOML spells it
-            sac["train_freq"] = tuple(sac["train_freq"])
         try:
-            SAC.__init__(self, *args, **sac)
+            super().__init__(*args, **sac)
         except (TypeError, KeyError, AssertionError, RuntimeError) as error:
             if not sac.get("policy_kwargs"):
                 raise
@@ -68,9 +70,10 @@ class TunedSAC(SAC):
         if given.get("policy_delay", 1) > 1 and not TunedUpdate.can_run(self):
             raise InputError("these networks need SB3's own update, which has no policy_delay. Leave it out.")
 
-    def _train_on(self, pool: MixedBuffer, gradient_steps: int, batch_size: int) -> None:
+    def train_on(self, pool: Any, gradient_steps: int, batch_size: int) -> None:
+        """`pool` has a replay buffer's `sample`, which also takes a number of `batches`."""
         if not TunedUpdate.can_run(self):
-            own_buffer, self.replay_buffer = self.replay_buffer, pool  # type: ignore[assignment]
+            own_buffer, self.replay_buffer = self.replay_buffer, pool
             try:
                 return SAC.train(self, gradient_steps, batch_size)
             finally:
