@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 VARIANCE_FLOOR = 1e-8
 """The least variance, in whitened units (the β-NLL paper's). It caps the LL, so it is part of the score."""
@@ -30,6 +31,9 @@ class Distribution(ABC):
 
     has_density: ClassVar[bool] = True
 
+    LOWEST_RAW: ClassVar[float] = -40.0
+    """Below this an output makes no difference beside the floor, only subnormal numbers, which are slow."""
+
     mean: Tensor
     variance: Tensor
     squared_scale: Tensor
@@ -52,9 +56,16 @@ class Distribution(ABC):
         return cls.from_outputs(outputs).mean
 
     @classmethod
-    @abstractmethod
+    def variance_from(cls, raw: Tensor) -> Tensor:
+        return softplus(raw.clamp(cls.LOWEST_RAW, VARIANCE_CEILING)) + VARIANCE_FLOOR
+
+    @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-        """The gain and offset of each network output that come nearest to `affine`."""
+        """The gain and offset of each network output that come nearest to `affine`.
+
+        These are for a mean and a variance: exact for the mean, and for variances well below 1.
+        """
+        return torch.cat([scale, torch.ones_like(scale)], -1), torch.cat([shift, 2 * scale.log()], -1)
 
     @abstractmethod
     def affine(self, scale: Tensor, shift: Tensor) -> Self:

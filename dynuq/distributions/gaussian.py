@@ -1,12 +1,12 @@
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
 
-from dynuq.distributions.base import VARIANCE_CEILING, VARIANCE_FLOOR, Distribution, draw
+from dynuq.distributions.base import Distribution, draw
+from dynuq.distributions.student_t import StudentT
 
 
 @dataclass(eq=False)
@@ -17,33 +17,19 @@ class Gaussian(Distribution):
     outputs = 2
     mean_comes_first = True
 
-    LOWEST_RAW: ClassVar[float] = -40.0
-    """Below this an output makes no difference beside the floor, only subnormal numbers, which are slow."""
-
     @property
     def squared_scale(self) -> Tensor:  # type: ignore[override]
         return self.variance
-
-    @classmethod
-    def variance_from(cls, raw: Tensor) -> Tensor:
-        return softplus(raw.clamp(cls.LOWEST_RAW, VARIANCE_CEILING)) + VARIANCE_FLOOR
 
     @classmethod
     def from_outputs(cls, outputs: Tensor) -> Self:
         mean, raw = outputs.chunk(2, dim=-1)
         return cls(mean, cls.variance_from(raw))
 
-    @classmethod
-    def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-        # Exact for the mean, and for variances well below 1, where softplus is exp.
-        return torch.cat([scale, torch.ones_like(scale)], -1), torch.cat([shift, 2 * scale.log()], -1)
-
     def affine(self, scale: Tensor, shift: Tensor) -> Self:
         return type(self)(torch.addcmul(shift, self.mean, scale), self.variance * scale.square())
 
     def adjusted(self, shift: Tensor, factor: Tensor, tails: Tensor, floor: Tensor) -> Distribution:
-        from dynuq.distributions.student_t import StudentT  # which builds on this module
-
         df = StudentT.df_from(tails).expand_as(self.mean)
         return StudentT(self.mean + shift, torch.maximum(self.variance * factor, floor), df)
 

@@ -55,7 +55,7 @@ class Mixture(Distribution):
     @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
         scale, shift = scale.tile(COMPONENTS), shift.tile(COMPONENTS)
-        gain, offset = Gaussian.affine_outputs(scale, shift)
+        gain, offset = super().affine_outputs(scale, shift)
         return torch.cat([torch.ones_like(scale), gain], -1), torch.cat([torch.zeros_like(shift), offset], -1)
 
     def affine(self, scale: Tensor, shift: Tensor) -> Self:

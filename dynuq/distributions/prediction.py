@@ -1,5 +1,5 @@
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -52,12 +52,13 @@ class Prediction:
 
     def sample(self, shape: int | Sequence[int] = (), generator: torch.Generator | None = None) -> Tensor:
         """[*shape, ..., D]. Each draw picks one member for all its dimensions."""
-        shape = (shape,) if isinstance(shape, int) else shape
+        return self.any_member((shape,) if isinstance(shape, int) else shape, generator).sample(generator)
+
+    def any_member(self, shape: Sequence[int] = (), generator: torch.Generator | None = None) -> Distribution:
+        """Over [*shape, ..., D]: the distribution of a member that is drawn for each row."""
         count, *batch, _ = self.members.mean.shape
         device = generator.device if generator else self.members.mean.device
-        return self.member(torch.randint(count, (*shape, *batch), generator=generator, device=device)).sample(
-            generator
-        )
+        return self.member(torch.randint(count, (*shape, *batch), generator=generator, device=device))
 
     def member(self, index: int | ArrayLike | Tensor) -> Distribution:
         """One member's distribution, or for indices [...] that of a member for each row."""
@@ -85,3 +86,9 @@ class Prediction:
             )
         index = (slice(None),) + (None,) * max(value.ndim + 1 - mean.ndim, 0)
         return self.members.map(lambda x: x[index]), value
+
+
+def predict_by_rows(members_of: Callable[..., Distribution], *given: Tensor) -> Prediction:
+    """For arguments [..., k], by a function from rows [B, k] to a distribution over [E, B, D]."""
+    members = members_of(*(each[None].flatten(0, -2) for each in given))
+    return Prediction(members.map(lambda x: x.reshape(len(x), *given[0].shape[:-1], *x.shape[2:])))

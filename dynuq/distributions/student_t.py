@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dynuq.distributions.base import NEUTRAL_TAILS, Distribution, draw
-from dynuq.distributions.gaussian import Gaussian
 
 LEAST_DF, MOST_DF = 2.1, 200.0
 """Above 2 the variance is finite. At 200 the distribution is as good as Gaussian."""
@@ -38,11 +37,11 @@ class StudentT(Distribution):
     @classmethod
     def from_outputs(cls, outputs: Tensor) -> Self:
         mean, raw_scale, raw_df = outputs.chunk(3, dim=-1)
-        return cls(mean, Gaussian.variance_from(raw_scale), cls.df_from(raw_df))
+        return cls(mean, cls.variance_from(raw_scale), cls.df_from(raw_df))
 
     @classmethod
     def affine_outputs(cls, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor]:
-        gain, offset = Gaussian.affine_outputs(scale, shift)
+        gain, offset = super().affine_outputs(scale, shift)
         return pad(gain, (0, scale.shape[-1]), value=1.0), pad(offset, (0, scale.shape[-1]))
 
     def affine(self, scale: Tensor, shift: Tensor) -> Self:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from dynuq.evaluation.cross_fit import CrossFit, folds_of, rows_at_once, rows_to_fit
 from dynuq.models.components.features import Features
+from dynuq.models.simulation.steps import roll_out
 from dynuq.physics import Physics
 from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
@@ -41,15 +42,21 @@ class LinearBaseline:
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         """[H, B, D], of free runs along the consecutive rows [H, B]."""
-        errors, at_once = [], rows_at_once(self._features.input_size)
-        for part in np.array_split(rows, math.ceil(rows.shape[1] / at_once), axis=1):
-            state, steps = self._given(part[0])[0], []
-            for row in part:
-                action = _tensor(self._data.actions[row])
-                steps.append((change := self.change(state, action, row)) - self._targets(row))
-                state = self._features.advanced(state, action, change) if len(rows) > 1 else state
-            errors.append(torch.stack(steps).cumsum(0).numpy())
-        return np.concatenate(errors, axis=1)
+        count = math.ceil(rows.shape[1] / rows_at_once(self._features.input_size))
+        return np.concatenate(
+            [self._run_errors(part) for part in np.array_split(rows, count, axis=1)], axis=1
+        )
+
+    def _run_errors(self, rows: np.ndarray) -> np.ndarray:
+        def change_of(step: int, state: Tensor, action: Tensor) -> Tensor:
+            return self.change(state, action, rows[step])
+
+        start, actions = self._given(rows[0])[0], _tensor(self._data.actions[rows])
+        if len(rows) == 1:  # the targets need not be the whole state then
+            changes = [change_of(0, start, actions[0])]
+        else:
+            changes = [change for change, _ in roll_out(self._features, change_of, start, actions)]
+        return (torch.stack(changes) - self._targets(rows)).cumsum(0).numpy()
 
     def change(self, state: Tensor, action: Tensor, rows: np.ndarray) -> Tensor:
         """[B, D], by the fits that did not see these rows."""

@@ -23,11 +23,11 @@ def as_batch(features: Features, obs: Values, action: Values, device: torch.devi
             return obs.expand(*batch, -1), action.expand(*batch, -1)
     except (IndexError, RuntimeError):
         pass
+    fix = "pass model.with_past(observations, actions), or model.observations(data)"
     raise InputError(
         f"the model takes observations [..., {features.past.width}] and actions "
         f"[..., {features.action_size}]; got {list(obs.shape)} and {list(action.shape)}."
-        + f"\nIt has history={features.history}, so pass model.with_past(observations, actions), or "
-        "model.observations(data)." * bool(features.history)
+        + (f"\nIt has history={features.history}, so {fix}." if features.history else "")
     )
 
 

@@ -1,7 +1,8 @@
 """`Model`: all that evaluation, reports, simulators, planners and environments know of a dynamics model."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,14 +16,16 @@ from dynuq.models.arguments import Values, as_batch, as_episodes, as_floats, wit
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
-from dynuq.models.linearization import linearize
-from dynuq.models.member_predictor import MemberPredictor
+from dynuq.models.forward import ForwardPass
 from dynuq.models.simulation.noise import Persistences
 from dynuq.models.simulation.simulate import Simulation, simulate
+from dynuq.models.simulation.stepper import Stepper
+from dynuq.models.simulation.steps import drawn_change
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 
+@dataclass(eq=False, repr=False)
 class Model(ABC):
     """A probabilistic model of how an observation changes under an action.
 
@@ -43,21 +46,16 @@ class Model(ABC):
         cautions: Warnings about its training data, which its reports repeat.
     """
 
-    def __init__(
-        self,
-        features: Features,
-        config: Mapping[str, Any],
-        data_fingerprint: str = "",
-        reward_model: RewardModel | None = None,
-        calibration_fingerprint: str | None = None,
-        seen: Mapping[str, RowSample] | None = None,
-        persistence: Persistences | None = None,
-        cautions: Sequence[str] = (),
-    ) -> None:
-        self.features, self.reward_model, self.seen = features, reward_model, dict(seen or {})
-        self.config, self.persistence, self.cautions = dict(config), persistence, list(cautions)
-        self.history: list[dict[str, float]] = []
-        self.data_fingerprint, self.calibration_fingerprint = data_fingerprint, calibration_fingerprint
+    features: Features
+    config: dict[str, Any]
+    data_fingerprint: str = ""
+    _: KW_ONLY
+    reward_model: RewardModel | None = None
+    calibration_fingerprint: str | None = None
+    seen: dict[str, RowSample] = field(default_factory=dict)
+    persistence: Persistences | None = None
+    cautions: list[str] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)
 
     def __repr__(self) -> str:
         about = f"{self.config['loss']}, {self.members} members, targets={self.target_names}"
@@ -129,18 +127,12 @@ class Model(ABC):
         self.features.check_simulates()
         obs, action = self.as_batch(obs, action)
         prediction = self.predict(obs, action)
-        if member is None:
-            change = prediction.sample(generator=generator) if noise else prediction.mean
-            return self.features.advanced(obs, action, change)
-        index = torch.as_tensor(member)
-        if (
-            index.is_floating_point()
-            or index.shape not in ((), obs.shape[:-1])
-            or (index // self.members).any()
-        ):
-            raise InputError(f"member is a number from 0 to {self.members - 1}, or one of them for each row.")
-        chosen = prediction.member(index.long())
-        return self.features.advanced(obs, action, chosen.sample(generator) if noise else chosen.mean)
+        index = None if member is None else _member_index(member, self.members, obs.shape[:-1])
+        if noise:
+            change = drawn_change(prediction, index, generator)
+        else:
+            change = prediction.mean if index is None else prediction.member(index).mean
+        return self.features.advanced(obs, action, change)
 
     def simulate(
         self,
@@ -162,26 +154,45 @@ class Model(ABC):
         observations, actions = as_episodes(self.features, observations, actions, self.device)
         given, least = observations.shape[-2], self.features.history + 1
         if not least <= given <= actions.shape[-2]:
+            fix = f"This model has history={least - 1}." if least > 1 else "Give the first observation alone."
             raise InputError(
                 f"simulate takes K observations [..., K, O] and T actions [..., T, A], with {least} ≤ K ≤ T; "
-                f"got {list(observations.shape)} and {list(actions.shape)}.\n"
-                + (
-                    f"This model has history={least - 1}."
-                    if least > 1
-                    else "Give the first observation alone."
-                )
+                f"got {list(observations.shape)} and {list(actions.shape)}.\n{fix}"
             )
         starts = self.with_past(observations, actions[..., : given - 1, :])
         starts, actions = self.as_batch(starts[..., None, :], actions[..., given - 1 :, :])
         generator = generator or torch.Generator(self.device).manual_seed(0)
-        return simulate(self, starts[..., 0, :], actions.to(starts), particles, generator)
+        return simulate(self.stepper(), starts[..., 0, :], actions.to(starts), particles, generator)
 
+    @torch.inference_mode(False)
+    @torch.enable_grad()
     def linearize(self, obs: Values, action: Values) -> tuple[Tensor, Tensor]:
         """Each member's Jacobians of the mean next observation: A [E, ..., O, O] and B [E, ..., O, A].
 
         `A.mean(0)` is the ensemble's, and `A.std(0)` the members' spread.
         """
-        return linearize(self, *self.as_batch(obs, action))
+        self.features.check_simulates()
+        if self.features.discrete_actions:
+            raise InputError("discrete actions have no derivative, so this model cannot be linearised.")
+        # One backward pass for each member, through a copy of the batch for each column of the result.
+        width = self.features.past.width
+        obs, action = (
+            each.detach().expand(width, *each.shape).clone().requires_grad_()
+            for each in self.as_batch(obs, action)
+        )
+        changes = self.predict(obs, action).members.mean
+        if not changes.requires_grad:
+            raise InputError(
+                "this model's predictions have no gradient.\nWrite its function with torch's functions."
+            )
+        jacobians = []
+        for change in changes:
+            own = self.features.advanced(obs, action, change).diagonal(dim1=0, dim2=-1).sum()
+            jacobians.append(
+                torch.autograd.grad(own, (obs, action), retain_graph=True, materialize_grads=True)
+            )
+        of_obs, of_action = (torch.stack(each).movedim(1, -2) for each in zip(*jacobians, strict=True))
+        return of_obs, of_action
 
     def with_past(self, observations: Values, actions: Values) -> Tensor:
         """The last of K observations [..., K, O] with its past, given the K - 1 actions between them.
@@ -235,9 +246,28 @@ class Model(ABC):
         """Both as checked tensors with the same leading dimensions, as a `predict` of yours may want."""
         return as_batch(self.features, obs, action, self.device)
 
-    def member_predictor(self) -> MemberPredictor:
-        """`predict`, as simulations call it. A model may offer a quicker way to the same numbers."""
-        return MemberPredictor(self.predict)
+    def forward_pass(self) -> ForwardPass | None:
+        """The pass that `predict` makes through a trained ensemble. None if it predicts in another way."""
+        return None
+
+    def stepper(self, task: Task | None = None, quick: bool = False) -> Stepper:
+        """The model as simulations step it, within the bounds of this Task or else of its own.
+
+        Args:
+            quick: One network computes each row, even if the model is recalibrated.
+        """
+        features, task = self.features, task or self.features.task
+        features.check_simulates()
+        task.check_sizes(features.observation_size, features.action_size)
+        forward, per_member = self.forward_pass(), False
+        if forward:
+            per_member = quick and forward.ensemble.recalibration is not None
+            forward = replace(forward.frozen(), per_member=per_member)
+        persistence = self.persistence and (self.persistence.quick if per_member else self.persistence.exact)
+        bounds = None if "observation_space" in task.overruled else task.observation_space
+        if bounds and not any(map(math.isfinite, (*bounds.low, *bounds.high))):
+            bounds = None
+        return Stepper(features, self.predict, forward, self.members, self.device, persistence, bounds)
 
     def _predict_learned(
         self, name: str, obs: Values, action: Values, next_obs: Values, goal: Values | None
@@ -255,3 +285,10 @@ class Model(ABC):
         if self.reward_model.uses_goal and goal is not None:
             transition.append(as_floats(goal, self.device).to(obs).expand(*obs.shape[:-1], -1))
         return self.reward_model.predict(name, features, *transition)
+
+
+def _member_index(member: int | Values, members: int, batch: torch.Size) -> Tensor:
+    index = torch.as_tensor(member)
+    if index.is_floating_point() or index.shape not in ((), batch) or (index // members).any():
+        raise InputError(f"member is a number from 0 to {members - 1}, or one of them for each row.")
+    return index.long()

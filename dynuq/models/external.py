@@ -1,6 +1,7 @@
 """Models whose predictions come from elsewhere: from a user's function, or from another model."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from dynuq._support.devices import checked_device
 from dynuq.distributions import Distribution, Gaussian, Point, Prediction
+from dynuq.distributions.prediction import predict_by_rows
 from dynuq.errors import InputError
 from dynuq.models.arguments import Values
 from dynuq.models.base import Model
@@ -49,25 +51,25 @@ class FunctionModel(Model):
         return super().to(device)
 
     def predict(self, obs: Values, action: Values) -> Prediction:
-        obs, action = self.as_batch(obs, action)
-        rows = [each.to(self._dtype, copy=True) for each in _as_rows(obs, action)]
-        result = self._function(*rows)
+        return predict_by_rows(self._members, *self.as_batch(obs, action))
+
+    def _members(self, obs: Tensor, action: Tensor) -> Distribution:
+        result = self._function(obs.to(self._dtype, copy=True), action.to(self._dtype, copy=True))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise InputError(
                 f"the function must return (mean, variance), and returned a {type(result).__name__}.\n"
                 "If it has no variance, return (mean, None)."
             )
-        mean = self._checked("mean", result[0], rows[0]).to(obs)
-        members: Distribution = Point(mean)
-        if result[1] is not None:
-            variance = self._checked("variance", result[1], rows[0]).to(obs)
-            if variance.shape != mean.shape or (variance < 0).any():
-                raise InputError(
-                    "the function's variance must have the mean's shape, and cannot be negative.\n"
-                    "If it is a log-variance, return its exponential."
-                )
-            members = Gaussian(mean, torch.maximum(variance, self.variance_floor.to(obs)))
-        return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], x.shape[-1])))
+        mean = self._checked("mean", result[0], obs)
+        if result[1] is None:
+            return Point(mean)
+        variance = self._checked("variance", result[1], obs)
+        if variance.shape != mean.shape or (variance < 0).any():
+            raise InputError(
+                "the function's variance must have the mean's shape, and cannot be negative.\n"
+                "If it is a log-variance, return its exponential."
+            )
+        return Gaussian(mean, torch.maximum(variance, self.variance_floor.to(obs)))
 
     def _checked(self, name: str, values: Any, obs: Tensor) -> Tensor:
         """[E, B, D]. The function's values for the Task's derived columns are unused."""
@@ -77,15 +79,15 @@ class FunctionModel(Model):
                 f"the function's {name} has shape {list(values.shape)} for observations {list(obs.shape)}.\n"
                 "It must be [members, rows, observation columns], or lack the first for a single network."
             )
-        return values.reshape(-1, *obs.shape)[..., list(self.features.columns)]
+        return values.reshape(-1, *obs.shape)[..., list(self.features.columns)].to(obs)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RecalibratedModel(Model):
-    """What `dynuq.calibrate` returns for a model whose predictions are not those of its own ensemble."""
+    """Holds the recalibration of a model that has no `forward_pass`, and so no ensemble to hold it."""
 
-    def __init__(self, model: Model, recalibration: Recalibration) -> None:
-        super().__init__(model.features, model.config, model.data_fingerprint, model.reward_model)
-        self.original, self._recalibration = model, recalibration
+    original: Model
+    recalibration: Recalibration
 
     @property
     def members(self) -> int:
@@ -104,12 +106,7 @@ class RecalibratedModel(Model):
         return super().to(device)
 
     def predict(self, obs: Values, action: Values) -> Prediction:
-        obs, action = self.as_batch(obs, action)
-        members = self.original.predict(*_as_rows(obs, action)).members
-        members = self._recalibration(members, self.variance_floor.to(members.mean))
-        return Prediction(members.map(lambda x: x.reshape(len(x), *obs.shape[:-1], *x.shape[2:])))
+        return predict_by_rows(self._members, *self.as_batch(obs, action))
 
-
-def _as_rows(obs: Tensor, action: Tensor) -> list[Tensor]:
-    """[B, O] and [B, A], also where A is 0."""
-    return [each.reshape(obs.shape[:-1].numel(), each.shape[-1]) for each in (obs, action)]
+    def _members(self, obs: Tensor, action: Tensor) -> Distribution:
+        return self.recalibration(self.original.predict(obs, action).members, self.variance_floor)

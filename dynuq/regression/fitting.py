@@ -108,7 +108,8 @@ def _finished(
     except DivergenceError as error:
         return error
     if plan.config.calibrate and held_out and model.ensemble.has_variance:
-        fitted = fit_recalibration(model.ensemble, held_out.take(plan.validation_rows), model.ensemble.floor)
+        rows = held_out.take(plan.validation_rows)
+        fitted = fit_recalibration(model.ensemble, rows, model.ensemble.floor, effort=plan.config.effort)
         model.ensemble = replace(model.ensemble, recalibration=fitted)
     return model
 

@@ -17,9 +17,8 @@ from dynuq.evaluation.one_step.decomposition import Decomposition, decompose_res
 from dynuq.models.arguments import as_floats
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.torch_module import NetworkFactory
-from dynuq.models.storage.model_file import read_regression, regression_bytes
+from dynuq.models.storage.model_file import model_path, read_regression, regression_bytes, write_model
 from dynuq.models.storage.user_functions import UserFunctions
-from dynuq.models.trained import TrainedModel, model_path
 from dynuq.training.engine.learning_curve import LearningCurve
 
 
@@ -32,7 +31,7 @@ class RegressionScores:
     decomposition: Decomposition
 
 
-class RegressionModel(TrainedModel):
+class RegressionModel:
     """Get one from `dynuq.regression.fit` or `RegressionModel.load`.
 
     Attributes:
@@ -52,6 +51,11 @@ class RegressionModel(TrainedModel):
 
     def __repr__(self) -> str:
         return f"RegressionModel({self.config['loss']}, {self.members} members)"
+
+    @property
+    def members(self) -> int:
+        """E, the size of the ensemble."""
+        return len(self.ensemble.parameters)
 
     @cached_property
     def history(self) -> list[dict[str, float]]:
@@ -93,6 +97,10 @@ class RegressionModel(TrainedModel):
         self.ensemble = self.ensemble.to(device)
         return self
 
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write one safetensors file. Given a folder, write `model.safetensors` in it."""
+        write_model(path, self.to_bytes(), overwrite)
+
     def to_bytes(self) -> bytes:
         return regression_bytes(self.ensemble, self.config, self.best_epochs)
 
@@ -105,7 +113,7 @@ class RegressionModel(TrainedModel):
         network: str | NetworkFactory | None = None,
     ) -> Self:
         """`network` is the factory that it was trained with, if any."""
-        return cls(*read_regression(model_path(path), UserFunctions.of(network, None))).to(device)
+        return cls(*read_regression(model_path(path), UserFunctions(network))).to(device)
 
     def _inputs(self, x: ArrayLike | Tensor) -> Tensor:
         x, columns = as_floats(x, self.ensemble.parameters.device), self.ensemble.network.sizes[0]

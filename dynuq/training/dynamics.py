@@ -73,18 +73,16 @@ class DynamicsProblem:
 
     def model(self, result: TrainingResult, config: Config) -> DynamicsModel:
         """Of these weights as they are."""
-        trend = self.trend and self.trend.to(result.ensemble.parameters.device)
-        model = DynamicsModel(
+        return DynamicsModel(
             self.features,
-            result.ensemble,
             config.stored(),
             self.fingerprint,
-            seen=self.seen,
-            trend=trend,
-            cautions=self.data.cautions,
+            ensemble=result.ensemble,
+            trend=self.trend and self.trend.to(result.ensemble.parameters.device),
+            seen=dict(self.seen),
+            cautions=list(self.data.cautions),
+            history=result.history.records(),
         )
-        model.history = result.history.records()
-        return model
 
     def unrolled_model(self, result: TrainingResult, config: Config, progress: bool) -> DynamicsModel:
         """After the training on free runs, if the settings ask for one."""

@@ -59,7 +59,7 @@ def test_a_member_is_kept_for_an_episode_or_a_step(slide, model, members, kept):
     parameters = torch.zeros_like(model.ensemble.parameters)
     bias = model.ensemble.network.layers(parameters)[-1].bias
     bias[:, 0, 0], bias[..., 4:] = torch.tensor([-1.0, 0.0, 1.0]), -40  # each moves the agent its own way
-    marked = DynamicsModel(model.features, replace(model.ensemble, parameters=parameters), model.config, "")
+    marked = replace(model, ensemble=replace(model.ensemble, parameters=parameters))
     envs = ModelVectorEnv(marked, slide, 600, members=members)
     positions = [envs.reset(seed=0, options={"state": [-3, 0, 0, 0]})[0]["observation"][:, 0]]
     positions += [envs.step(np.zeros((600, 1)))[0]["observation"][:, 0] for _ in range(2)]

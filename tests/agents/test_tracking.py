@@ -2,6 +2,7 @@
 
 from collections import deque
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -93,3 +94,13 @@ def test_mbpo_imagines_observations_without_their_past():
     settings = {"history": 2, "members": 2, "width": 16, "epochs": 2}
     agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=settings, rollouts=50, gradient_steps=1)
     assert agent.learn(253).logger.name_to_value["model/rollout_length"] >= 1
+
+
+def test_bounds_far_from_zero_do_not_round_the_state():
+    """In float32, both bounds are the same number."""
+    offset, pushes = 5.4e6, np.linspace(-1, 1, 50)
+    task = replace(TASK, observation_space=dynuq.Space((offset - 0.2,), (offset + 0.2,), "float64"))
+    data = dynuq.Transitions(np.full(50, offset), pushes, offset + 0.02 * pushes)
+    model = dynuq.from_function(lambda obs, action: (0.02 * action, None), data)
+    planner = Planner(model, task=task, objective=Tracking({0: offset + 0.01}), horizon=1)
+    assert planner.predict(np.array([offset]))[0].item() == pytest.approx(0.5, abs=0.05)

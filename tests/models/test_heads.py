@@ -138,7 +138,7 @@ def test_at_beta_0_every_head_has_the_gradient_of_its_nll(head):
 def test_a_planner_follows_the_means_that_the_model_predicts(slide, quick_fit, settings, rows):
     model = quick_fit(slide, epochs=1, **settings)
     obs, action = (torch.tensor(each[:rows]) for each in (slide.observations, slide.actions))
-    followed = model.member_predictor().means(obs.expand(2, -1, -1), action.expand(2, -1, -1))
+    followed = model.forward_pass().frozen().means(obs.expand(2, -1, -1), action.expand(2, -1, -1))
     torch.testing.assert_close(
         followed, model.predict(obs, action).members.mean.float(), atol=1e-6, rtol=1e-5
     )

@@ -11,9 +11,7 @@ import dynuq
 from dynuq.agents import ICEM, ModelVectorEnv, Planner
 from dynuq.agents.online.refits import config_of
 from dynuq.distributions import Gaussian, Prediction, StudentT
-from dynuq.models.networks.inference import FrozenEnsemble
 from dynuq.models.networks.recalibration import KNOTS, Recalibration
-from dynuq.models.simulation.simulator import Simulator
 
 SMALL = "--epochs 4 --members 2 --width 16 --device cpu"
 
@@ -85,9 +83,7 @@ def test_steps_rollouts_and_environments_all_draw_from_it(model, calibrated, sli
     obs, action = (torch.tensor(x).expand(count, -1) for x in (row.observations, row.actions))
     envs = ModelVectorEnv(calibrated, row, count)
     envs.reset(seed=0)
-    rollout = Simulator(calibrated, dynuq.envs.get_task("ObjectSlide")).rollout(
-        obs[:2000], action[None, :2000], generator
-    )
+    rollout = calibrated.stepper().rollout(obs[:2000], action[None, :2000], generator)
     for after in (
         calibrated.step(obs, action, generator=generator),
         torch.tensor(envs.step(action.numpy())[0]["observation"]),
@@ -146,15 +142,19 @@ def test_it_never_quiets_members_that_disagree_about_an_unfamiliar_state(model, 
     assert (calibrated.predict(*far).epistemic >= 0.999 * model.predict(*far).epistemic).all()
 
 
-def test_a_planner_shows_each_row_to_one_member(calibrated, slide, monkeypatch):
-    rows, through = [], FrozenEnsemble._through
-    monkeypatch.setattr(
-        FrozenEnsemble, "_through", lambda self, x, n: (rows.append(x.shape[:-1]), through(self, x, n))[1]
-    )
+@pytest.mark.parametrize("particles", [0, 1])
+def test_a_planner_shows_each_row_to_one_member(slide, quick_fit, particles):
+    rows = []
+
+    def prior(obs, action):
+        rows.append(len(obs))
+        return 0 * obs
+
+    model = quick_fit(slide[:900], prior=prior, members=3, epochs=None, effort=0.001, calibrate=True)
     start = {"observation": slide.observations[0], "desired_goal": slide.desired_goals[0]}
-    for particles in (0, 1):
-        Planner(calibrated, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
-    assert rows == [(3, 12), (3, 12)]  # the candidates, the mean and the last plan
+    rows.clear()
+    Planner(model, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
+    assert rows == [3 * 12]  # the candidates, the mean and the last plan
 
 
 def test_training_rows_do_not_narrow_the_intervals(slide, quick_fit):

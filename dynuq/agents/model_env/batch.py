@@ -17,7 +17,8 @@ from dynuq.models.simulation.noise import Noise
 from dynuq.models.simulation.simulator import Simulator, placed
 from dynuq.task import Task
 from dynuq.tasks import observations
-from dynuq.tasks.of_simulation import task_for
+from dynuq.tasks.of_simulation import simulated_task
+from dynuq.tasks.resolve import overridden, whole
 from dynuq.transitions import Transitions
 
 
@@ -65,7 +66,7 @@ class ModelEnvBatch:
         if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
             raise InputError("num_envs and max_episode_steps must be at least 1.")
         starts = model.sound_rows(starts, "starts")
-        self.task = task_for(model, starts, task)
+        self.task = simulated_task(overridden(whole(model.features.task), task), starts, model.learned)
         self._measure = uncertainty or bool(penalty) or max_disagreement is not None
         self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
         self._reward, self._success = self.simulator.reward, placed(self.task.success)
@@ -99,7 +100,7 @@ class ModelEnvBatch:
         self._steps, self._member, self._goal_rows = np.zeros((3, count), dtype=np.int64)
         self._goal_rng = np.random.default_rng(0)
         self._generator = torch.Generator(model.device)
-        self._noise, self._started = Noise(self.simulator.persistence, self._generator), False
+        self._noise, self._started = Noise(self.simulator.stepper.persistence, self._generator), False
 
     def seed_noise(self, rng: np.random.Generator) -> None:
         self._generator.manual_seed(seed := int(rng.integers(2**63)))

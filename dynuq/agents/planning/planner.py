@@ -25,7 +25,7 @@ from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.models.simulation.simulator import Simulator, placed
 from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
-from dynuq.tasks.resolve import complete_task
+from dynuq.tasks.resolve import overridden, whole
 
 _WORST = 1e30
 
@@ -165,19 +165,19 @@ class Planner:
             .reshape(*self._start.shape[:-1], self.horizon, -1)
         )
         generator = torch.Generator(self._model.device).manual_seed(self._seed % 2**64)
-        return Plan(actions, simulate(self._model, self._start, actions, particles, generator))
+        return Plan(actions, simulate(self._model.stepper(), self._start, actions, particles, generator))
 
     def _use(self, model: Model) -> None:
         """Take all that depends on the model. If it is refused, nothing has changed."""
-        task = complete_task(model.features.task, self._given_task)
+        task = overridden(whole(model.features.task), self._given_task)
         simulator = Simulator(model, task, quick=True)
         # An objective of the user's own may need no reward.
         needs_reward = self.objective is mean_cost and not task.cost
         reward = simulator.reward if needs_reward or task.reward or "reward" in model.learned else None
         self._space = _action_space(model, task)
-        self._low, self._high = torch.tensor(
-            [self._space.low, self._space.high], dtype=torch.float32, device=model.device
-        )
+        dtype = torch.float64 if self._space.dtype == "float64" else torch.float32
+        bounds = [self._space.low, self._space.high]
+        self._low, self._high = torch.tensor(bounds, dtype=dtype, device=model.device)
         self.task, self._model, self._features, self._simulator = task, model, model.features, simulator
         self._step_cost = placed(task.cost) or (partial(_negative, reward) if reward else _zero)
         # Whatever the environment pays for an ending, it is the end of following a reference.
@@ -225,7 +225,7 @@ class Planner:
         if starting.all():
             self._generator.manual_seed(zlib.crc32(states.tobytes(), self._seed % 2**32))
         if starting.all() or len(self._plans) != count:
-            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size)
+            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size).float()
             self._steps = np.zeros(count, dtype=np.int64)
             return
         self._plans = torch.cat([self._plans[:, :, 1:], self._plans[:, :, -1:]], dim=2)
@@ -270,9 +270,9 @@ class Planner:
         actions = self._unscale(plans[:, :, : len(weights)]).to(obs).flatten(0, 1).transpose(0, 1)
         starts = obs.repeat_interleave(candidates, dim=0)
         noise = self._generator if self.particles else None
-        given = (starts.repeat(copies, 1), actions.repeat(1, copies, 1))
-        drawn = self._simulator.rollout(*given, noise)
-        states = drawn.view(len(drawn), -1, len(starts), drawn.shape[-1])
+        stepper, repeated = self._simulator.stepper, actions.repeat(1, copies, 1)
+        drawn = stepper.rollout(starts.repeat(copies, 1), repeated, noise, with_past=True)
+        states = self._features.past.present(drawn.view(len(drawn), -1, len(starts), drawn.shape[-1]))
         leading = states[1:].shape[:3]  # [H, E, B]
         goals = None if goal is None else goal.repeat_interleave(candidates, dim=0)
         each_goal = None if goals is None else goals.expand(*leading, -1)
@@ -289,7 +289,7 @@ class Planner:
         steps = torch.from_numpy(self._steps).to(obs.device).repeat_interleave(candidates)
 
         def variances() -> Tensor:
-            return self._simulator.variances_along(*given, drawn).reshape(*leading, -1)
+            return stepper.variances_along(drawn, repeated).reshape(*leading, -1)
 
         costs = self._step_cost(*transitions)
         known = (self._model, self.task, steps, at_end, variances)

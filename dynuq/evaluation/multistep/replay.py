@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
-from dynuq.models.simulation.simulator import Simulator
+from dynuq.models.simulation.stepper import Stepper
 from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
 from dynuq.transitions import Transitions
@@ -83,7 +83,7 @@ class Replay:
 
 
 def replay(
-    simulator: Simulator,
+    stepper: Stepper,
     data: Transitions,
     windows: Windows,
     particles: int,
@@ -94,16 +94,16 @@ def replay(
 
     `data` has its past, and `dimensions` are among the targets.
     """
-    features, copies = simulator.features, math.ceil(particles / simulator.members)
+    features, copies = stepper.features, math.ceil(particles / stepper.members)
     steps, at_once = np.arange(windows.lengths.max())[:, None], max(_TRAJECTORIES_AT_ONCE // particles, 1)
     every_row = windows.rows
     for start in range(0, len(windows.first), at_once):
         lengths, rows = windows.lengths[start : start + at_once], every_row[:, start : start + at_once]
         obs, actions, after = (
-            torch.from_numpy(array[rows].astype(np.float64)).to(simulator.device)
+            torch.from_numpy(array[rows].astype(np.float64)).to(stepper.device)
             for array in (data.observations, data.actions, data.next_observations)
         )
-        states = simulator.rollout(obs[0].repeat(copies, 1), actions.repeat(1, copies, 1), generator)
+        states = stepper.rollout(obs[0].repeat(copies, 1), actions.repeat(1, copies, 1), generator)
         # Summed step by step, so that an angle may pass half a turn.
         simulated, actual = (
             features.targets(*pair)[..., list(dimensions)].cumsum(0).nan_to_num().cpu().numpy()

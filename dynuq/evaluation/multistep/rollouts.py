@@ -15,7 +15,6 @@ from dynuq.evaluation.multistep.replay import HORIZON, Replay, Windows, replay
 from dynuq.evaluation.one_step.evaluate import scored_dimensions, varying_dimensions
 from dynuq.evaluation.scoring_rules import crps
 from dynuq.models.base import Model
-from dynuq.models.simulation.simulator import Simulator
 from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
@@ -103,14 +102,14 @@ def evaluate_rollouts(
     features, data = model.features, model.sound_rows(data)
     if horizon < 1 or starts < 1:
         raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")
-    simulator, generator = Simulator(model, features.task), torch.Generator(model.device)
+    stepper, generator = model.stepper(), torch.Generator(model.device)
     given, data, scored = data, features.past.attached(data), scored_dimensions(model, target)
     dimensions = [scored[index] for index in varying_dimensions(model, data, scored)]
     most = min(starts, max(len(data) // _ROWS_A_START, len(data.episode_ends())))
     longest = min(horizon, int(steps_ahead(data).max()))
     most = min(most, max(_MOST_STEPS // longest, _LEAST_STARTS))
     windows, parts = Windows.draw(data, longest, most, np.random.default_rng(seed)), defaultdict(list)
-    for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator.manual_seed(seed % 2**64)):
+    for part in replay(stepper, data, windows, _PARTICLES, dimensions, generator.manual_seed(seed % 2**64)):
         for name, values in _each_outcomes(part).items():
             parts[name].append(values)
     arrays = {name: np.concatenate(own, axis=1) for name, own in parts.items()}

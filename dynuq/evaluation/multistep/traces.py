@@ -44,7 +44,7 @@ def trace(model: Model, data: Transitions, horizon: int, target: str | None, see
         )
     )
     run = simulate(
-        model, starts, actions, _PARTICLES, torch.Generator(model.device).manual_seed(seed % 2**64)
+        model.stepper(), starts, actions, _PARTICLES, torch.Generator(model.device).manual_seed(seed % 2**64)
     )
     actual = run.mean + features.difference(actual, run.mean)
     shown = list(dict.fromkeys([*columns, *range(features.observation_size)]))

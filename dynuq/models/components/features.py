@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from dynuq.errors import InputError, warn_of_data
+from dynuq.migrations.tasks import present_name
 from dynuq.models.components.past import Past, Rest
 from dynuq.physics import Physics
-from dynuq.task import Space, Task, present_name
+from dynuq.task import Space, Task
 from dynuq.time_step import TimeStep, steps_differ
 from dynuq.transitions import Transitions
 
@@ -156,8 +157,9 @@ class Features:
         change = _take(next_observation, self.columns) - _take(observation, self.columns)
         return _wrap(change, tuple(self._periods[column] for column in self.columns))
 
-    def apply(self, observation: Tensor, change: Tensor) -> Tensor:
-        """The observation [..., O] after a `change` [..., D] of the whole state. It inverts `targets`."""
+    def advanced(self, state: Tensor, action: Tensor, change: Tensor, bounds: Space | None = None) -> Tensor:
+        """The state [..., W] after a `change` [..., D] of all the targets. It inverts `targets`."""
+        observation = self.past.present(state)
         if self.columns == tuple(range(self.observation_size)) and not self.task.derived:
             result = observation + change
         else:
@@ -165,11 +167,11 @@ class Features:
             after = pad(_take(observation, self.columns) + change, (0, 1))
             added, subtracted = self._placement
             result = _take(after, added) - _take(after, subtracted)
-        return self.wrapped(result)
-
-    def advanced(self, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
-        """`apply`, for an observation with its past [..., W]."""
-        return self.past.shifted(state, action, self.apply(self.past.present(state), change))
+        result = self.wrapped(result)
+        if bounds:
+            like = (result.dtype, result.device)
+            result = result.clamp(_constant(tuple(bounds.low), *like), _constant(tuple(bounds.high), *like))
+        return self.past.shifted(state, action, result)
 
     def by_column(self, spread: Tensor) -> Tensor:
         """Standard deviations of the targets [..., D] as those of the observation's columns [..., O]."""

@@ -1,8 +1,7 @@
 """A trained ensemble as a regression from inputs to a distribution of targets, in their own units."""
 
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from dynuq._support.devices import checked_device
 from dynuq.distributions import HEADS, Distribution, Point, Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR, draw
+from dynuq.distributions.prediction import predict_by_rows
 from dynuq.errors import InputError
 from dynuq.models.networks.mlp import Layer, Mlp
 from dynuq.models.networks.protocol import Network
@@ -73,27 +73,45 @@ class Ensemble:
 
     def predict(self, inputs: Tensor) -> Prediction:
         """[..., in] -> a prediction over [..., D]."""
-        members = self(inputs.reshape(-1, inputs.shape[-1]))
-        return Prediction(members.map(lambda x: x.reshape(len(x), *inputs.shape[:-1], *x.shape[2:])))
+        return predict_by_rows(self, inputs)
+
+    def __call__(self, inputs: Tensor, per_member: bool = False) -> Distribution:
+        """[B, in], or each member's own rows [E, B, in] -> a distribution over [E, B, D].
+
+        Recalibration draws the members' means together, so they must all have the same rows. `per_member`
+        recalibrates only each one's noise, and is nearly the same.
+        """
+        members = self._uncalibrated(inputs)
+        if not self.recalibration:
+            return members
+        recalibrate = self.recalibration.per_member if per_member else self.recalibration
+        return recalibrate(members, self.floor)
 
     def means(self, inputs: Tensor) -> Tensor:
-        return self(inputs).mean
+        """[E, B, D], before recalibration."""
+        shift, scale = (statistic.to(inputs.dtype) for statistic in self.targets)
+        return torch.addcmul(shift, HEADS[self.head].mean_from(self.outputs(inputs).to(inputs.dtype)), scale)
 
-    def __call__(self, inputs: Tensor) -> Distribution:
-        """[B, in] -> a distribution over [E, B, D]. Without recalibration, it also takes [E, B, in]."""
-        whitened, forward = self.inputs.whiten(inputs), partial(self.network, self.parameters, self.buffers)
+    def outputs(self, inputs: Tensor) -> Tensor:
+        """[E, B, out]: the network's last layer, in whitened units."""
+        whitened = self.inputs.whiten(inputs)
         chunk = max(_CACHED_ROWS // len(whitened), 256)
         if whitened.is_cpu and not torch.compiler.is_compiling() and whitened.shape[1] > chunk:
-            outputs = torch.cat([forward(part) for part in whitened.split(chunk, 1)], 1)
-        else:
-            outputs = forward(whitened)
-        prediction = HEADS[self.head].from_outputs(outputs.to(inputs.dtype))
+            parts = whitened.split(chunk, 1)
+            return torch.cat([self.network(self.parameters, self.buffers, part) for part in parts], 1)
+        return self.network(self.parameters, self.buffers, whitened)
+
+    def _uncalibrated(self, inputs: Tensor) -> Distribution:
+        members = HEADS[self.head].from_outputs(self.outputs(inputs).to(inputs.dtype))
         if not self.has_variance:
-            prediction = Point(prediction.mean)
-        prediction = prediction.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
-        return (
-            self.recalibration(prediction, self.floor.to(inputs.dtype)) if self.recalibration else prediction
-        )
+            members = Point(members.mean)
+        return members.affine(self.targets.std.to(inputs.dtype), self.targets.mean.to(inputs.dtype))
+
+    def bound(self, parameters: Tensor) -> Self:
+        """For many predictions with these parameters, and nothing else. They are taken apart only once."""
+        function = self.network.bound(parameters, self.buffers)
+        network: Any = lambda parameters, buffers, inputs: function(inputs)  # noqa: E731
+        return replace(self, network=network, parameters=parameters)
 
     def hidden(self, inputs: Tensor) -> Tensor:
         """[..., in] -> the last hidden layer's [E, ..., units]."""

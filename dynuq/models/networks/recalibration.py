@@ -29,14 +29,15 @@ class Recalibration(NamedTuple):
         """[E, B, D] -> [E, B, D], whose squared scales are at least `floor` [E, 1, D]."""
         spread, variance, tails = self._at(Prediction(members).variance.log())
         centres = members.centre
-        return members.adjusted((centres - centres.mean(0)) * spread.expm1(), variance.exp(), tails, floor)
-
-    def alone(self, members: Distribution, floor: Tensor) -> Distribution:
-        """For members that each have rows of their own. Their means stay, since the others' are unknown."""
-        _, variance, tails = self._at(members.variance.log().flatten(0, 1)).unflatten(
-            1, members.mean.shape[:2]
+        return members.adjusted(
+            (centres - centres.mean(0)) * spread.expm1(), variance.exp(), tails, floor.to(tails)
         )
-        return members.adjusted(floor.new_zeros(1), variance.exp(), tails, floor)
+
+    def per_member(self, members: Distribution, floor: Tensor) -> Distribution:
+        """For members that each have rows of their own. Their means stay, since the others' are unknown."""
+        log_variance = members.variance.log()
+        _, variance, tails = self._at(log_variance.flatten(0, 1)).unflatten(1, log_variance.shape[:2])
+        return members.adjusted(tails.new_zeros(1), variance.exp(), tails, floor.to(tails))
 
     def position(self, log_variance: Tensor) -> Tensor:
         """[B, D], from 0 at the first knot up to the number of the last."""

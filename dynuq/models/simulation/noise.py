@@ -70,7 +70,9 @@ class Noise:
             self._beginning.append(rows)
 
 
-def sample_with(distribution: Distribution, noise: Tensor | None, generator: torch.Generator) -> Tensor:
+def sample_with(
+    distribution: Distribution, noise: Tensor | None, generator: torch.Generator | None
+) -> Tensor:
     """A draw that follows what `Noise.advance` gave."""
     if noise is None:
         return distribution.sample(generator)

@@ -1,8 +1,8 @@
-"""Batched steps and rollouts through a model, with rewards and terminations."""
+"""Batched steps through a model, with rewards and terminations."""
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,11 +11,10 @@ from dynuq._support.devices import Placed
 from dynuq.distributions import Prediction
 from dynuq.distributions.base import draw
 from dynuq.errors import InputError
+from dynuq.models.base import Model
 from dynuq.models.simulation.noise import Noise, sample_with
+from dynuq.models.simulation.steps import drawn_change
 from dynuq.task import Task, TransitionFunction
-
-if TYPE_CHECKING:
-    from dynuq.models.base import Model
 
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
 _CACHED_ROWS = 4000  # about as many rows of activations as a CPU's cache holds
@@ -47,23 +46,16 @@ class Simulator:
     """A model and a Task's functions. What the Task leaves out, the model must have learned.
 
     Args:
-        quick: One network computes each row, even if the model is recalibrated. A noisy trajectory then takes
-            the members in turns, so that their errors cancel as they do in their mean.
+        quick: As for `Model.stepper`.
 
     Attributes:
-        persistence: Of the noise in `rollout`. For calls to `step`, make a `Noise` of it.
+        stepper: For whole rollouts. For calls to `step`, make a `Noise` of its persistence.
         terminated: Whether a transition ends its episode, or the chance of that. None if none does.
     """
 
-    def __init__(self, model: "Model", task: Task, quick: bool = False) -> None:
-        self.features, exact = model.features, model.member_predictor()
-        self._alone = exact.quick or exact
-        self.predictor = self._alone if quick else exact
-        self._in_turns, fitted = self.predictor is not exact, model.persistence
-        self.persistence = fitted and (fitted.quick if self._in_turns else fitted.exact)
-        self.features.check_simulates()
-        task.check_sizes(self.features.observation_size, self.features.action_size)
-        self.task, self.members, self.device = task, model.members, model.device
+    def __init__(self, model: Model, task: Task, quick: bool = False) -> None:
+        self.stepper = model.stepper(task, quick)
+        self.features, self.members, self.device = model.features, model.members, model.device
         self.target_std = model.target_std.float()
         self._reward: TransitionFunction | None = placed(task.reward)
         self.terminated: TransitionFunction | None = placed(task.terminated)
@@ -71,13 +63,6 @@ class Simulator:
             self._reward = model.predict_reward
         if not task.terminated and "terminated" in model.learned:
             self.terminated = model.predict_termination
-        space = None if "observation_space" in task.overruled else task.observation_space
-        bounded = space and any(map(math.isfinite, (*space.low, *space.high)))
-        self._bounds = (
-            torch.tensor([space.low, space.high], dtype=torch.float32, device=self.device).unbind()
-            if space and bounded
-            else None
-        )
 
     @property
     def reward(self) -> TransitionFunction:
@@ -110,54 +95,14 @@ class Simulator:
         normals = noise.advance(len(obs)) if noise else None
         change, *spreads = self._draw(obs, action, normals, generator, member, measure)
         sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
-        after = self._advance(obs, action, change.nan_to_num(0.0).mul_(sound[:, None]))
+        change = change.nan_to_num(0.0).mul_(sound[:, None])
+        after = self.features.advanced(obs, action, change, self.stepper.bounds)
         transition = (self.features.past.present(obs), action, self.features.past.present(after), goal)
         reward = self.reward(*transition).to(after.dtype) * sound
         ended = self.terminated(*transition) if self.terminated else torch.zeros_like(sound)
         if ended.is_floating_point():
             ended = draw(torch.rand, ended.shape, generator, ended) < ended
         return SimulatedStep(after, reward, ended.bool() & sound, ~sound, *spreads)
-
-    @torch.no_grad()
-    def rollout(self, start: Tensor, actions: Tensor, generator: torch.Generator | None) -> Tensor:
-        """Each member's own trajectory: a start with its past [B, W] and [H, B, A] -> [H + 1, E, B, O].
-
-        Without a generator, a member follows its mean.
-        """
-        noise = Noise(self.persistence, generator) if generator else None
-        state = start.expand(self.members, -1, -1)
-        observations = state.new_empty(len(actions) + 1, *state.shape[:2], self.features.observation_size)
-        observations[0] = self.features.past.present(state)
-        for step, action in enumerate(actions[:, None].expand(-1, self.members, -1, -1)):
-            if noise:
-                turn = step * self._in_turns
-                members = self.predictor(state.roll(turn, 0), action)
-                normals = noise.advance(self.members, len(start))
-                change = sample_with(
-                    members, None if normals is None else normals.roll(turn, 0), noise.generator
-                )
-                change = change.roll(-turn, 0)
-            else:
-                change = self._alone.means(state, action)
-            state = self._advance(state, action, change)
-            observations[step + 1] = self.features.past.present(state)
-        return observations
-
-    def variances_along(self, start: Tensor, actions: Tensor, observations: Tensor) -> Tensor:
-        """[H, E, B, D]: the noise that each member expects at each step of what `rollout` gave."""
-        state, variances = start.expand(self.members, -1, -1), []
-        for action, after in zip(
-            actions[:, None].expand(-1, self.members, -1, -1), observations[1:], strict=True
-        ):
-            variances.append(self.predictor(state, action).variance)
-            state = self.features.past.shifted(state, action, after)
-        return torch.stack(variances)
-
-    def _advance(self, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
-        after = self.features.apply(self.features.past.present(state), change)
-        return self.features.past.shifted(
-            state, action, after.clamp(*self._bounds) if self._bounds else after
-        )
 
     def _draw(
         self,
@@ -183,13 +128,11 @@ class Simulator:
         if dealt:
             return [self._sample_one_member_a_row(obs, action, normals, generator)]
 
-        prediction = Prediction(self.predictor(obs, action))
-        if member is None:
-            member = torch.randint(self.members, obs.shape[:1], generator=generator, device=generator.device)
+        prediction = Prediction(self.stepper(obs, action))
         change = (
             prediction.mean
             if isinstance(member, str)
-            else sample_with(prediction.member(member), normals, generator)
+            else drawn_change(prediction, member, generator, normals)
         )
         if not measure:
             return [change]
@@ -210,7 +153,7 @@ class Simulator:
         def dealt(values: Tensor) -> Tensor:
             return values.index_select(0, rows).view(self.members, share, -1)
 
-        members = self.predictor(dealt(obs), dealt(action))
+        members = self.stepper(dealt(obs), dealt(action))
         drawn = sample_with(members, None if normals is None else dealt(normals), generator).flatten(0, 1)
         return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
 

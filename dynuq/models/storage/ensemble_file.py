@@ -17,7 +17,7 @@ from dynuq.models.networks.protocol import Network
 from dynuq.models.networks.recalibration import Recalibration
 from dynuq.models.networks.torch_module import ModuleNetwork
 from dynuq.models.networks.whitening import Scaling
-from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
+from dynuq.models.storage.user_functions import NO_CODE, UserFunctions, passed_again
 
 _Group = Layer | Scaling | Recalibration
 
@@ -97,7 +97,7 @@ def _modules(
     trained_with: str | None,
     code: UserFunctions,
 ) -> tuple[Network, Tensor, Tensor]:
-    factory = code.network(trained_with).target
+    factory = passed_again(code.network, trained_with, "network", "factory")
     inputs, outputs = description["sizes"]
     network = ModuleNetwork.build(factory, inputs, outputs, description["seeds"])
     network = replace(network, silent=stored["silent"] if stored["silent"].any() else None)

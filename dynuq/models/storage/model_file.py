@@ -1,6 +1,7 @@
 """A model's safetensors file. docs/files.md specifies it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dynuq._support.files import PathLike, check_output_file, replacing
 from dynuq._support.tensor_files import opened, to_bytes
 from dynuq._version import __version__
 from dynuq.errors import InputError
+from dynuq.migrations.models import upgraded_header
 from dynuq.models.base import Model
 from dynuq.models.components.features import Features
 from dynuq.models.components.past import Rest
@@ -20,14 +23,27 @@ from dynuq.models.components.trend import LinearPath, Prior, Trend
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.simulation.noise import Persistence, Persistences
 from dynuq.models.storage.ensemble_file import describe_ensemble, ensemble_tensors, read_ensemble
-from dynuq.models.storage.user_functions import UserFunctions
+from dynuq.models.storage.user_functions import UserFunctions, passed_again
 from dynuq.physics import Physics
 from dynuq.task import Task
+from dynuq.tasks.resolve import whole
 from dynuq.time_step import TimeStep
 
 FORMAT_VERSION = 3
 _REGRESSION = "regression"
 _PROBE = ("prior.observations", "prior.actions", "prior.changes")
+
+
+def model_path(path: PathLike) -> Path:
+    """The model file that a run's folder or a file's own path stands for."""
+    return Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
+
+
+def write_model(path: PathLike, content: bytes, overwrite: bool) -> None:
+    path = model_path(path)
+    check_output_file(path, overwrite)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
@@ -66,7 +82,7 @@ def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
 
 def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
     """The arguments of `DynamicsModel`."""
-    with opened(path, "model", FORMAT_VERSION) as (header, tensors):
+    with _opened_dynamics(path) as (header, tensors):
         features, config, reward_model = _features(header), dict(header["config"]), None
         if stored := header.get("outcomes"):
             learned = read_ensemble(stored["network"], tensors, "outcomes.")
@@ -88,7 +104,7 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
             "data_fingerprint": header["data"]["fingerprint"],
             "reward_model": reward_model,
             "calibration_fingerprint": header["data"]["calibration_fingerprint"],
-            "cautions": header["data"].get("cautions", ()),
+            "cautions": header["data"]["cautions"],
             "persistence": _read_persistence(header, tensors),
             "seen": {
                 name.removeprefix("seen."): RowSample(hashes.numpy()) for name, hashes in samples.items()
@@ -98,7 +114,7 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
 
 def describe_model(path: Path) -> dict[str, Any]:
     """What a file holds, as JSON values. This needs no factory for a user's network."""
-    with opened(path, "model", FORMAT_VERSION) as (header, tensors):
+    with _opened_dynamics(path) as (header, tensors):
         features, config = _features(header), dict(header["config"])
         return {
             "kind": "model",
@@ -139,11 +155,19 @@ def _header(ensemble: Ensemble, config: Mapping[str, Any]) -> dict[str, Any]:
     return versions | {"config": config, "network": describe_ensemble(ensemble)}
 
 
+@contextmanager
+def _opened_dynamics(path: Path) -> Iterator[tuple[dict[str, Any], dict[str, Tensor]]]:
+    with opened(path, "model", FORMAT_VERSION) as (header, tensors):
+        if header.get("kind") == _REGRESSION:
+            raise InputError(
+                "this is a regression model.\nOpen it with dynuq.regression.RegressionModel.load."
+            )
+        yield upgraded_header(header), tensors
+
+
 def _features(header: Mapping[str, Any]) -> Features:
-    if header.get("kind") == _REGRESSION:
-        raise InputError("this is a regression model.\nOpen it with dynuq.regression.RegressionModel.load.")
-    stored, task = header["features"], Task.from_json(header["task"])
-    physics = Physics(**stored.get("physics", {}))
+    stored, task = header["features"], whole(Task.from_json(header["task"]))
+    physics = Physics(**stored["physics"])
     replace(task, physics=physics).check_sizes(stored["observation_size"], stored["action_size"])
     return Features(
         task,
@@ -152,17 +176,17 @@ def _features(header: Mapping[str, Any]) -> Features:
         tuple(stored["columns"]),
         header["data"]["task_name"],
         physics,
-        history=stored.get("history", 0),
-        from_starts=stored.get("from_starts", False),
+        history=stored["history"],
+        from_starts=stored["from_starts"],
         time_step=TimeStep.from_json(stored),
-        rest=Rest(**stored["rest"]) if stored.get("rest") else None,
+        rest=Rest(**stored["rest"]) if stored["rest"] else None,
     )
 
 
 def _read_persistence(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Persistences | None:
     if "persistence" not in tensors:
         return None
-    return Persistences(*map(Persistence, tensors["persistence"], header.get("noise_gains", (1.0, 1.0))))
+    return Persistences(*map(Persistence, tensors["persistence"], header["noise_gains"]))
 
 
 def _trend_tensors(trend: Trend) -> dict[str, Tensor]:
@@ -182,7 +206,7 @@ def _read_trend(tensors: Mapping[str, Tensor], trained_with: str | None, code: U
         linear = LinearPath(*(tensors[f"linear.{name}"] for name in LinearPath._fields))
     if trained_with:
         obs, action, change = (tensors[name] for name in _PROBE)
-        prior = Prior(code.prior(trained_with).target, obs, action)
+        prior = Prior(passed_again(code.prior, trained_with, "prior", "function"), obs, action)
         if not ((prior.probe[2] - change).abs() <= 1e-5 * change.abs().amax(0)).all():
             raise InputError(
                 f"this prior computes something other than {trained_with} did in training.\n"

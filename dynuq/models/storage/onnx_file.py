@@ -4,11 +4,10 @@ import json
 import logging
 import math
 import warnings
-from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,14 +15,12 @@ from torch.overrides import TorchFunctionMode
 
 from dynuq._support.files import check_output_file, replacing
 from dynuq._support.torch_defaults import cpu_by_default
-from dynuq.distributions import Prediction
+from dynuq.distributions import Distribution
 from dynuq.errors import InputError
 from dynuq.models.base import Model
+from dynuq.models.forward import ForwardPass
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.storage.onnx_inputs import needs_float64, usual_rows
-
-if TYPE_CHECKING:
-    from dynuq.models.dynamics import DynamicsModel
 
 _INPUTS, _OUTPUTS = ["observation", "action"], ["mean", "variance"]
 _TRACED_ROWS = 3
@@ -49,41 +46,47 @@ class _Moments(torch.nn.Module):
         return prediction.mean.float(), prediction.variance.float()
 
 
-@dataclass(frozen=True, eq=False)
 class _Exportable(Ensemble):
     """Its network is in float32 once the inputs' offset is off, as ONNX Runtime lacks much in float64."""
 
-    def predict(self, inputs: Tensor) -> Prediction:
+    def __call__(self, inputs: Tensor, per_member: bool = False) -> Distribution:
         mean = self.inputs.mean
         centred = replace(self, inputs=self.inputs._replace(mean=mean - mean[:1]))
-        members = Ensemble.predict(centred, (inputs - mean[0, 0]).float()).members
-        return Prediction(members.map(lambda x: x.to(inputs.dtype)))
+        members = Ensemble.__call__(centred, (inputs - mean[0, 0]).float(), per_member)
+        return members.map(lambda x: x.to(inputs.dtype))
+
+
+def exportable(ensemble: Ensemble) -> Ensemble:
+    """Bound beforehand, since the exporter cannot follow a module's buffers out of their bytes."""
+    return _Exportable(**vars(ensemble.bound(ensemble.parameters)))
 
 
 @cpu_by_default()
 @torch.no_grad()
-def export(model: "DynamicsModel", path: Path, overwrite: bool) -> torch.dtype:
-    """Returns the inputs' dtype. It is written only if ONNX Runtime agrees, on rows that were not traced."""
+def write_onnx(model: Model, traced: Model, forward: ForwardPass, path: Path, overwrite: bool) -> torch.dtype:
+    """Returns the inputs' dtype. It is written only if ONNX Runtime agrees, on rows that were not traced.
+
+    Args:
+        traced: The model with an `exportable` ensemble.
+        forward: The model's, which tells what its inputs are like.
+    """
     check_output_file(path, overwrite)
     if missing := [name for name in ("onnxscript", "onnxruntime") if not find_spec(name)]:
         raise InputError(f"exporting needs {missing[0]}.\nInstall it: pip install 'dynuq[export]'.")
-    model = copy(model).to("cpu")
-    rows = usual_rows(model)
-    dtype = torch.float64 if needs_float64(model, *rows) else torch.float32
-    obs, action = (each.to(dtype) for each in rows)
-    traced, checked = zip(*(each.tensor_split([_TRACED_ROWS]) for each in (obs, action)), strict=True)
-    module = _Moments(model).eval()
-    expected = module(*checked)  # which also fills the caches, before a tracer's tensors could
-
-    # Bound beforehand, since the exporter cannot follow a module's buffers out of their bytes.
-    bound = model.ensemble.network.bound(model.ensemble.parameters, model.ensemble.buffers)
-    network: Any = lambda parameters, buffers, inputs: bound(inputs)  # noqa: E731
-    model.ensemble = _Exportable(**vars(replace(model.ensemble, network=network)))
-    content = _content(_traced(module, tuple(each.clone() for each in traced)), model)
+    rows = usual_rows(model, forward)
+    dtype = torch.float64 if needs_float64(model, forward, *rows) else torch.float32
+    example = tuple(each[:_TRACED_ROWS].to(dtype, copy=True) for each in rows)
+    checked = tuple(each[_TRACED_ROWS:].to(dtype) for each in rows)
+    expected = _Moments(model)(*checked)  # which also fills the caches, before a tracer's tensors could
+    content = _content(_traced(_Moments(traced).eval(), example), model)
     _check(content, checked, expected)
     with replacing(path) as temporary:
         temporary.write_bytes(content)
     return dtype
+
+
+def export(model: Any, path: Path, overwrite: bool) -> torch.dtype:
+    return model.export(path, overwrite=overwrite)
 
 
 def _content(program: Any, model: Model) -> bytes:

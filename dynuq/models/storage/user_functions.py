@@ -1,6 +1,6 @@
 """A model's file names the user's functions and never holds them, so they are passed again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from dynuq._support.references import Reference
@@ -10,31 +10,24 @@ Given = str | Callable[..., Any]
 
 
 class UserFunctions(NamedTuple):
-    """Network factories and priors. A file takes the one that it names, or else the first."""
-
-    networks: Sequence[Given] = ()
-    priors: Sequence[Given] = ()
+    network: Any = None
+    prior: Any = None
 
     @classmethod
     def of(cls, network: Given | None, prior: Given | None) -> Self:
-        return cls(*([] if each is None else [each] for each in (network, prior)))
-
-    def network(self, trained_with: str | None) -> Reference:
-        return _chosen(self.networks, trained_with, "network", "factory")
-
-    def prior(self, trained_with: str | None) -> Reference:
-        return _chosen(self.priors, trained_with, "prior", "function")
+        return cls(network, prior)
 
 
 NO_CODE = UserFunctions()
 
 
-def _chosen(given: Sequence[Given], trained_with: str | None, setting: str, kind: str) -> Reference:
-    """`trained_with` is compared and shown, and never imported."""
-    if not given:
+def passed_again(given: Given | None, trained_with: str | None, setting: str, kind: str) -> Any:
+    """The function itself. `trained_with` is shown, and never imported."""
+    if isinstance(given, tuple | list):
+        given = given[0] if given else None
+    if given is None:
         raise InputError(
             f"it was trained with the {setting} {trained_with}, and a model's file holds no code.\n"
             f"Pass that {kind} again: --{setting} module:{kind}, or {setting}={kind} in Python."
         )
-    references = [Reference.of(each) for each in given]
-    return next((each for each in references if each == trained_with), references[0])
+    return Reference.of(given).target

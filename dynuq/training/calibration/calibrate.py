@@ -1,20 +1,22 @@
 """`calibrate`: make a model's uncertainty honest on validation data, one step ahead and many."""
 
 from copy import copy
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
+from dynuq._support.validation import Positive, checked
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.base import Model
 from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.external import RecalibratedModel
+from dynuq.models.networks.recalibration import Recalibration
 from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
-from dynuq.training.calibration.one_step import fit_recalibration
+from dynuq.training.calibration.one_step import fit_recalibration, share_of_work
 from dynuq.training.calibration.rollout_noise import fit_persistence
 from dynuq.training.data.examples import Computed, as_examples
 from dynuq.transitions import Transitions
@@ -25,18 +27,21 @@ _HARMLESS_SHARE = 0.1  # of training rows; states at rest may repeat by themselv
 _RESTING_COUNTS, _CONTACT_COUNTS = 0.1, 3.0
 
 
-def calibrate(model: AnyModel, data: Transitions) -> AnyModel:
+def calibrate(model: AnyModel, data: Transitions, *, effort: float = 1.0) -> AnyModel:
     """A copy of the model whose uncertainty is repaired on validation data. Its mean stays the same.
 
     An earlier recalibration is replaced. The data must be neither the training nor the test data. The copy
     can be saved unless the model is from `from_function`, or overrides `predict`.
+
+    Args:
+        effort: Below 0.5, it does less work, and repairs less.
     """
     sound = model.sound_rows(data).with_known_next()
     if not model.predict(model.observations(sound[:1]), sound.actions[:1]).members.has_density:
         raise InputError("a model trained with MSE has no variance to recalibrate.\nTrain with beta-nll.")
     if model.config.get("robust", True):
         warn_of_bad_readings(data.bad_readings(), "the recalibration data", model.task)
-    return recalibrated(model, _unseen(model, sound))
+    return recalibrated(model, _unseen(model, sound), checked("effort", effort, Positive))
 
 
 def _unseen(model: Model, data: Transitions) -> Transitions:
@@ -52,37 +57,43 @@ def _unseen(model: Model, data: Transitions) -> Transitions:
     return data
 
 
-def recalibrated(model: Model, data: Transitions) -> Any:
-    """`calibrate`, on rows that have been checked."""
-    result = recalibrated_one_step(model, data)
-    result.persistence = fit_persistence(result, model.features.past.attached(data))
+def recalibrated(model: Model, data: Transitions, effort: float | None = None) -> Any:
+    """`calibrate`, on rows that have been checked. The `effort` is that of its training, unless given."""
+    effort = effort or model.config.get("effort", 1.0)
+    result = recalibrated_one_step(model, data, effort)
+    result.persistence = fit_persistence(result, model.features.past.attached(data), share_of_work(effort))
     return result
 
 
-def recalibrated_one_step(model: Model, data: Transitions) -> Any:
-    model = model.original if isinstance(model, RecalibratedModel) else model
-    rows = model.features.past.attached(data)
-    focus = _focus(model.features.task, rows)
-    result: Model
-    if isinstance(model, DynamicsModel) and model.predicts_by_ensemble:
-        raw, result = replace(model.ensemble, recalibration=None), copy(model)
-        examples = as_examples(model.features, rows, trend=model.trend)
-        result.ensemble = replace(raw, recalibration=fit_recalibration(raw, examples, raw.floor, focus))
-    else:
-        size = model.features.past.width
-        joined = Computed(lambda *both: torch.cat(both, dim=1), rows.observations, rows.actions)
-        fitted = fit_recalibration(
-            lambda x: model.predict(x[:, :size], x[:, size:]).members,
-            replace(as_examples(model.features, rows), inputs=joined),
-            model.variance_floor,
-            focus,
-        )
-        result = RecalibratedModel(model, fitted)
-    result.config, result.history = model.config | {"calibrate": True}, model.history
-    result.cautions = model.cautions
+def recalibrated_one_step(model: Model, data: Transitions, effort: float | None = None) -> Any:
+    rows, size = model.features.past.attached(data), model.features.past.width
+    raw, forward = _with_recalibration(model, None), model.forward_pass()
+    joined = Computed(lambda *both: torch.cat(both, dim=1), rows.observations, rows.actions)
+    fitted = fit_recalibration(
+        lambda x: raw.predict(x[:, :size], x[:, size:]).members,
+        replace(as_examples(model.features, rows), inputs=joined),
+        forward.ensemble.floor if forward else model.variance_floor,
+        _focus(model.features.task, rows),
+        effort or model.config.get("effort", 1.0),
+    )
+    result = _with_recalibration(model, fitted)
+    result.config = model.config | {"calibrate": True}
     result.seen = model.seen | {"recalibration": RowSample.of(data)}
     result.calibration_fingerprint = data.fingerprint()
     return result
+
+
+def _with_recalibration(model: Model, recalibration: Recalibration | None) -> Model:
+    """With this one in place of any that it has. The model itself is left as it is."""
+    if isinstance(model, DynamicsModel) and model.forward_pass():
+        result = copy(model)
+        result.ensemble = replace(model.ensemble, recalibration=recalibration)
+        return result
+    original = model.original if isinstance(model, RecalibratedModel) else model
+    if recalibration is None:
+        return original
+    facts = {each.name: getattr(original, each.name) for each in fields(Model)}
+    return RecalibratedModel(**facts, original=original, recalibration=recalibration)
 
 
 def _focus(task: Task, data: Transitions) -> torch.Tensor | None:

@@ -28,12 +28,17 @@ _WIDTH_STEPS = 6
 
 @for_training()
 def fit_recalibration(
-    predict: Callable[[Tensor], Distribution], examples: Examples, floor: Tensor, focus: Tensor | None = None
+    predict: Callable[[Tensor], Distribution],
+    examples: Examples,
+    floor: Tensor,
+    focus: Tensor | None = None,
+    effort: float = 1.0,
 ) -> Recalibration:
     """`predict` gives the members' predictions for inputs on the device of `floor` [..., D].
 
     Args:
         focus: [B], how much each row counts toward the intervals' coverage. All count alike toward the LL.
+        effort: As for `share_of_work`.
     """
     chosen = slice(None, None, math.ceil(len(examples) / _MOST_ROWS))
     inputs, targets = (values[:].to(floor.device) for values in examples.take(chosen).columns)
@@ -46,7 +51,14 @@ def fit_recalibration(
             "the model's predictions on the validation data are not finite.\nUse data like its training data."
         )
     weights = torch.ones_like(targets[:, 0]) if focus is None else focus[chosen].to(targets)
-    return _fit_widths(_fit_likelihood(members, targets, floor), members, targets, floor, weights)
+    work = share_of_work(effort)
+    likeliest = _fit_likelihood(members, targets, floor, math.ceil(work * _STEPS))
+    return _fit_widths(likeliest, members, targets, floor, weights, math.ceil(work * _WIDTH_STEPS))
+
+
+def share_of_work(effort: float) -> float:
+    """An effort below ½ shortens recalibration. More work than the usual would not improve it."""
+    return min(2 * effort, 1.0)
 
 
 def _open_ended(values: Tensor) -> Tensor:
@@ -59,13 +71,13 @@ def _open_ended(values: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def _fit_likelihood(members: Distribution, targets: Tensor, floor: Tensor) -> Recalibration:
+def _fit_likelihood(members: Distribution, targets: Tensor, floor: Tensor, steps: int) -> Recalibration:
     first, last = Prediction(members).variance.log().quantile(targets.new_tensor([0.001, 0.999]), dim=0)
     span = torch.stack([first, first + (last - first).clamp(min=1) * (KNOTS - 1) / (KNOTS - 2)])
     usual = targets.new_tensor(_PRIOR_MEAN).view(3, 1, 1).repeat(1, KNOTS - 1, targets.shape[1])
     values = usual.clone().requires_grad_()
     generator, momentum, squares = torch.Generator().manual_seed(0), 0 * usual, 0 * usual
-    for step in range(_STEPS):
+    for step in range(steps):
         rows = torch.randperm(len(targets), generator=generator)[:_BATCH].to(targets.device)
         batch = members.map(lambda x: x[:, rows])  # noqa: B023
         ll = _ll(Recalibration(span, _open_ended(values))(batch, floor), targets[rows]).sum()
@@ -73,7 +85,7 @@ def _fit_likelihood(members: Distribution, targets: Tensor, floor: Tensor) -> Re
         (gradient,) = torch.autograd.grad(deviations.square().sum() / (2 * len(targets)) - ll, values)
         # Adam, by hand because importing `torch.optim` would take longer than this whole fit.
         momentum, squares = momentum.lerp(gradient, 0.2), squares.lerp(gradient.square(), 0.05)
-        values.detach().sub_(_RATE * (1 - step / _STEPS) * momentum / (squares.sqrt() + 1e-8))
+        values.detach().sub_(_RATE * (1 - step / steps) * momentum / (squares.sqrt() + 1e-8))
     return Recalibration(span, _open_ended(values.detach()))
 
 
@@ -83,7 +95,7 @@ def _ll(members: Distribution, targets: Tensor) -> Tensor:
 
 
 def _fit_widths(
-    start: Recalibration, members: Distribution, targets: Tensor, floor: Tensor, weights: Tensor
+    start: Recalibration, members: Distribution, targets: Tensor, floor: Tensor, weights: Tensor, steps: int
 ) -> Recalibration:
     """Stretch the prediction about its mean at each knot, by Newton's method, until its intervals are honest.
 
@@ -95,7 +107,7 @@ def _fit_widths(
     stretch = targets.new_tensor([1.0, 2.0, 0.0]).view(3, 1, 1)
     prior = _WIDTH_PRIOR_ROWS * torch.eye(KNOTS - 1).to(targets)
     log_widths, stretched = targets.new_zeros(targets.shape[1], KNOTS - 1, 1), start
-    for _ in range(_WIDTH_STEPS):
+    for _ in range(steps):
         now = stretched(members, floor)
         excess = ((2 * Prediction(now).cdf(targets) - 1).abs() - 0.5).T[..., None] / _WIDTH_SLOPE
         # A row at the floor cannot narrow.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ from dynuq.evaluation.multistep.replay import HORIZON, Windows, replay
 from dynuq.evaluation.one_step.evaluate import predictions, scored_dimensions
 from dynuq.models.base import Model
 from dynuq.models.simulation.noise import Persistence, Persistences
-from dynuq.models.simulation.simulator import Simulator
+from dynuq.models.simulation.stepper import Stepper
 from dynuq.transitions import Transitions
 
 _MOST_ROWS = 10_000
@@ -29,33 +30,33 @@ _WIDENINGS, _MOST_SHIFT = (0.5, 1.2, 2.4), 0.8
 
 @torch.no_grad()
 @cpu_by_default()
-def fit_persistence(model: Model, data: Transitions) -> Persistences | None:
+def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persistences | None:
     """For transitions with their past. None if the model cannot simulate, or they are not consecutive.
 
     Each target starts from the correlation of its consecutive errors. That alone misses how the members'
     errors and the dynamics add up, so all are then widened or narrowed together until rollouts are honest.
+    `work` is the share of the usual rollouts, and of their length, that is tried.
     """
     if not (model.features.covers_state and data[:_MOST_ROWS].continues().any()):
         return None
     measured, unroll = _autocorrelation(model, data[:_MOST_ROWS]), model.config.get("unroll") or 0
     horizon = min(max(HORIZON, unroll), _MOST_HORIZON)
-    starts = min(max(len(data) // _ROWS_A_START, 32), _STARTS * HORIZON // horizon)
+    starts = math.ceil(work * min(max(len(data) // _ROWS_A_START, 32), _STARTS * HORIZON // horizon))
+    horizon = max(math.ceil(work * horizon), _FIRST_JUDGED)
     windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
     if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
         return Persistences(Persistence(measured), Persistence(measured))
     tolerance = 0.1 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
 
-    def fitted(quick: bool) -> Persistence:
-        simulator = Simulator(model, model.features.task, quick)
-
+    def fitted(stepper: Stepper) -> Persistence:
         def excess(widening: float) -> float:
-            simulator.persistence = _widened(measured, widening)
-            return _excess_coverage(simulator, data, windows, scored_dimensions(model, None))
+            widened = replace(stepper, persistence=_widened(measured, widening))
+            return _excess_coverage(widened, data, windows, scored_dimensions(model, None))
 
         return _widened(measured, _root(excess, tolerance))
 
-    exact = fitted(quick=False)
-    return Persistences(exact, fitted(quick=True) if model.member_predictor().quick else exact)
+    exact = fitted(model.stepper())
+    return Persistences(exact, fitted(model.stepper(quick=True)) if model.forward_pass() else exact)
 
 
 def _autocorrelation(model: Model, data: Transitions) -> Tensor:
@@ -93,13 +94,11 @@ def _root(excess: Callable[[float], float], tolerance: float) -> float:
     return last
 
 
-def _excess_coverage(
-    simulator: Simulator, data: Transitions, windows: Windows, dimensions: list[int]
-) -> float:
+def _excess_coverage(stepper: Stepper, data: Transitions, windows: Windows, dimensions: list[int]) -> float:
     """How much more the bands hold than they should, as a mean over the steps and the levels."""
-    generator, excesses = torch.Generator(simulator.device).manual_seed(0), []
-    for part in replay(simulator, data, windows, _PARTICLES, dimensions, generator):
-        judged = (part.moved if simulator.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
+    generator, excesses = torch.Generator(stepper.device).manual_seed(0), []
+    for part in replay(stepper, data, windows, _PARTICLES, dimensions, generator):
+        judged = (part.moved if stepper.features.task.object_position else part.reached)[_FIRST_JUDGED - 1 :]
         excess = sum(weight * (part.inside(level) - level) for level, weight in _JUDGED_LEVELS.items())
         excesses.append(np.asarray(excess)[_FIRST_JUDGED - 1 :][judged])
     pooled = np.concatenate(excesses)

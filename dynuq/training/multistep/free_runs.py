@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.distributions import HEADS
 from dynuq.models.components.features import Features
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.forward import ForwardPass
+from dynuq.models.simulation.steps import roll_out
 from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
@@ -52,11 +53,13 @@ class FreeRuns:
         """From the rows `starts` [E, B]. A run ends with its episode."""
         ahead = self.ahead[starts]
         steps = torch.arange(min(horizon, int(ahead.max())), device=ahead.device)[:, None, None]
-        rows, state, changes = starts + torch.minimum(steps, ahead - 1), self.states[starts], []
-        bounds = (-self._limit, self._limit)
-        for action in self.actions[rows]:
-            changes.append(dynamics(state, action).clamp(*bounds))
-            state = self._features.advanced(state, action, changes[-1])
+        rows, limits = starts + torch.minimum(steps, ahead - 1), (-self._limit, self._limit)
+
+        def change_of(step: int, state: Tensor, action: Tensor) -> Tensor:
+            return dynamics(state, action).clamp(*limits)
+
+        run = roll_out(self._features, change_of, self.states[starts], self.actions[rows])
+        changes = [change for change, _ in run]
         errors = (torch.stack(changes) - self.targets[rows]).cumsum(0)
         return Runs(errors, (self._weights[rows] * (steps < ahead))[..., None])
 
@@ -68,13 +71,4 @@ class FreeRuns:
 
 def dynamics_of(model: DynamicsModel, parameters: Tensor) -> Dynamics:
     """Before recalibration, and differentiable in these parameters."""
-    features, ensemble, trend = model.features, model.ensemble, model.trend
-    network, head = ensemble.network.bound(parameters, ensemble.buffers), HEADS[ensemble.head]
-
-    def dynamics(state: Tensor, action: Tensor) -> Tensor:
-        inputs = features.inputs(state, action)
-        whitened = head.mean_from(network(ensemble.inputs.whiten(inputs)))
-        change = torch.addcmul(ensemble.targets.mean, whitened, ensemble.targets.std)
-        return change + trend(features, state, action, inputs) if trend else change
-
-    return dynamics
+    return ForwardPass(model.features, model.ensemble.bound(parameters), model.trend).means

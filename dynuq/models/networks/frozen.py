@@ -1,5 +1,7 @@
 """An ensemble prepared for many small steps without gradients, where overhead rivals arithmetic."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -10,10 +12,11 @@ from dynuq.models.networks.mlp import ACTIVATIONS, Layer
 _ROWS_FOR_ONEDNN = 100  # of each member; with fewer, starting its kernels costs more than they save
 
 
-class FrozenEnsemble:
-    """`Ensemble`'s predictions before recalibration, in float32. The whitening is folded into a layer."""
+class FrozenEnsemble(Ensemble):
+    """The same predictions of the built-in network, in float32. The whitening is folded into a layer."""
 
     def __init__(self, ensemble: Ensemble) -> None:
+        super().__init__(**vars(ensemble))
         (weight, bias), *rest = ensemble.layers
         mean, std = ensemble.inputs
         self._centre = mean[0]
@@ -24,29 +27,32 @@ class FrozenEnsemble:
             for weight, bias in self._layers
         ]
         self._activation = ACTIVATIONS[ensemble.mlp.activation]
-        self._head, self._has_variance = HEADS[ensemble.head], ensemble.has_variance
+        self._head = HEADS[ensemble.head]
         self._shift, self._scale = (statistic.float() for statistic in ensemble.targets)
         self._mean_layer = self._last_layer_for_means() if self._head.mean_comes_first else None
 
-    def __call__(self, inputs: Tensor) -> Distribution:
-        """[B, in], or [E, B, in] with each member's own rows -> a distribution over [E, B, D]."""
-        if not self._has_variance:
+    @cached_property
+    def floor(self) -> Tensor:
+        return super().floor.float()
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        return self._through(inputs, len(self._layers)).contiguous()
+
+    def _uncalibrated(self, inputs: Tensor) -> Distribution:
+        if not self.has_variance:
             return Point(self.means(inputs))
-        return self._head.from_outputs(self._outputs(inputs)).affine(self._scale, self._shift)
+        return self._head.from_outputs(self.outputs(inputs)).affine(self._scale, self._shift)
 
     def means(self, inputs: Tensor) -> Tensor:
         """Where the head allows it, the outputs for the variance are never computed."""
         if self._mean_layer is None:
-            return torch.addcmul(self._shift, self._head.mean_from(self._outputs(inputs)), self._scale)
+            return torch.addcmul(self._shift, self._head.mean_from(self.outputs(inputs)), self._scale)
         weight, bias = self._mean_layer
         return torch.baddbmm(bias, self._activation(self._through(inputs, len(self._layers) - 1)), weight)
 
     def _last_layer_for_means(self) -> Layer:
         weight, bias = map(self._head.mean_from, self._layers[-1])
         return Layer(weight * self._scale, bias * self._scale + self._shift)
-
-    def _outputs(self, inputs: Tensor) -> Tensor:
-        return self._through(inputs, len(self._layers)).contiguous()
 
     def _through(self, inputs: Tensor, layers: int) -> Tensor:
         """[E, B, units] after so many layers, of which the last has had no activation."""
