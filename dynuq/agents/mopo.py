@@ -25,7 +25,6 @@ from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Space, Task
 from dynuq.tasks.of_simulation import simulated_task
 from dynuq.tasks.resolve import overridden, whole
-from dynuq.training.config.presets import UNCALIBRATED
 from dynuq.training.fit import fit
 from dynuq.transitions import Transitions
 
@@ -77,16 +76,19 @@ class MOPO(ModelBasedAgent, TunedSAC):
         task = _task_of(data, model, task)
         self.learner.set_task(task, task.name)
 
-        chosen = for_sac(task) | _OWN_DEFAULTS | {"penalty": float(data.rewards.std())} | given
+        chosen: dict[str, Any] = (
+            for_sac(task) | _OWN_DEFAULTS | {"penalty": float(data.rewards.std())} | given
+        )
         self.imaginer.settings = RolloutSettings.taken_from(chosen)
-        super().__init__(policy, **chosen | {"env": _NoEnvironment(task)})
+        chosen["env"] = _NoEnvironment(task)
+        super().__init__(policy, **chosen)
         self._check_delay(given)
 
     def fit_model(self, progress: bool = False) -> DynamicsModel:
         """The model, which is fitted now if there is none yet."""
         if self.dynamics is None:
             assert self.learner.data
-            usual: dict[str, Any] = {**UNCALIBRATED, "device": str(self.device), "seed": self.seed or 0}
+            usual: dict[str, Any] = {"calibrate": False, "device": str(self.device), "seed": self.seed or 0}
             self.dynamics = fit(
                 self.learner.data, task=self.task, progress=progress, **usual | dict(self.model_settings)
             )

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 
 from dynuq._support.validation import Count, NonNegative, checked
-from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, refit
+from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.dynamics import DynamicsModel
@@ -20,6 +20,7 @@ from dynuq.tasks.resolve import overridden, whole
 from dynuq.time_step import TimeStep, steps_differ
 from dynuq.training.calibration.calibrate import recalibrated
 from dynuq.training.engine.members.hardware import choose_device
+from dynuq.training.fit import refit
 from dynuq.transitions import Transitions
 
 Period = Count | Annotated[float, Field(ge=1)]  # it may be infinite
@@ -170,10 +171,10 @@ class ModelLearner:
         if new_rows < due:
             return False
         init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
-        defaults = {"device": str(device), "seed": seed * 2**32 + rows}
-        self.model = refit(
-            *self._parts(), self.task, init, defaults, self.model_settings, self.refits, new_rows
-        )
+        train, val = self._parts()
+        usual = self.refits.settings(self.config, len(train), len(val), new_rows if init else None)
+        config = with_defaults(self.config, usual | {"device": str(device), "seed": seed * 2**32 + rows})
+        self.model = refit(config, train, val, self.task, init=init, watch=self.model_settings.get("watch"))
         self.fitted_rows = rows
         if init is None:
             self.rows_at_new_weights = rows

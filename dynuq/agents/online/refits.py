@@ -1,28 +1,23 @@
-"""Keep a model up to date with an agent's growing data."""
+"""How an agent's model is refitted as its data grows: on which rows, and for how long."""
 
 import math
-import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dynuq.errors import DataWarning
-from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
-from dynuq.training.config.presets import UNCALIBRATED
-from dynuq.training.config.resolve import resolve
+from dynuq.training.config.resolve import resolve_uncalibrated
 from dynuq.training.config.schedule import steps_an_epoch, with_lengths
 from dynuq.training.config.settings import Config
-from dynuq.training.fit import fit
 from dynuq.transitions import Transitions
 
 HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
 
-_FURTHER_STEPS = 1500
 _NEW_STEPS = (1500, 6000)  # two for each row, within these limits
+_FURTHER_STEPS = (300, 1500)
 _VALIDATIONS = 20
-_LEAST_FURTHER_STEPS = 300
 
 
 class Refits(NamedTuple):
@@ -31,7 +26,7 @@ class Refits(NamedTuple):
     Attributes:
         anew: Once the data has grown so many times, new weights do better than the old ones trained further.
         settled: From so many rows on, the old weights hold more than a new training could give.
-        steps_a_row: A further training takes so many updates for each new row, and at most 1,500.
+        steps_a_row: A further training takes so many updates for each new row, from 300 to 1,500.
         rate: Its learning rate.
     """
 
@@ -43,8 +38,16 @@ class Refits(NamedTuple):
     def starts_anew(self, rows: int, rows_at_new_weights: float) -> bool:
         return self.anew * rows_at_new_weights <= rows < self.settled
 
-    def further_steps(self, new_rows: int) -> float:
-        return min(max(self.steps_a_row * new_rows, _LEAST_FURTHER_STEPS), _FURTHER_STEPS)
+    def settings(self, config: Config, train: int, val: int, new_rows: int | None) -> dict[str, Any]:
+        """For a fit on so many rows. `new_rows` is None if it starts from new weights."""
+        if new_rows is None:  # a large dataset gets at least the usual length
+            steps = np.clip(2 * (train + val), *_NEW_STEPS)
+            least, own = with_lengths(config, train, val).epochs or 0, {}
+        else:
+            steps = np.clip(self.steps_a_row * new_rows, *_FURTHER_STEPS)
+            least, own = 0, {"learning_rate": self.rate}
+        epochs = max(math.ceil(config.effort * steps / steps_an_epoch(config, train)), least)
+        return own | {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
 
 
 THOROUGH = Refits()
@@ -55,7 +58,13 @@ QUICK = Refits(anew=2.0, settled=5000, steps_a_row=1.2, rate=6e-3)
 
 def config_of(settings: Mapping[str, Any]) -> Config:
     """Of an agent's `model_settings`."""
-    return resolve({name: value for name, value in settings.items() if name != "watch"}, base=UNCALIBRATED)
+    return resolve_uncalibrated({name: value for name, value in settings.items() if name != "watch"})
+
+
+def with_defaults(config: Config, defaults: Mapping[str, Any]) -> Config:
+    """The user's settings outrank these, and these a preset's or an earlier model's."""
+    unset = {name: value for name, value in defaults.items() if name not in config.given}
+    return replace(config, **unset, given=config.given.union(unset))
 
 
 def parts_of(
@@ -71,36 +80,3 @@ def parts_of(
     if not (config.physics and (useful & held_out).any() and (useful & ~held_out).any()):
         useful[:] = True
     return data[useful & ~held_out], data[useful & held_out]
-
-
-def refit(
-    train: Transitions,
-    val: Transitions,
-    task: Task,
-    init: DynamicsModel | None,
-    defaults: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    refits: Refits,
-    new_rows: int,
-) -> DynamicsModel:
-    """A new model, or `init` trained a little further. The user's `settings` outrank those chosen here."""
-    config = config_of(settings)
-    steps = refits.further_steps(new_rows) if init else np.clip(2 * (len(train) + len(val)), *_NEW_STEPS)
-    epochs = math.ceil(config.effort * steps / steps_an_epoch(config, len(train)))
-    if not init:  # a large dataset gets at least the usual length
-        epochs = max(epochs, with_lengths(config, len(train), len(val)).epochs or 0)
-    chosen = {
-        **defaults,
-        "calibrate": config.calibrate,
-        "epochs": epochs,
-        "validate_every": math.ceil(epochs / _VALIDATIONS),
-    }
-    chosen |= {"learning_rate": refits.rate, **settings, "network": None, "prior": None} if init else settings
-    if not config.unroll:  # the epochs hold it already
-        chosen["effort"] = None
-    with warnings.catch_warnings():  # an agent repeats itself, and its user cannot choose the rows
-        warnings.filterwarnings("ignore", ".* validation rows are also training rows", DataWarning)
-        warnings.filterwarnings("ignore", "the training actions are too poor", DataWarning)
-        warnings.filterwarnings("ignore", "init could not be trained further", DataWarning)
-        warnings.filterwarnings("ignore", "training further did not improve init", DataWarning)
-        return fit(train, val, task=task, init=init, progress=False, **chosen)
