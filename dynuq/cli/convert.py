@@ -1,11 +1,14 @@
+import inspect
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from dynuq._support.files import check_output_file
-from dynuq.cli.options import Json, Overwrite, TaskName
+from dynuq.cli.options import Command, Json, Overwrite, TaskName
 from dynuq.errors import InputError
+from dynuq.formats.columns.layout import Layout
 from dynuq.report.records import to_json
 
 if TYPE_CHECKING:
@@ -17,60 +20,39 @@ _SOURCES = (
 )
 
 
-def _column(help: str, metavar: str = "COL") -> Any:
-    return Option(help=help, metavar=metavar)
+def _with_layout(command: Command) -> Command:
+    """Give a command's `**layout` an option for each field of `Layout`, after its first two parameters."""
+    added = []
+    for field in fields(Layout):
+        kind = {bool: bool, type(None): int}.get(type(field.default), str)
+        option = Annotated[kind | None, Option(f"--{field.name.replace('_', '-')}", **field.metadata)]
+        added.append(
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)
+        )
+    sources, out, *others, _ = inspect.signature(command).parameters.values()
+    command.__signature__ = inspect.Signature([sources, out, *added, *others])  # type: ignore[attr-defined]
+    return command
 
 
+@_with_layout
 def convert(
     sources: Annotated[list[Path], Argument(metavar="SOURCE...", help=_SOURCES)],
     out: Annotated[Path, Option(help="The dataset file to write (.npz).")],
-    obs: Annotated[
-        str | None, _column("The state's columns, by name or pattern: 'pos*,vel*'.", "COLS")
-    ] = None,
-    actions: Annotated[
-        str | None, _column("The action's columns, or none for a system without input.", "COLS")
-    ] = None,
-    next_obs: Annotated[
-        str | None, _column("The next state's. By default the next row holds it.", "COLS")
-    ] = None,
-    reward: Annotated[str | None, _column("The reward.")] = None,
-    episode: Annotated[str | None, _column("A column that changes where a new episode starts.")] = None,
-    done: Annotated[str | None, _column("A column that is true in each episode's last row.")] = None,
-    terminal: Annotated[str | None, _column("True where the environment ended an episode.")] = None,
-    timeout: Annotated[str | None, _column("True where an episode was cut short.")] = None,
-    episode_length: Annotated[int | None, Option(help="An episode also ends after so many rows.")] = None,
-    one_episode: Annotated[bool, Option("--one-episode", help="Each file is one episode.")] = False,
-    envs: Annotated[
-        int | None, Option(metavar="N", help="The rows are of N environments that take turns.")
-    ] = None,
-    time: Annotated[str | None, _column("The clock, if it has no usual name, or none to do without.")] = None,
+    *,
     step_seconds: Annotated[
         float | None, Option(metavar="S", help="The time between two rows, if the source does not say it.")
     ] = None,
-    date_order: Annotated[str | None, Option(help="dmy, mdy or ymd, where the dates leave doubt.")] = None,
-    time_axis: Annotated[
-        int | None, Option(help="The states' axis of time, where an array leaves doubt.")
-    ] = None,
     every: Annotated[int | None, Option(metavar="N", help="Make each transition span N rows.")] = None,
-    angles: Annotated[
-        str | None, _column("The state's columns that wrap around, in radians.", "COLS")
-    ] = None,
-    radians: Annotated[
-        bool, Option("--radians", help="Angles beyond 2π count whole turns, and are not degrees.")
-    ] = False,
+    angles: Annotated[str | None, Option(metavar="COLS", help="The state's angles, in radians.")] = None,
+    radians: Annotated[bool, Option("--radians", help="Angles beyond 2π are turns, not degrees.")] = False,
     scaled_actions: Annotated[
         bool | None,
         Option("--scaled-actions/--unscaled-actions", help="Whether an SB3 buffer holds actions in [-1, 1]."),
     ] = None,
-    action_first: Annotated[
-        bool, Option("--action-first", help="Each row's action led to its state, and does not follow it.")
-    ] = False,
-    sep: Annotated[str | None, Option(help="Between cells, if not a comma, a semicolon or a tab.")] = None,
-    decimal: Annotated[str | None, Option(help="The decimal mark, where the numbers leave doubt.")] = None,
-    encoding: Annotated[str, Option(help="Of a CSV file.")] = "utf-8",
     task: TaskName = None,
     overwrite: Overwrite = False,
     json: Json = False,
+    **layout: Any,
 ) -> str:
     """Make a dataset of transitions that you already have."""
     from dynuq import formats
@@ -78,32 +60,19 @@ def convert(
     from dynuq.formats.adjustments import adjusted
     from dynuq.formats.sources import expand
 
-    columns = {"obs": obs, "actions": actions, "next_obs": next_obs, "reward": reward}
-    marks = {"episode": episode, "done": done, "terminal": terminal, "timeout": timeout}
-    episodes = {"episode_length": episode_length, "one_episode": one_episode, "envs": envs}
-    timing = {"time": time, "date_order": date_order, "time_axis": time_axis, "action_first": action_first}
-    text = {"sep": sep, "decimal": decimal, "encoding": encoding}
-    layout: dict[str, Any] = {**columns, **marks, **episodes, **timing, **text}
-    changes: dict[str, Any] = {
-        "step_seconds": step_seconds,
-        "every": every,
-        "angles": angles,
-        "radians": radians,
-    }
     check_output_file(out, overwrite)
-    if out.exists() and any(
-        file.exists() and out.samefile(file) for each in sources for file in expand(each)
-    ):
+    files = (file for source in sources for file in expand(source))
+    if out.exists() and any(file.exists() and out.samefile(file) for file in files):
         raise InputError(f"'{out}' is a source, which converting would replace. Choose another --out.")
     module, _, attribute = str(sources[0]).rpartition(":")
     if len(sources) == 1 and module and attribute.isidentifier() and not sources[0].exists():
-        buffer = load_reference(str(sources[0]))
+        buffer, limit = load_reference(str(sources[0])), layout["episode_length"]
         data = formats.from_replay_buffer(
-            buffer, task=task, scaled_actions=scaled_actions, episode_length=episode_length
+            buffer, task=task, scaled_actions=scaled_actions, episode_length=limit
         )
-        data = adjusted(data, **changes)
     else:
-        data = formats.read(sources, task=task, **changes, **layout)
+        data = formats.read(sources, task=task, **layout)
+    data = adjusted(data, step_seconds, every, angles, radians)
     data.save(out, overwrite=overwrite)
 
     facts = {"out": str(out), "transitions": len(data), "episodes": len(data.episode_ends())}

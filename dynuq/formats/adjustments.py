@@ -2,18 +2,23 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from dynuq._support.validation import Count, checked
 from dynuq.errors import InputError, unknown
-from dynuq.formats.layout import Columns, matching, patterns
+from dynuq.formats.columns.layout import as_patterns, matching
 from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
 from dynuq.time_step import TimeStep, steps_differ
 from dynuq.transitions import Transitions
+
+Columns = str | Sequence[str]
+
+_TURN = 1.01 * math.tau  # with room for rounding
 
 
 def adjusted(
@@ -21,59 +26,46 @@ def adjusted(
 ) -> Transitions:
     data = data if step_seconds is None else with_step(data, step_seconds)
     data = with_angles(data, angles, radians) if angles else data
-    return data if every is None else with_longer_step(data, every)
+    return data if every is None else with_longer_step(data, checked("every", every, Count))
 
 
 def with_step(data: Transitions, seconds: float) -> Transitions:
     step = TimeStep.in_seconds(seconds)
     if data.step_seconds and steps_differ(step, data.time_step):
-        wrong = (
-            f" If {data.meta['clock']!r} is wrong, read the log with --time none."
-            if "clock" in data.meta
-            else ""
-        )
+        clock = data.meta.get("clock")
+        wrong = "" if clock is None else f" If {clock!r} is wrong, read the log with --time none."
         raise InputError(
             f"the data has a time step of {data.time_step}, and --step-seconds says {step}.\n"
             f"Leave it out, and use --every for a longer step.{wrong}"
         )
-    return data.replace(
-        meta={name: own for name, own in data.meta.items() if name != "clock"} | step.to_json()
-    )
+    meta = {name: own for name, own in data.meta.items() if name != "clock"}
+    return data.replace(meta=meta | step.to_json())
 
 
 def with_angles(data: Transitions, angles: Columns, radians: bool = False) -> Transitions:
     """The Task says that these columns wrap around, and their values are brought within ±π."""
     task, numbers = data.task or Task(""), [*map(str, range(data.observations.shape[1]))]
     names, columns = list(task.observation_names or numbers), set(task.angles)
-    for pattern in patterns(angles):
-        found = [*map(names.index, matching(pattern, names))] or [*map(int, matching(pattern, numbers))]
+    for pattern in as_patterns(angles):
+        found = [*map(names.index, matching(names, pattern))] or [*map(int, matching(numbers, pattern))]
         if not found:
             raise unknown("observation column", pattern, names)
         columns.update(found)
-    before, after = (
-        each.astype(np.promote_types(each.dtype, np.float32))
-        for each in (data.observations, data.next_observations)
-    )
+    dtype = np.result_type(data.observations, data.next_observations, np.float32)
+    before, after = data.observations.astype(dtype), data.next_observations.astype(dtype)
     for k in sorted(columns):
-        if (
-            "deg" in names[k].lower()
-            or "°" in names[k]
-            or np.abs(after[:, k] - before[:, k]).max() > 1.01 * math.tau
-        ):
-            raise InputError(f"the angle {names[k]!r} is not in radians.\nMultiply degrees by π / 180 first.")
-        largest = np.abs(before[:, k]).max()
-        if largest > 1.01 * math.tau and not (
-            radians or re.search(r"(?<![a-z])rad(ians?)?\b", names[k].lower())
-        ):
+        name, largest = names[k], np.abs(before[:, k]).max()
+        if re.search("deg|°", name.lower()) or np.abs(after[:, k] - before[:, k]).max() > _TURN:
+            raise InputError(f"the angle {name!r} is not in radians.\nMultiply degrees by π / 180 first.")
+        if largest > _TURN and not (radians or re.search(r"(?<![a-z])rad(ians?)?\b", name.lower())):
             raise InputError(
-                f"the angle {names[k]!r} reaches {largest:.3g}, so it may be in degrees.\n"
+                f"the angle {name!r} reaches {largest:.3g}, so it may be in degrees.\n"
                 "If so, multiply it by π / 180 first. If it counts whole turns in radians, pass --radians."
             )
         for values in (before, after):
             values[:, k] -= math.tau * np.round(values[:, k] / math.tau)
-    return data.replace(
-        observations=before, next_observations=after, task=replace(task, angles=sorted(columns))
-    )
+    task = replace(task, angles=sorted(columns))
+    return data.replace(observations=before, next_observations=after, task=task)
 
 
 def with_longer_step(data: Transitions, every: int) -> Transitions:
@@ -82,10 +74,9 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
     No row is wasted: an episode gives one new episode for each phase, that is, for each of its first rows.
     If it ends in a terminal, so does each phase. A last transition that is cut short has no next observation.
     """
-    if not isinstance(every, Integral) or every < 1:
-        raise InputError(f"--every must be a whole number, at least 1; got {every!r}.")
     if every == 1:
         return data
+    bad_readings = [each for each in data.bad_readings() if each.array in ("actions", "rewards")]
     if data.task and data.task.action_space and data.task.action_space.discrete:
         raise InputError("--every averages the actions, and discrete ones have no average. Leave it out.")
     unknown = np.zeros(len(data), dtype=bool) if data.next_unknown is None else data.next_unknown
@@ -118,6 +109,9 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
         "timeouts": np.append(first[1:] != first[:-1] + every, True) | (ahead[last] == 1),
         "moments": first if data.moments is None else data.moments[first],
     }
+    for each in bad_readings:  # a placeholder stays as it is, or nothing would know it in a mean or a sum
+        values = arrays[each.array].reshape(len(first), -1)
+        values[(first <= each.row) & (each.row <= last), each.column] = each.value
     arrays["timeouts"] &= ~arrays["terminals"]
     if data.sample_weights is not None:
         arrays["sample_weights"] = np.where(total(data.sample_weights == 0), 0, arrays["sample_weights"])

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns import ColumnReader, beside, choose_columns
-from dynuq.formats.files.readers import as_table, opened
-from dynuq.formats.layout import Layout, lerobot_states
+from dynuq.formats.columns.layout import LEROBOT_STATES, Layout, matching
+from dynuq.formats.columns.table import Table
+from dynuq.formats.files.readers import read_file
 from dynuq.formats.sources import expand
 from dynuq.formats.steps.clock import find_clock
-from dynuq.formats.steps.ends import discontinued, find_ends, read_marks, with_breaks
+from dynuq.formats.steps.ends import discontinued, find_ends, read_marks
+from dynuq.formats.steps.order import Log
 from dynuq.formats.steps.pairs import as_stored, paired
 from dynuq.transitions import Transitions
 
@@ -46,23 +47,18 @@ def without_goal_apart(data: Transitions) -> Transitions | None:
 
 
 def _read(path: Path, time: str) -> Transitions:
-    with opened(path, Layout()) as (content, *_):
-        layout = Layout(obs=lerobot_states(content.names)[:1], time=time)
-        return _row_by_row(as_table(content, layout), layout)
-
-
-def _row_by_row(table: ColumnReader, layout: Layout) -> Transitions:
-    chosen = choose_columns(table.names, layout)
-    states = beside([table.numbers(name) for name in chosen.obs])
-    clock = find_clock(table, layout, [name for name in table.names if name not in chosen.names])
-    end_of_file = np.arange(len(states)) == len(states) - 1
-    ends = find_ends(read_marks(table, chosen.roles, {"clock": clock}), end_of_file, layout, needed=False)
-    if chosen.next_obs:
-        after = beside([table.numbers(name) for name in chosen.next_obs])
-        return as_stored(table, chosen, states, after, with_breaks(ends, discontinued(states, after)))
-    gaps = _long_steps(np.diff(clock.times), ends.last) if clock else np.zeros_like(ends.last)
-    ends = ends._replace(last=ends.last | gaps)
-    return paired(table, chosen, states, ends, ends.terminal, with_moments=bool(gaps.any()))
+    file = read_file(path, Layout())[0]
+    table = Table(file, Layout(obs=tuple(matching(file.names, *LEROBOT_STATES)[:1]), time=time))
+    states = table.numbers(table.chosen.obs)
+    never = np.zeros(len(states), dtype=bool)
+    log = Log(table, find_clock(table), states, recordings=never)
+    marks = {role: mark for role, mark in read_marks(log).items() if role != "counter"}
+    if table.chosen.next_obs:
+        after = table.numbers(table.chosen.next_obs)
+        return as_stored(log, after, find_ends(log, marks, discontinued(states, after)))
+    ends = find_ends(log, marks, apart=never)
+    gaps = _long_steps(np.diff(log.clock.times), ends.last) if log.clock else never
+    return paired(log, ends._replace(last=ends.last | gaps), ends.terminal, with_moments=gaps.any())
 
 
 def _long_steps(steps: np.ndarray, last: np.ndarray) -> np.ndarray:
@@ -70,7 +66,5 @@ def _long_steps(steps: np.ndarray, last: np.ndarray) -> np.ndarray:
     if not (inside > 0).any():
         return np.zeros_like(last)
     repeats = (steps == 0) & ((inside == 0).mean() < 0.2)
-    return (
-        np.append((steps > 1.75 * np.quantile(inside[inside > 0], 0.5, method="lower")) | repeats, False)
-        & ~last
-    )
+    usual = np.quantile(inside[inside > 0], 0.5, method="lower")
+    return np.append((steps > 1.75 * usual) | repeats, False) & ~last

@@ -69,10 +69,8 @@ def _rows(episode: dict, states: Flat, actions: np.ndarray) -> dict[str, np.ndar
     """An episode may lack its final observation. Its last row is then marked `lost`."""
     terminals, timeouts = (np.array(episode[key], dtype=bool) for key in ("terminations", "truncations"))
     steps, seen = np.arange(len(actions)), len(states.values)
-    if {len(episode["rewards"]), len(terminals), len(timeouts)} != {len(steps)} or seen - len(steps) not in (
-        0,
-        1,
-    ):
+    lengths = {len(each) for each in (episode["rewards"], terminals, timeouts, actions)}
+    if len(lengths) > 1 or seen - len(steps) not in (0, 1):
         raise InputError(
             f"episode {episode['id']} has {seen} observations, {len(steps)} actions, "
             f"{len(episode['rewards'])} rewards and {len(terminals)} terminations.\n"

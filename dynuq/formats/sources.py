@@ -1,10 +1,8 @@
 """`read`: find what a name stands for, and hand it to the reader of its kind."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
 from glob import glob
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,16 @@ from typing import Any
 from dynuq._support.files import PathLike
 from dynuq._support.memory import LESS_DATA
 from dynuq._support.npz import open_npz
-from dynuq.errors import InputError, unknown
+from dynuq._support.validation import checked_keywords
+from dynuq.errors import InputError
 from dynuq.formats.adjustments import adjusted
-from dynuq.formats.files.readers import Content, Piece, as_table, held, is_npz, is_whole, opened, side_by_side
-from dynuq.formats.layout import Columns, Layout, in_natural_order
+from dynuq.formats.columns.file import File
+from dynuq.formats.columns.layout import Layout, plain
+from dynuq.formats.columns.table import Table
+from dynuq.formats.files.readers import is_npz, read_file
+from dynuq.formats.side_by_side import is_whole, matched, merged
 from dynuq.formats.steps.ends import check_time_ran_out
-from dynuq.formats.steps.tables import Log, to_transitions
+from dynuq.formats.steps.pipeline import Reading, to_transitions
 from dynuq.task import Task
 from dynuq.tasks.resolve import get_task
 from dynuq.time_step import steps_differ
@@ -32,7 +34,7 @@ def read(
     *,
     task: str | Task | None = None,
     every: int | None = None,
-    angles: Columns | None = None,
+    angles: str | Sequence[str] | None = None,
     radians: bool = False,
     step_seconds: float | None = None,
     **options: Any,
@@ -49,19 +51,15 @@ def read(
         step_seconds: The time between two rows, where the source does not say it.
         options: The other options of `dynuq convert`, such as `obs="pos*,vel*"` or `episode="trial"`.
     """
-    known = [each.name for each in fields(Layout) if each.init]
-    if strange := sorted(options.keys() - known):
-        raise unknown("option", strange[0], known)
-    layout, given = (
-        Layout(**{k: v for k, v in options.items() if v is not None}),
-        None if task is None else get_task(task),
-    )
+    options = {name: value for name, value in options.items() if value is not None}
+    layout = Layout(**checked_keywords(options, "option", Layout))
+    given = None if task is None else get_task(task)
     names = [source] if isinstance(source, str | os.PathLike) else source
     if not (paths := [path for name in names for path in expand(Path(name))]):
         raise InputError("there is no source to read. Name at least one.")
 
     with _needing_extras_and_memory(paths[0]):
-        data = _joined(_logs(paths, layout))
+        data = _joined([*_readings(paths, layout)])
         if given:
             data = data.replace(task=given.with_spaces_of(data.task or given))
         return adjusted(data, step_seconds, every, angles, radians)
@@ -81,52 +79,29 @@ def expand(path: Path) -> list[Path]:
     return next(filter(None, logs), [locate(path)])
 
 
-def _logs(paths: Sequence[Path], layout: Layout) -> list[tuple[Path, Log]]:
-    logs: list[tuple[Path, Log]] = []
-    partial: dict[frozenset[str], list[Piece]] = defaultdict(list)  # by the columns that they have
+def _readings(paths: Sequence[Path], layout: Layout) -> Iterator[tuple[Path, Reading]]:
+    places: dict[str, int] = {}  # a pattern's columns have the order of the first file in all
 
-    def add(path: Path, content: Content) -> None:
-        own = layout.following(logs[0][1].data) if logs else layout
-        log = to_transitions(as_table(content, own), own)
-        if logs and path.suffix == ".npy":
-            log = log._replace(data=_named_as(logs[0][1].data, log.data))
-        logs.append((path, log))
+    def read_together(files: list[File]) -> tuple[Path, Reading]:
+        with _naming([file.paths[0] for file in files]):
+            file = merged(files, layout)
+            names = sorted(file.names, key=lambda name: places.setdefault(plain(name), len(places)))
+            file = file._replace(columns={name: file.columns[name] for name in names})
+            return file.paths[0], to_transitions(Table(file, layout))
 
+    parts = []
     for path in paths:
-        if whole := _self_describing(path, layout):
-            logs.append((path, Log(whole)))
+        if data := _self_describing(path, layout):
+            yield path, Reading(data)
             continue
-        with opened(path, layout) as contents:
-            for sheet, content in enumerate(contents):
-                if len(paths) == len(contents) == 1 or is_whole(content, layout):
-                    add(path, content)
-                else:
-                    # An npy file that no option names is one more column, as it would be in an npz file.
-                    own = held(content, layout) or frozenset([path.stem] if path.suffix == ".npy" else [])
-                    partial[own].append(Piece(path, sheet))
-    if frozenset() in partial or len(partial) == 1:
-        for path, sheet in partial.get(frozenset()) or next(iter(partial.values())):
-            with opened(path, layout) as contents:
-                add(path, contents[sheet])  # which says what the file lacks
-        return logs
-    if len({*map(len, partial.values())}) > 1:
-        few, many = min(partial.values(), key=len), max(partial.values(), key=len)
-        raise InputError(
-            f"{len(many)} files have the columns of '{many[0].path}', and {len(few)} those of "
-            f"'{few[0].path}', so they cannot be read side by side.\nName as many files of each kind."
-        )
-    obs = layout.chosen([])[0][0]
-    kinds = [in_natural_order(partial[key]) for key in sorted(partial, key=lambda key: obs not in key)]
-    for pieces in zip(*kinds, strict=True):
-        with side_by_side(pieces, layout) as arrays:
-            add(pieces[0].path, arrays)
-    return logs
-
-
-def _named_as(first: Transitions, data: Transitions) -> Transitions:
-    """The matrices in states_1.npy and states_2.npy have the same columns, although they go by two names."""
-    widths = {(own.observations.shape[1], own.actions.shape[1]) for own in (first, data)}
-    return data.replace(task=first.task) if len(widths) == 1 and data.observations.shape[1] > 1 else data
+        with _naming([path]):
+            files = read_file(path, layout)
+        for file in files:
+            if len(paths) == len(files) == 1 or is_whole(file, layout):
+                yield read_together([file])
+            else:
+                parts.append(file)
+    yield from map(read_together, matched(parts, layout))
 
 
 def _self_describing(path: Path, layout: Layout) -> Transitions | None:
@@ -155,37 +130,51 @@ def _is_dataset(path: Path) -> bool:
         return {"next_observations", "meta"} <= {*archive} and not has_foreign_marks(archive)
 
 
-def _joined(logs: Sequence[tuple[Path, Log]]) -> Transitions:
-    def shape(data: Transitions) -> Any:
-        names = data.task and (data.task.name, data.task.observation_names, data.task.action_names)
-        arrays = {name: own.shape[1:] for name, own in data.arrays().items()}
-        return str(names).casefold(), arrays | {"next_unknown": (), "moments": ()}
-
-    parts = [(path, log.data) for path, log in logs]
-    first_path, first = parts[0]
-    try:
-        check_time_ran_out([log.unexplained for _, log in logs if log.unexplained])
-    except InputError as error:
-        raise InputError(f"'{first_path}': {error}") from None
-    steps = {part.time_step: path for path, part in parts}
-    for path, part in parts[1:]:
-        if shape(part) != shape(first):
+def _joined(readings: Sequence[tuple[Path, Reading]]) -> Transitions:
+    first_path, (first, _) = readings[0]
+    with _naming([first_path]):
+        check_time_ran_out([reading.unexplained for _, reading in readings if reading.unexplained])
+    if len(readings) == 1:
+        return first
+    parts, steps = [], {reading.data.time_step: path for path, reading in readings}
+    for path, (part, _) in readings:
+        # The matrices in states_1.npy and states_2.npy have the same columns, although they go by two names.
+        if path.suffix == ".npy" and _widths(part) == _widths(first) and part.observations.shape[1] > 1:
+            part = part.replace(task=first.task)
+        if _widths(part) != _widths(first) or _names(part) != _names(first):
             raise InputError(
-                f"'{path}' and '{first_path}' have different columns or Tasks.\nConvert them one by one."
+                f"'{path}' and '{first_path}' have different columns or Tasks.\nConvert each alone."
             )
         if others := [step for step in steps if steps_differ(step, part.time_step)]:
             raise InputError(
                 f"'{path}' has a time step of {part.time_step} and '{steps[others[0]]}' of {others[0]}, and "
                 "a model knows only one.\nConvert them one by one, with --every to make their steps equal."
             )
-    if len(parts) == 1:
-        return first
-    data = Transitions.join([part for _, part in parts])
-    timed = next((part for _, part in parts if part.time_step), first)
-    kept = {
-        name: own.meta[name] for name, own in (("episode_ends", first), ("clock", timed)) if name in own.meta
-    }
-    return data.replace(meta=kept | data.meta)
+        parts.append(part)
+    timed = next((part for part in parts if part.time_step), first)
+    told = {"episode_ends": first.meta.get("episode_ends"), "clock": timed.meta.get("clock")}
+    data = Transitions.join(parts)
+    return data.replace(meta={name: own for name, own in told.items() if own is not None} | data.meta)
+
+
+def _widths(data: Transitions) -> dict[str, tuple[int, ...]]:
+    return {name: own.shape[1:] for name, own in data.arrays().items()} | {"next_unknown": (), "moments": ()}
+
+
+def _names(data: Transitions) -> str:
+    return str(data.task and (data.task.name, data.task.observation_names, data.task.action_names)).casefold()
+
+
+@contextmanager
+def _naming(paths: Sequence[Path]) -> Iterator[None]:
+    """An error says which files it is of, unless a reader has done so."""
+    quoted = [*dict.fromkeys(f"'{path}'" for path in paths)]
+    try:
+        yield
+    except InputError as error:
+        if any(each in str(error) for each in quoted):
+            raise
+        raise InputError(f"{' beside '.join(quoted)}: {error}") from None
 
 
 @contextmanager

@@ -98,9 +98,9 @@ def test_next_observations_keep_every_row(read):
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
-        (CLEAN.replace("1.5,", ","), {}, "row 3, column 'pos1': the cell is empty"),
-        ("Title\n\n" + CLEAN.replace("40", "n/a"), {}, r"row 7, column 'speed \[m/s\]': 'n/a'"),
-        (CLEAN.replace("0.2,", "inf,"), {}, "row 3, column 'torque'"),
+        (CLEAN.replace("1.5,", ","), {}, "'pos1' has an empty cell in row 3"),
+        ("Title\n\n" + CLEAN.replace("40", "n/a"), {}, r"'speed \[m/s\]' has 'n/a' in row 7"),
+        (CLEAN.replace("0.2,", "inf,"), {}, "'torque' has 'inf' in row 3"),
         (CLEAN[:-6], {}, "row 6 ends before"),
         (CLEAN.replace("1.5", "1,5"), {}, "do not fit its header"),
         ("trial;pos;speed [m/s];torque\n1;1,500;1;1\n1;2,250;1;1\n", {}, "--decimal"),

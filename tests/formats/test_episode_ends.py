@@ -13,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 import dynuq
-from dynuq import DataWarning, InputError, Transitions, formats
+from dynuq import InputError, Transitions, formats
 from dynuq.agents import ModelEnv
 
 ROW = np.arange(100)
@@ -57,11 +57,11 @@ def test_the_same_arrays_mean_the_same_in_every_container(tmp_path, suffix, mark
     assert data.terminals.sum() == terminals
 
 
-def test_load_says_when_it_passes_over_marks(tmp_path):
+def test_load_refuses_to_pass_over_marks(tmp_path):
     path = written(
         tmp_path / "d.npz", observations=ROW, actions=ROW, next_observations=ROW + 1, dones=LAST, episodes=10
     )
-    with pytest.warns(DataWarning, match="formats.read"):
+    with pytest.raises(InputError, match="formats.read"):
         Transitions.load(path)
     assert len(formats.read(path).episode_ends()) == 10
 

@@ -176,7 +176,7 @@ def test_a_temperature_or_a_coarse_clock_cuts_nothing(name, values):
             "a.csv",
             lambda path: Path(path).write_text("0,n/a,2,3\n1,1,2,3\n2,1,2,3"),
             NUMBERED,
-            "row 1, column",
+            "in row 1,",
         ),
         ("a.json", TABLE.to_json, NAMED, "a .json file, a format that"),
         ("a.feather", TABLE.to_feather, NAMED, "a .feather file, a format that"),

@@ -291,7 +291,7 @@ def test_an_environment_gives_its_step_to_a_buffer_and_to_minari(tmp_path, monke
 def test_files_of_two_steps_are_joined_only_once_they_have_one():
     for rate in (10, 50):
         log(time_s=ALL / rate).to_csv(f"{rate}.csv")
-    with pytest.raises(InputError, match=r"'50\.csv' has a time step of 0\.02 s"):
+    with pytest.raises(InputError, match=r"time step of 0\.1 s and '50\.csv' of 0\.02 s"):
         read("*.csv")
     assert dynuq.Transitions.join([read("10.csv"), read("50.csv", every=5)]).step_seconds == 0.1
 

@@ -6,8 +6,7 @@ import struct
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,24 +16,26 @@ from dynuq._support.files import reading
 from dynuq._support.memory import check_data_fits
 from dynuq._support.npz import declared_arrays, open_npz, read_arrays
 from dynuq.errors import InputError
-from dynuq.formats.files.array_names import Declared, check_dataset_fits, named_arrays, with_single_columns
-from dynuq.formats.files.arrays import Arrays
-from dynuq.formats.layout import Layout
+from dynuq.formats.columns.file import File
+from dynuq.formats.columns.layout import Layout
+from dynuq.formats.files.array_names import Declared, named_arrays
 
 HDF5_DAMAGE = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
 
 _MATLAB_HEADER, _MATLAB_COMPRESSED = 128, 15
 
 
-@contextmanager
-def open_npz_arrays(path: Path, layout: Layout) -> Iterator[Arrays]:
+def read_npz(path: Path, layout: Layout) -> File:
+    def read(keys: list[str]) -> list[np.ndarray]:
+        with open_npz(path) as archive:
+            return [*read_arrays(archive, keys).values()]
+
     with open_npz(path) as archive:
-        declared = {name: Declared(*own) for name, own in declared_arrays(archive).items()}
-        yield named_arrays(declared, lambda name: read_arrays(archive, [name])[name], layout)
+        declared = {key: Declared.of(*own) for key, own in declared_arrays(archive).items()}
+    return named_arrays(path, declared, read, layout)
 
 
-@contextmanager
-def open_npy(path: Path, layout: Layout) -> Iterator[Arrays]:
+def read_npy(path: Path, layout: Layout) -> File:
     with reading(path, "NumPy", (ValueError, EOFError, OSError)):
         check_data_fits(path.stat().st_size)
         try:
@@ -43,12 +44,11 @@ def open_npy(path: Path, layout: Layout) -> Iterator[Arrays]:
             if "Python objects" not in str(error):
                 raise
             raise InputError("it holds pickled objects, which could run code.\nSave plain arrays.") from None
-        fields = array.dtype.names
-        yield _in_memory({name: array[name] for name in fields} if fields else {path.stem: array}, layout)
+    fields = array.dtype.names
+    return _in_memory(path, {name: array[name] for name in fields} if fields else {path.stem: array}, layout)
 
 
-@contextmanager
-def open_mat(path: Path, layout: Layout) -> Iterator[Arrays]:
+def read_mat(path: Path, layout: Layout) -> File:
     from scipy.io import loadmat, whosmat
     from scipy.io.matlab import MatReadError
 
@@ -68,7 +68,7 @@ def open_mat(path: Path, layout: Layout) -> Iterator[Arrays]:
             with warnings.catch_warnings(action="ignore"):
                 classes = _matlab_arrays(loadmat(path, simplify_cells=True, mat_dtype=True))
                 arrays |= {name: array for name, array in classes if name in arrays}
-        yield _in_memory(arrays, layout)
+    return _in_memory(path, arrays, layout)
 
 
 def _unpacked_size(path: Path) -> int:
@@ -98,36 +98,33 @@ def _matlab_arrays(value: Any, name: str = "") -> Iterator[tuple[str, np.ndarray
         yield name, array
 
 
-@contextmanager
-def open_parquet(path: Path, layout: Layout) -> Iterator[Arrays]:
+def read_parquet(path: Path, layout: Layout) -> File:
     """A cell may hold a list of numbers, as LeRobot's do."""
     import pyarrow as pa
     import pyarrow.compute as pc
     import pyarrow.parquet as pq
 
-    @cache
-    def load(name: str) -> np.ndarray:
-        check_data_fits(sizes[name])
-        column = file.read([name]).column(0)
+    def as_array(name: str, column: Any) -> np.ndarray:
         if not (len(column) and hasattr(column.type, "value_field")):
             return column.to_numpy()
         if column.null_count or len(pc.unique(pc.list_value_length(column))) > 1:
-            raise InputError(
-                f"the lists in column {name!r} differ in length, or some are missing. Repair them."
-            )
+            raise InputError(f"the lists in column {name!r} differ in length, or are missing. Repair them.")
         return pc.list_flatten(column).to_numpy().reshape(len(column), -1)
 
-    def first_cell(name: str) -> object:
-        kind = file.schema_arrow.field(name).type if name in sizes else pa.null()
-        if not (pa.types.is_temporal(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind)):
-            return None
-        return next(iter(load(name)), None)
+    def read(names: list[str]) -> list[np.ndarray]:
+        with reading(path, "Parquet", (pa.ArrowException, OSError)), pq.ParquetFile(path) as file:
+            return [as_array(name, file.read([name]).column(0)) for name in names]
 
     with reading(path, "Parquet", (pa.ArrowException, OSError)), pq.ParquetFile(path) as file:
-        sizes = _parquet_sizes(file)
-        check_dataset_fits(sizes, layout)
-        arrays = Arrays([*sizes], lambda name, kind: load(name), _lerobot_rate(path), first_cell)
-        yield with_single_columns(arrays, layout, [])
+        sizes, declared = _parquet_sizes(file), {}
+        for field in file.schema_arrow:
+            is_text = pa.types.is_temporal(field.type) or field.type in (pa.string(), pa.large_string())
+            declared[field.name] = Declared(
+                (file.metadata.num_rows,), "U" if is_text else "f", sizes[field.name]
+            )
+    return named_arrays(path, declared, read, layout, with_episodes=False)._replace(
+        scalars=_lerobot_rate(path)
+    )
 
 
 def _parquet_sizes(file: Any) -> dict[str, int]:
@@ -149,23 +146,26 @@ def _lerobot_rate(path: Path) -> dict[str, float]:
     return {}
 
 
-def _in_memory(arrays: Mapping[str, np.ndarray], layout: Layout) -> Arrays:
-    declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
-    return named_arrays(declared, arrays.__getitem__, layout)
+def _in_memory(path: Path, arrays: Mapping[str, np.ndarray], layout: Layout) -> File:
+    declared = {name: Declared.of(array.shape, array.dtype) for name, array in arrays.items()}
+    return named_arrays(path, declared, lambda names: [arrays[name] for name in names], layout)
 
 
-@contextmanager
-def open_hdf5(path: Path, layout: Layout) -> Iterator[Arrays]:
+def read_hdf5(path: Path, layout: Layout) -> File:
     import h5py
 
+    def read(keys: list[str]) -> list[np.ndarray]:
+        with reading(path, "HDF5", HDF5_DAMAGE), h5py.File(path, "r") as file:
+            return [np.asarray(file[key][()]) for key in keys]
+
     with reading(path, "HDF5", HDF5_DAMAGE), h5py.File(path, "r") as file:
-        arrays = {name: array for name, array in hdf5_arrays(file).items() if array.shape is not None}
-        declared = {name: Declared(array.shape, array.dtype) for name, array in arrays.items()}
-        found = named_arrays(declared, lambda name: np.asarray(arrays[name][()]), layout)
+        arrays = hdf5_arrays(file).items()
+        declared = {key: Declared.of(own.shape, own.dtype) for key, own in arrays if own.shape is not None}
         numbers = {
-            name: float(own) for name, own in file.attrs.items() if isinstance(own, np.integer | np.floating)
+            key: float(own) for key, own in file.attrs.items() if isinstance(own, np.integer | np.floating)
         }
-        yield found._replace(scalars={**numbers, **found.scalars})
+    found = named_arrays(path, declared, read, layout)
+    return found._replace(scalars={**numbers, **found.scalars})
 
 
 def hdf5_arrays(file: Any) -> dict[str, Any]:

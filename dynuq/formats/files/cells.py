@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from dynuq.errors import InputError
 from dynuq.formats.files.header import holds_units
 
-Column = Any  # a ChunkedArray of text
+Text = Any  # a column, as a ChunkedArray of strings
 
 _AT_ONCE = 10_000  # cells that are Python strings at one time
 _FOOTER = 12  # rows at most
@@ -32,7 +32,7 @@ class Cells(NamedTuple):
         sections: [B], how often the header has come again before each row.
     """
 
-    columns: list[Column]
+    columns: list[Text]
     rows: np.ndarray
     sections: np.ndarray
 
@@ -76,7 +76,7 @@ def gather(records: Iterable[Sequence[str]], first_row: int, width: int, header:
     return _without_summaries(Cells([pa.chunked_array(own, pa.string()) for own in chunks], rows, sections))
 
 
-def parse(column: Column, decimal: str) -> np.ndarray:
+def parse(column: Text, decimal: str) -> np.ndarray:
     """[B], exact to the last bit, and NaN where a cell is no number."""
     parts = [np.zeros(0)]
     for text in column.chunks:
@@ -88,12 +88,12 @@ def parse(column: Column, decimal: str) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def having(column: Column, pattern: str) -> np.ndarray:
+def having(column: Text, pattern: str) -> np.ndarray:
     """[B]: whether each cell holds a match of the regular expression, in any letter case."""
     return pc.match_substring_regex(column, pattern, ignore_case=True).fill_null(False).to_numpy()
 
 
-def rows_of_statistics(columns: Sequence[Column], decimal: str) -> int:
+def rows_of_statistics(columns: Sequence[Text], decimal: str) -> int:
     """How many rows at the end have no label, and hold each column's sum, mean or the like."""
     if not columns or len(columns[0]) < 2 * _FOOTER:
         return 0

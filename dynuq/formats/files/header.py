@@ -3,10 +3,9 @@
 import csv
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dynuq.errors import InputError
-from dynuq.formats.layout import Layout, matching, plain
+from dynuq.formats.columns.layout import Layout, matching, plain
 
 HEADER_WITHIN = 100  # lines
 
@@ -17,53 +16,42 @@ class NoTableError(InputError):
     """The text is no log, as a workbook's sheet of notes is not."""
 
 
-class Start(NamedTuple):
-    """The number of the header's line or, without one, of the first line of numbers."""
+def find_header(lines: list[str], layout: Layout, stem: str) -> tuple[int, str, bool]:
+    """The table's first line, its separator, and whether that line is a header.
 
-    line: int
-    sep: str
-    has_header: bool
-
-
-def find_header(lines: list[str], layout: Layout, stem: str) -> Start:
-    """The line and the separator under which most of the chosen columns are found.
-
-    `stem` is the name that all columns of a file without a header go by.
+    A header is the line that has most of the chosen columns. `stem` is the name that all columns go by
+    where there is none.
     """
-    wanted = [pattern for own in layout.chosen([]) for pattern in own]
+    wanted = layout.input_patterns()
     numeric = [_share_of_numbers(_cells(line, _separator(line, layout.sep))) for line in lines]
 
-    def merit(choice: tuple[int, str]) -> tuple[int, int]:
-        names = _cells(lines[choice[0]].removeprefix("# "), choice[1])
-        named = numeric[choice[0]] < 1 and any(matching(each, names) for each in wanted if not each.isdigit())
-        labelled = (
-            choice[0] == 0 and choice[1] == _separator(lines[0], layout.sep) and _are_labels(names, wanted)
-        )
-        if numeric[choice[0]] > 0.5 and not (named or labelled):
+    def merit(line: int, sep: str) -> tuple[int, int]:
+        """How many of the patterns that line has as a header, and how many names."""
+        names = _cells(lines[line].removeprefix("# "), sep)
+        found = [pattern for pattern in wanted if matching(names, pattern)]
+        named = numeric[line] < 1 and not all(map(str.isdigit, found))
+        labelled = line == 0 and sep == _separator(lines[0], layout.sep) and _are_labels(names, wanted)
+        if (numeric[line] > 0.5 and not (named or labelled)) or (line and not found):
             return 0, 0
-        found = sum(bool(matching(pattern, names)) for pattern in wanted)
-        return found * (len(names) > 1 or choice[0] == 0), len(names) * (choice[0] == 0 or found > 0)
+        return 0 if line and len(names) == 1 else len(found), len(names)
 
-    choices = [(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"]
-    best = max(choices, key=merit, default=(0, ","))
-    found, width = merit(best) if choices else (0, 0)
+    merits = {(line, sep): merit(line, sep) for line in range(len(lines)) for sep in layout.sep or ",;\t"}
+    best, (found, width) = max(merits.items(), key=lambda item: item[1], default=((0, ","), (0, 0)))
     # A line with a few bad cells is no title, or they would go unreported.
-    starts = (
-        Start(k, _separator(line, layout.sep), False) for k, line in enumerate(lines) if numeric[k] > 0.5
-    )
-    numbers = next(starts, None)
-    if not found and numbers and (plain(stem) in wanted or all(map(str.isdigit, wanted))):
-        return numbers
-    if not found and numbers and not "".join(lines[: numbers.line]).strip():
-        raise NoTableError(
-            "it has no header.\nChoose its columns by number, from 0, such as --obs 1,2 --actions 3."
-        )
+    numbers = next((line for line, share in enumerate(numeric) if share > 0.5), None)
+    if not found and numbers is not None:
+        if plain(stem) in wanted or all(map(str.isdigit, wanted)):
+            return numbers, _separator(lines[numbers], layout.sep), False
+        if not "".join(lines[:numbers]).strip():
+            raise NoTableError(
+                "it has no header.\nChoose its columns by number, from 0: --obs 1,2 --actions 3."
+            )
     if width < 2 and found != 1:
         raise NoTableError(
             f"no header in its first {HEADER_WITHIN} lines names the columns of --obs and --actions.\n"
             "Check those, --sep and --encoding."
         )
-    return Start(*best, has_header=True)
+    return *best, True
 
 
 def holds_units(row: Sequence[str]) -> bool:

@@ -7,28 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns import ColumnReader
-from dynuq.formats.layout import Layout
-from dynuq.formats.steps.clock import Clock
+from dynuq.formats.steps.clock import find_step_counter
+from dynuq.formats.steps.order import Log, before_change
 from dynuq.formats.steps.resets import reset_offset, rows_so_far, shifted, unmarked_limit
 
 _FLAGS = ("terminal", "timeout", "done")
 
-Marks = Mapping[str, tuple[str, np.ndarray]]
-"""For each role that a column has, its name and the rows [B] that it makes the last of an episode."""
 
+class Mark(NamedTuple):
+    """A column, and the rows [B] that it makes the last of an episode."""
 
-class Ends(NamedTuple):
-    """`last` [B] is true at each episode's last row, and `basis` says how that is known.
-
-    Attributes:
-        complete: Whether the marks show all ends. Terminals alone do not, since they miss time limits.
-    """
-
+    name: str
     last: np.ndarray
-    terminal: np.ndarray
-    basis: str
-    complete: bool
 
 
 class Unexplained(NamedTuple):
@@ -39,62 +29,62 @@ class Unexplained(NamedTuple):
     longest: int
 
 
-def read_marks(table: ColumnReader, roles: Mapping[str, str], clocks: Mapping[str, Clock | None]) -> Marks:
-    marks = {role: (name, table.flags(name)) for role, name in roles.items() if role in _FLAGS}
-    if "episode" in roles:
-        marks["episode"] = roles["episode"], before_change(table.labels(roles["episode"]))
-    if "start" in roles:
-        marks["start"] = roles["start"], shifted(table.flags(roles["start"]), -1)
+class Ends(NamedTuple):
+    """`last` [B] is true at each episode's last row, and `basis` says how that is known."""
+
+    last: np.ndarray
+    terminal: np.ndarray
+    basis: str
+    unexplained: Unexplained | None
+
+
+def read_marks(log: Log) -> dict[str, Mark]:
+    """By their roles."""
+    table, roles = log.table, log.table.chosen.roles
+    marks = {role: Mark(name, table.flags(name)) for role, name in roles.items() if role in _FLAGS}
+    if name := roles.get("episode"):
+        marks["episode"] = Mark(name, before_change(table.labels(name)))
+    if name := roles.get("start"):
+        marks["start"] = Mark(name, shifted(table.flags(name), -1))
     # One state more than actions shows a single episode only if no mark says otherwise.
-    if table.episodes is not None and (
-        table.episodes.any() or not any(own[:-1].any() for _, own in marks.values())
-    ):
-        marks["arrays"] = "", before_change(table.episodes)
-    return marks | {role: (clock.name, clock.restarts) for role, clock in clocks.items() if clock}
+    marked = any(mark.last[:-1].any() for mark in marks.values())
+    if table.episodes is not None and (table.episodes.any() or not marked):
+        marks["arrays"] = Mark("", before_change(table.episodes))
+    for role, clock in {"clock": log.clock, "counter": log.clock and find_step_counter(table)}.items():
+        if clock:
+            marks[role] = Mark(clock.name, np.append(np.diff(clock.times) < 0, False))
+    return marks
 
 
-def before_change(labels: np.ndarray) -> np.ndarray:
-    return np.append(labels[1:] != labels[:-1], False)
-
-
-def within_recordings(marks: Marks, breaks: np.ndarray) -> np.ndarray:
-    """[B]: true where the following row is of the same environment, and of the same array of a stack."""
-    return ~(breaks | marks["arrays"][1]) if "arrays" in marks else ~breaks
-
-
-def at_the_resets(
-    marks: Marks, states: np.ndarray, actions: np.ndarray, breaks: np.ndarray
-) -> tuple[Marks, int]:
+def moved_to_resets(log: Log, marks: dict[str, Mark], actions: np.ndarray) -> tuple[dict[str, Mark], int]:
     """The marks, moved to the rows after which the state starts anew, and by how many rows."""
-    flagged = np.any([np.zeros_like(breaks), *(marks[role][1] for role in _FLAGS if role in marks)], axis=0)
-    inside = within_recordings(marks, breaks)
-    if not (offset := reset_offset(states, actions, flagged, inside)):
+    inside = log.goes_on
+    flagged = np.any([np.zeros_like(inside), *(marks[role].last for role in _FLAGS if role in marks)], axis=0)
+    if not (offset := reset_offset(log.states, actions, flagged, inside)):
         return marks, 0
-    crossing = ~inside if offset > 0 else np.roll(~inside, 1)
+    movable = flagged & (inside if offset > 0 else np.roll(inside, 1))
     moved = {
-        role: (name, own & ~flagged | shifted(own & flagged & ~crossing, offset))
-        for role, (name, own) in marks.items()
+        role: Mark(name, (last & ~flagged) | shifted(last & movable, offset))
+        for role, (name, last) in marks.items()
         if role != "arrays"
     }
-    return {**marks, **moved}, offset
+    return marks | moved, offset
 
 
-def find_ends(marks: Marks, breaks: np.ndarray, layout: Layout, needed: bool) -> Ends:
-    """An episode ends where any mark says so. If the ends are `needed`, some mark must show them all.
+def find_ends(log: Log, marks: Mapping[str, Mark], apart: np.ndarray | None) -> Ends:
+    """An episode ends where any mark says so.
 
     Args:
-        breaks: [B], true at the last row of each recording in the file.
+        apart: [B], the rows that the following one does not continue, which stand in for missing marks.
+            It is None without next observations, and then the marks must show all ends.
     """
-    ends = {role: own for role, (_, own) in marks.items()}
-    never = np.zeros_like(breaks)
-    last = np.any([never, *ends.values()], axis=0)
-    shown = [role for role in ends if role == "episode" or (role != "arrays" and ends[role].any())]
-    bases = [*dict.fromkeys(repr(marks[role][0]) for role in shown)]
-    if "arrays" in ends:
-        bases.append("the arrays' own episodes")
-
+    layout, breaks = log.table.layout, log.breaks
+    last = np.any([np.zeros_like(breaks), *(mark.last for mark in marks.values())], axis=0)
+    shown = [role for role, mark in marks.items() if role in ("episode", "arrays") or mark.last.any()]
+    bases = ["the arrays' own episodes" if role == "arrays" else repr(marks[role].name) for role in shown]
+    bases = [*dict.fromkeys(bases)]
     # Terminals leave out time limits, and a column that never marks an end may only be unfilled.
-    complete = "arrays" in ends or bool({*shown} - {"terminal"}) or ("timeout" in ends and bool(last.any()))
+    complete = {*shown} - {"terminal"} or ("timeout" in marks and shown)
     if layout.episode_length:
         last |= rows_so_far(last | breaks) % min(layout.episode_length, len(last) + 1) == 0
         bases.append("--episode-length")
@@ -102,41 +92,48 @@ def find_ends(marks: Marks, breaks: np.ndarray, layout: Layout, needed: bool) ->
         if (last & ~breaks).any():
             raise InputError(f"by {' and '.join(bases)} it holds several episodes.\nLeave --one-episode out.")
         bases = ["--one-episode"]
-    elif needed and not complete:
-        raise _unmarked(marks)
+    elif apart is None:
+        if not complete:
+            raise _unmarked(marks)
+        _check_no_limit_is_unmarked(marks, last | breaks, log.states)
+    elif not complete and 0 < (apart & ~(last | breaks)).mean() <= 0.5:  # shuffled rows have no episodes
+        last |= apart
+        bases.append("rows that the next does not continue")
     last |= breaks
-
-    terminal = ends.get("terminal", never)
-    if "done" in ends and marks.get("terminal", marks["done"])[0] == marks["done"][0]:
-        if "terminal" not in ends and "timeout" in ends:
-            terminal = ends["done"] & ~ends["timeout"]
-        elif layout.episode_length:
-            terminal = ends["done"] & (rows_so_far(last) < layout.episode_length)
-    complete |= bool(layout.episode_length or layout.one_episode)
-    return Ends(last, terminal, " and ".join(bases) or "the end of the file", complete)
+    terminal, unexplained = _terminals(marks, rows_so_far(last), layout.episode_length)
+    return Ends(last, terminal, " and ".join(bases) or "the end of the file", unexplained)
 
 
-def check_no_limit_is_unmarked(marks: Marks, ends: Ends, states: np.ndarray, layout: Layout) -> None:
+def _terminals(
+    marks: Mapping[str, Mark], ages: np.ndarray, limit: int | None
+) -> tuple[np.ndarray, Unexplained | None]:
+    """Where `done` is true, the environment ended the episode unless its time ran out."""
+    done, terminal, timeout = (marks.get(role) for role in ("done", "terminal", "timeout"))
+    if done and timeout and not terminal:
+        return done.last & ~timeout.last, None
+    if done and limit and (not terminal or terminal.name == done.name):
+        return done.last & (ages < limit), None
+    if terminal:
+        return terminal.last, None
+    return np.zeros(len(ages), dtype=bool), done and Unexplained(
+        done.name, ages[done.last].tolist(), ages.max()
+    )
+
+
+def _check_no_limit_is_unmarked(marks: Mapping[str, Mark], last: np.ndarray, states: np.ndarray) -> None:
     """Many a `done` column holds only the terminals."""
-    showing = {role for role, (_, own) in marks.items() if own.any()}
-    if layout.episode_length or layout.one_episode or not showing or showing - {"done", "terminal"}:
+    showing = {role for role, mark in marks.items() if mark.last.any()}
+    if not showing or showing - {"done", "terminal"} or "timeout" in marks:
         return
-    if "timeout" in marks or len({*rows_so_far(ends.last)[ends.last][:-1]}) == 1 < ends.last.sum() - 1:
-        return  # episodes of one length have their time limit marked
-    if limit := unmarked_limit(states, ends.last):
-        name = marks[min(showing)][0]
+    lengths = rows_so_far(last)[last][:-1]
+    if len(lengths) > 1 and len({*lengths}) == 1:  # such episodes have their time limit marked
+        return
+    if limit := unmarked_limit(states, last):
+        name = marks[min(showing)].name
         raise InputError(
             f"the state jumps after every {limit} rows of an episode, where {name!r} marks no end.\n"
             f"If that is a time limit, pass --episode-length {limit}. If it is not, pass --timeout {name}."
         )
-
-
-def unexplained(marks: Marks, ends: Ends, layout: Layout) -> Unexplained | None:
-    if marks.keys() & {*_FLAGS} != {"done"} or layout.episode_length:
-        return None
-    name, done = marks["done"]
-    ages = rows_so_far(ends.last)
-    return Unexplained(name, ages[done].tolist(), int(ages.max()))
 
 
 def check_time_ran_out(parts: Sequence[Unexplained]) -> None:
@@ -170,27 +167,16 @@ def discontinued(observations: np.ndarray, next_observations: np.ndarray) -> np.
     return differ
 
 
-def with_breaks(ends: Ends, breaks: np.ndarray) -> Ends:
-    """Where marks are missing, an episode also ends at a row that the following one does not continue.
-
-    Shuffled rows never continue each other, and have no episodes to find.
-    """
-    if ends.complete or not 0 < (breaks & ~ends.last).mean() <= 0.5:
-        return ends
-    basis = "rows that the next does not continue"
-    return ends._replace(last=ends.last | breaks, basis=f"{ends.basis} and {basis}")
-
-
-def _unmarked(marks: Marks) -> InputError:
-    if "terminal" in marks and marks["terminal"][1].any():
-        name = marks["terminal"][0]
+def _unmarked(marks: Mapping[str, Mark]) -> InputError:
+    if "terminal" in marks and marks["terminal"].last.any():
+        name = marks["terminal"].name
         return InputError(
             f"it has no next observations, and {name!r} does not mark episodes that ran out of time.\n"
             f"Give `dynuq convert` the limit as --episode-length N or, if there is none, --done {name}."
         )
     if "done" in marks:
         return InputError(
-            f"it has no next observations, and {marks['done'][0]!r} is never true, so it marks no end.\n"
+            f"it has no next observations, and {marks['done'].name!r} is never true, so it marks no end.\n"
             "Convert with the time limit as --episode-length N, or with --one-episode in place of --done."
         )
     return InputError(

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns import ColumnReader
+from dynuq.formats.columns.table import Table
 from dynuq.formats.steps.clock import Clock
+from dynuq.formats.steps.order import Log
 from dynuq.formats.steps.resets import step_sizes
 from dynuq.time_step import TimeStep
 
@@ -27,8 +28,9 @@ class Pace(NamedTuple):
     step: TimeStep | None
 
 
-def find_pace(table: ColumnReader, clock: Clock | None, last: np.ndarray, states: np.ndarray) -> Pace:
+def find_pace(log: Log, last: np.ndarray) -> Pace:
     """The steps after the episodes' `last` rows do not count."""
+    table, clock, states, _ = log
     if clock is None:
         return Pace(np.zeros_like(last), None)
     steps = np.where(last, np.nan, np.append(np.diff(clock.times), np.nan))
@@ -84,19 +86,18 @@ def _recurring(marked: np.ndarray, counted: np.ndarray) -> np.ndarray:
     if len(places) < 5:
         return found
     spacing = np.diff(places)
-    slack = max(1.25, (usual := spacing.mean()) / 4)
-    window, total = int(min(10 * usual, counted.sum() / 2)), marked[counted].cumsum()
+    usual, total = spacing.mean(), marked[counted].cumsum()
+    slack, window = max(1.25, usual / 4), int(min(10 * usual, counted.sum() / 2))
     counts = total[window:] - total[:-window]
-    if (np.abs(spacing - usual) <= slack).mean() < 0.7 or (
-        np.abs(counts - np.median(counts)) <= 1
-    ).mean() < 0.8:
+    evenly_spaced = (np.abs(spacing - usual) <= slack).mean() >= 0.7
+    if not (evenly_spaced and (np.abs(counts - np.median(counts)) <= 1).mean() >= 0.8):
         return found
     crowded = spacing < usual - slack  # one of these two is a missing row
     found[np.flatnonzero(counted)[places]] = ~(np.append(crowded, False) | np.append(False, crowded))
     return found
 
 
-def _at_another_rate(table: ColumnReader, clock: Clock, steps: np.ndarray) -> np.ndarray:
+def _at_another_rate(table: Table, clock: Clock, steps: np.ndarray) -> np.ndarray:
     """[B]: the steps of a short stall. A change of rate that lasts is refused."""
     found, rows = np.zeros(len(steps), dtype=bool), np.flatnonzero(np.isfinite(steps))
     if not len(rows):

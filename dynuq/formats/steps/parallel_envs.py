@@ -3,8 +3,7 @@
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns import Chosen, ColumnReader, beside
-from dynuq.formats.layout import Layout
+from dynuq.formats.columns.table import Table
 from dynuq.formats.steps.clock import Clock, is_even
 
 _MOST = 8192  # environments
@@ -13,33 +12,44 @@ _FEWEST_ROWS = 60  # in fewer, chance can look like a period
 _SAMPLE = 384  # rows
 
 
-def find_streams(
-    table: ColumnReader, chosen: Chosen, clock: Clock | None, states: np.ndarray, layout: Layout
-) -> np.ndarray | None:
-    """[B]: a number for each environment, or None if there is only one."""
-    if layout.envs:
-        return np.arange(len(states)) % min(layout.envs, len(states)) if layout.envs > 1 else None
-    if "env" in chosen.roles:
-        labels = table.labels(chosen.roles["env"])
-        if len(np.unique(labels)) <= len(labels) / 2 and not (
-            labels.dtype.kind == "f" and (labels % 1).any()
-        ):
-            return numbered(labels)
-    if table.episodes is not None and table.episodes.any():
+def env_labels(table: Table) -> np.ndarray | None:
+    """[B], if a column such as `env_id` has them."""
+    if table.layout.envs or "env" not in table.chosen.roles:
         return None
-    if chosen.next_obs:
-        count = _turns_by_next(states, beside([table.numbers(name) for name in chosen.next_obs]))
-    else:
-        count = _turns_by_likeness(states)
-        if count > 1 and not _is_confirmed(count, table, chosen, clock, layout):
-            return None
-    return np.arange(len(states)) % count if count > 1 else None
+    labels = table.labels(table.chosen.roles["env"])
+    fractions = labels.dtype.kind == "f" and (labels % 1).any()
+    return None if fractions or len(np.unique(labels)) > len(labels) / 2 else labels
 
 
-def numbered(labels: np.ndarray) -> np.ndarray:
-    """[B]: the row in which each row's label first appears."""
-    _, first, inverse = np.unique(labels, return_index=True, return_inverse=True)
-    return first[inverse]
+def count_turns(table: Table, clock: Clock | None, states: np.ndarray) -> int:
+    """How many environments take turns. If only the states suggest several, the log is refused."""
+    if table.layout.envs:
+        return table.layout.envs
+    if table.episodes is not None and table.episodes.any():
+        return 1
+    if table.chosen.next_obs:
+        return _turns_by_next(states, table.numbers(table.chosen.next_obs))
+    count, roles = _turns_by_likeness(states), table.chosen.roles
+    if count == 1 or (clock and is_even(clock.times[::count]) and not is_even(clock.times)):
+        return count
+    ends = [table.flags(roles[role]) for role in ("done", "timeout") if role in roles]
+    if "episode" in roles:
+        labels = table.labels(roles["episode"])
+        ends.append(labels[1:] != labels[:-1])
+        if (labels[count:] != labels[:-count]).mean() < ends[-1].mean():
+            return count
+    if clock:
+        ends.append(np.diff(clock.times) < 0)
+    # One system's states are alike in this way too, if its episodes or its inputs have that period.
+    periodic = table.layout.episode_length == count or any(
+        {*np.diff(own.nonzero()[0])} == {count} for own in ends
+    )
+    if periodic or count > _MOST_IN_DOUBT or (clock and clock.unit != "steps" and is_even(clock.times)):
+        return 1
+    raise InputError(
+        f"each state is much closer to the one {count} rows on than to the next, as if {count} environments "
+        f"took turns.\nConvert with --envs {count} if they do, or with --envs 1 if it is one system."
+    )
 
 
 def _turns_by_next(states: np.ndarray, after: np.ndarray) -> int:
@@ -62,7 +72,8 @@ def _turns_by_likeness(states: np.ndarray) -> int:
         return 1
     reach, rows = _reach_and_sample(len(states))
     sample = states[rows].astype(np.float64)
-    far = 3 * np.abs(sample - np.median(sample, axis=0)).mean(0)
+    usual = sample.clip(*np.quantile(sample, [0.02, 0.98], axis=0))  # without bad readings
+    far = 3 * np.abs(usual - np.median(usual, axis=0)).mean(0)
 
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.minimum(np.abs(first - second), far)
@@ -86,33 +97,3 @@ def _turns_by_likeness(states: np.ndarray) -> int:
 def _reach_and_sample(rows: int) -> tuple[int, np.ndarray]:
     reach = min(rows // 3, _MOST)
     return reach, np.random.default_rng(0).choice(rows - reach, min(_SAMPLE, rows - reach), replace=False)
-
-
-def _is_confirmed(
-    count: int, table: ColumnReader, chosen: Chosen, clock: Clock | None, layout: Layout
-) -> bool:
-    """Whether a clock or a mark shows so many environments. Without one, the log is refused."""
-    labels = table.labels(chosen.roles["episode"]) if "episode" in chosen.roles else None
-    if labels is not None and (labels[count:] == labels[:-count]).mean() > (labels[1:] == labels[:-1]).mean():
-        return True
-    if clock and is_even(clock.times[::count]) and not is_even(clock.times):
-        return True
-    ends = [
-        np.flatnonzero(table.flags(chosen.roles[role]))
-        for role in ("done", "timeout")
-        if role in chosen.roles
-    ]
-    together = (
-        len(own) % count == 0 and (np.diff(own.reshape(-1, count)) == 1).all() for own in ends if len(own)
-    )
-    if any(together):  # they reach their time limit in the same step
-        return True
-    ends += [] if labels is None else [np.flatnonzero(labels[1:] != labels[:-1])]
-    ends += [np.flatnonzero(clock.restarts)] if clock else []
-    short_episodes = layout.episode_length == count or any({*np.diff(own)} == {count} for own in ends)
-    if short_episodes or count > _MOST_IN_DOUBT or (clock and clock.unit != "steps" and is_even(clock.times)):
-        return False
-    raise InputError(
-        f"each state is much closer to the one {count} rows on than to the next, as if {count} environments "
-        f"took turns.\nConvert with --envs {count} if they do, or with --envs 1 if it is one system."
-    )

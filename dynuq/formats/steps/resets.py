@@ -4,10 +4,9 @@ A vector environment resets by itself: in the step that ends an episode, or in o
 transition. The marks look the same in both cases, so the states must show which step jumps.
 """
 
-from typing import Any, NamedTuple, Self
-
 import numpy as np
 
+from dynuq.readings.usual_step import UsualStep
 from dynuq.transitions import Transitions
 
 _SAMPLE = 20_000  # steps that show how far the state usually moves
@@ -28,9 +27,11 @@ def without_resets(data: Transitions, inside: np.ndarray) -> Transitions:
     following = np.roll(joined, 1)
     if not (ordinary := ~(ends | following)).any():
         return data
-    steps = _Steps.of(data.observations, data.actions, data.next_observations, ordinary)
+    steps = _Steps(data, ordinary)
     one_reward = data.rewards is None or len(np.unique(data.rewards[following])) == 1
-    if (one_reward and steps.are_resets(following)) or _unpaid(data.rewards, following, ordinary):
+    # Gymnasium pays exactly 0 for a reset. That shows nothing where real steps often do so too.
+    unpaid = data.rewards is not None and _only_there(data.rewards == 0, following, ordinary, most=0.1)
+    if unpaid or (one_reward and steps.are_resets(following)):
         return data[~following]
     if steps.are_resets(joined):  # no row follows an environment's very last step, which may be one too
         return without_next(data, joined | ~inside)
@@ -60,7 +61,7 @@ def reset_offset(states: np.ndarray, actions: np.ndarray, flagged: np.ndarray, i
     ordinary = inside & ~np.any([*rows.values()], axis=0)
     if not (all(own.any() for own in rows.values()) and ordinary.any()):
         return 0
-    steps = _Steps.of(states, actions, np.roll(states, -1, axis=0), ordinary)
+    steps = _Steps(Transitions(states, actions, np.roll(states, -1, axis=0)), ordinary)
     if steps.lead_to_the_start(rows[0]):
         return 0
     own, later = (np.median(steps.surprises[rows[offset]]) for offset in (0, 1))
@@ -76,7 +77,8 @@ def unmarked_limit(states: np.ndarray, last: np.ndarray) -> int | None:
         return None
     sizes = step_sizes(states, np.roll(states, -1, axis=0), ~last)
     bar, ages = _bar(sizes, ~last), rows_so_far(last)
-    largest = np.argsort(np.where(last, 0, sizes))[-_LARGEST:]
+    spikes = np.isclose(sizes, np.roll(sizes, 1), rtol=0.01)  # a bad reading is left as far as it was reached
+    largest = np.argsort(np.where(last | spikes | np.roll(spikes, -1), 0, sizes))[-_LARGEST:]
     for limit in np.unique(ages[largest[sizes[largest] > bar]]):
         rows = (ages % limit == 0) & ~last
         if rows.sum() >= 2 and (sizes[rows] > bar).mean() > 2 / 3:
@@ -96,16 +98,20 @@ def shifted(flags: np.ndarray, offset: int) -> np.ndarray:
 
 def step_sizes(before: np.ndarray, after: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
     """[B]: each step's largest change of a column, in units of what is large in the `ordinary` steps."""
-    sample = np.flatnonzero(ordinary)[:: ordinary.sum() // _SAMPLE + 1]
+    sample = _sample(ordinary)
     scale = _large(np.abs(after[sample].astype(np.float64) - before[sample]))
     changes = (np.abs(after[rows].astype(np.float64) - before[rows]) for rows in _blocks(len(before)))
-    return np.concatenate([(own / scale).max(1) for own in changes])
+    return np.concatenate([(own / scale).max(1, initial=0) for own in changes])
 
 
 def _large(values: np.ndarray) -> np.ndarray:
     """[columns], above 0 even for a column that seldom or never changes."""
     most = np.quantile(values, 0.9, axis=0)
     return np.where(most > 0, most, values.mean(0) + 1e-30)
+
+
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.flatnonzero(rows)[:: rows.sum() // _SAMPLE + 1]
 
 
 def _blocks(rows: int) -> list[slice]:
@@ -116,44 +122,26 @@ def _bar(sizes: np.ndarray, ordinary: np.ndarray) -> float:
     return 2 * max(float(np.quantile(sizes[ordinary], 0.9)), 1.0)
 
 
-class _Steps(NamedTuple):
+class _Steps:
     """What sets a reset apart from the `ordinary` steps.
 
     Attributes:
-        surprises: [B], how far each step is from what a linear model of the ordinary ones expects.
+        surprises: [B], how far each step is from what a linear model of the ordinary ones expects. A fast
+            system moves as far in a step as in a reset, but its positions follow from its speeds.
         switched: [B], true where the action changes suddenly.
         to_the_start: [B], true where a step leads to exactly the log's first state.
     """
 
-    ordinary: np.ndarray
-    surprises: np.ndarray
-    switched: np.ndarray
-    to_the_start: np.ndarray
-
-    @classmethod
-    def of(cls, before: np.ndarray, actions: np.ndarray, after: np.ndarray, ordinary: np.ndarray) -> Self:
-        """A fast system moves as far in a step as in a reset, but its positions follow from its speeds."""
-        sample = np.flatnonzero(ordinary)[:: ordinary.sum() // _SAMPLE + 1]
-        sizes = step_sizes(before[sample], after[sample], np.ones(len(sample), dtype=bool))
-        sample = sample[sizes <= 5 * np.quantile(sizes, 0.9)]  # without bad readings
-        states = before[sample].astype(np.float64)
-        changes, centre = after[sample] - states, states.mean(0)
-        weights = np.zeros((len(centre), len(centre)))
-        if len(sample) > _FEWEST + 5 * len(centre):
-            spread = states.std(0) + 1e-30
-            weights = np.linalg.lstsq((states - centre) / spread, changes, rcond=1e-6)[0] / spread[:, None]
-
-        def errors(rows: Any) -> np.ndarray:
-            own = before[rows].astype(np.float64)
-            return np.abs(after[rows] - own - (own - centre) @ weights - changes.mean(0))
-
-        scale = _large(errors(sample)) + 0.01 * _large(np.abs(changes))
-        surprises = np.concatenate([(errors(rows) / scale).max(1) for rows in _blocks(len(before))])
-        switched = np.zeros_like(ordinary)
-        if actions.shape[1]:
-            switches = step_sizes(np.roll(actions, 1, axis=0), actions, ordinary)
-            switched = switches > _bar(switches, ordinary)
-        return cls(ordinary, surprises, switched, (after == before[0]).all(1))
+    def __init__(self, data: Transitions, ordinary: np.ndarray) -> None:
+        self.ordinary = ordinary
+        usual, sample = UsualStep(data, ordinary, {}), _sample(ordinary)
+        changes = data.next_observations[sample].astype(np.float64) - data.observations[sample]
+        scale = _large(np.abs(usual.errors_of(sample))) + 0.01 * _large(np.abs(changes))
+        errors = (np.abs(usual.errors_of(rows)) / scale for rows in _blocks(len(data)))
+        self.surprises = np.concatenate([own.max(1) for own in errors])
+        switches = step_sizes(np.roll(data.actions, 1, axis=0), data.actions, ordinary)
+        self.switched = switches > _bar(switches, ordinary)
+        self.to_the_start = (data.next_observations == data.observations[0]).all(1)
 
     def are_resets(self, rows: np.ndarray) -> bool:
         """A rig that gets a new setpoint with each episode jumps too, and may go on in the step after."""
@@ -165,11 +153,6 @@ class _Steps(NamedTuple):
 
     def lead_to_the_start(self, rows: np.ndarray) -> bool:
         return _only_there(self.to_the_start, rows, self.ordinary, most=0.6)
-
-
-def _unpaid(rewards: np.ndarray | None, rows: np.ndarray, ordinary: np.ndarray) -> bool:
-    """Gymnasium pays exactly 0 for a reset. That shows nothing where real steps often do so too."""
-    return rewards is not None and _only_there(rewards == 0, rows, ordinary, most=0.1)
 
 
 def _only_there(true: np.ndarray, rows: np.ndarray, ordinary: np.ndarray, most: float) -> bool:

@@ -44,6 +44,7 @@ def find_axes(name: str, states: np.ndarray, actions: np.ndarray | None, given: 
         return usual
 
     sample = states[(slice(_SAMPLE),) * states.ndim].astype(np.float64)
+    sample = sample.clip(*np.nanquantile(sample, [0.005, 0.995]))  # without bad readings
     if states.ndim == 3 and all(2 not in axes for axes in fitting) and sample[..., 0].size >= _SAMPLE:
         sample = min(np.moveaxis(sample, 2, 0), key=_disorder)  # speeds may hide what a position shows
     steps = {axes: _apart(sample, axes.time, 1) for axes in fitting}
