@@ -61,7 +61,7 @@ def test_load_refuses_to_pass_over_marks(tmp_path):
     path = written(
         tmp_path / "d.npz", observations=ROW, actions=ROW, next_observations=ROW + 1, dones=LAST, episodes=10
     )
-    with pytest.raises(InputError, match="formats.read"):
+    with pytest.raises(InputError, match=r"formats\.read"):
         Transitions.load(path)
     assert len(formats.read(path).episode_ends()) == 10
 
