@@ -1,12 +1,10 @@
 """`collect`: spread blocks of episodes over processes, and join them in order."""
 
 import itertools
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from importlib import metadata
-from numbers import Integral
 from typing import Any, Self
 
 import gymnasium as gym
@@ -15,12 +13,13 @@ import numpy as np
 from dynuq._support.memory import check_fits
 from dynuq._support.progress import announce, progress_bar
 from dynuq._support.recipes import check_same
+from dynuq._support.validation import Count, Natural, NonNegative, checked
 from dynuq._support.workers import Processes, Workers, workers
 from dynuq._version import __version__
 from dynuq.collectors import global_generators
 from dynuq.collectors.instances import Instances
 from dynuq.collectors.journal import Journal
-from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
+from dynuq.collectors.rollouts import RolloutPlan, Rollouts, Rows, joined
 from dynuq.collectors.spreading import on_workers
 from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
@@ -28,8 +27,8 @@ from dynuq.tasks.resolve import get_task
 from dynuq.tasks.screen import screen
 from dynuq.transitions import Transitions
 
-_LATER_META = {"time_step": "time steps", "policy_checksum": "weights in the policy's file"}
-"""With their names in a recipe. Earlier releases did not store them."""
+_OPTIONAL_META = {"time_step": "time steps", "policy_checksum": "weights in the policy's file"}
+"""With their names in a recipe."""
 
 
 def collect(
@@ -85,16 +84,11 @@ class Collection:
         scheduler: str | None,
     ) -> Iterator[Self]:
         """The arguments are `collect`'s."""
-        for name, value, least in (("transitions", transitions, 1), ("jobs", jobs, 1), ("seed", seed, 0)):
-            if not isinstance(value, Integral) or value < least:
-                raise InputError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-        levels = None if noise is None else np.ravel(noise).tolist()
-        if levels and not all(0 <= level < math.inf for level in levels):
-            raise InputError(f"noise levels are standard deviations, so at least 0; got {noise}.")
-
+        transitions, jobs = checked("transitions", transitions, Count), checked("jobs", jobs, Count)
+        levels = None if noise is None else checked("noise", np.ravel(noise).tolist(), list[NonNegative])
         given = None if task is None else get_task(task)
-        recipe = Recipe(env, policy, levels, int(seed), longest_episode=transitions, task=given)
-        with global_generators.restored(), closing(Rollouts(recipe)) as rollouts:
+        plan = RolloutPlan(env, policy, levels, checked("seed", seed, Natural), transitions, given)
+        with global_generators.restored(), closing(Rollouts(plan)) as rollouts:
             stored = _stored_task(given, rollouts.task)
             spaces = (stored.observation_space, stored.observation_space, stored.action_space)
             row = sum(space.size * np.dtype(space.dtype).itemsize for space in spaces if space)
@@ -126,13 +120,11 @@ class Collection:
                 if journal:
                     journal.keep_up(blocks)
 
-        arrays: dict[str, Any] = {
-            key: np.concatenate([rows[key] for rows in blocks])[:wanted] for key in blocks[0]
-        }
+        arrays = {key: array[:wanted] for key, array in joined(blocks).items()}
         arrays["timeouts"][-1] = not arrays["terminals"][-1]
         data = Transitions(**arrays, task=self.task, meta=meta)
-        recipe = self.rollouts.recipe
-        return data if isinstance(recipe.env, str) or recipe.task else self._as_it_behaved(data)
+        plan = self.rollouts.plan
+        return data if isinstance(plan.env, str) or plan.task else self._as_it_behaved(data)
 
     def _as_it_behaved(self, data: Transitions) -> Transitions:
         """An environment that the caller made may be wrapped or set up in ways that only its steps show."""
@@ -144,10 +136,8 @@ class Collection:
                 warn_of_data(f"{cause}\nThe data gets no built-in Task, so models learn from its rows.")
                 task = self.rollouts.plain_task
         ends = data.episode_ends()[:-1]  # the last episode was cut to size
-        if (
-            len(limits := {*np.diff(ends, prepend=0)[data.timeouts[ends - 1]].tolist()}) == 1
-            and task.time_limit
-        ):
+        limits = {*np.diff(ends, prepend=0)[data.timeouts[ends - 1]].tolist()}
+        if len(limits) == 1 and task.time_limit:
             task = replace(task, time_limit=limits.pop())
         return data.replace(task=task)
 
@@ -169,21 +159,21 @@ class Collection:
             )
 
     def _recipe(self, task: Task | None, transitions: int, meta: Mapping[str, Any]) -> dict[str, Any]:
-        settings = {"transitions": transitions} | {
-            name: meta.get(name) for name in ("policy", "noise", "seed")
+        recipe: dict[str, Any] = {
+            "environments or Tasks": task and task.identity(),
+            "values of transitions": transitions,
         }
-        recipe: dict[str, Any] = {"environments or Tasks": task and task.identity()}
-        recipe |= {f"values of {name}": value for name, value in settings.items()}
-        if task and self.rollouts.recipe.task:
+        recipe |= {f"values of {name}": meta.get(name) for name in ("policy", "noise", "seed")}
+        if task and self.rollouts.plan.task:
             recipe["fields of the Task"] = task.to_json()
-        return recipe | {label: meta[name] for name, label in _LATER_META.items() if name in meta}
+        return recipe | {label: meta[name] for name, label in _OPTIONAL_META.items() if name in meta}
 
     def _meta(self) -> dict[str, Any]:
         rollouts = self.rollouts
         return {
             "policy": rollouts.policy.name,
             "noise": rollouts.noise,
-            "seed": rollouts.recipe.seed,
+            "seed": rollouts.plan.seed,
             "versions": _versions(),
             **({"policy_checksum": rollouts.policy.checksum} if rollouts.policy.checksum else {}),
             **(rollouts.time_step.to_json() if rollouts.time_step else {}),

@@ -2,21 +2,22 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dynuq._support.claims import SaveTimer
-from dynuq._support.files import check_version, reading, replacing, write_text
+from dynuq._support.files import reading_json, replacing, write_text
 from dynuq._support.npz import open_npz, read_arrays
 from dynuq._support.recipes import check_same
-from dynuq.collectors.rollouts import Rows
+from dynuq.collectors.rollouts import Rows, joined
 
 FORMAT_VERSION = 1
 
 RECIPE = "recipe.json"
+FILES = (RECIPE, "blocks-from-*.npz")
 _OWN_FILES = re.compile(r"\.?(recipe\.json|blocks-from-\d+\.npz)(\.[0-9a-f]{8}\.tmp)?")
 
 
@@ -32,9 +33,7 @@ class Journal:
         if not (path := self._folder / RECIPE).exists():
             self.clear()
             return []
-        with reading(path, "collection's recipe", (ValueError, KeyError, TypeError)):
-            stored = json.loads(path.read_text("utf-8"))
-            check_version(stored["format_version"], FORMAT_VERSION)
+        with reading_json(path, "collection's recipe", FORMAT_VERSION) as stored:
             check_same(stored["recipe"], recipe)
         blocks: list[Rows] = []
         while self._file(len(blocks)).exists():
@@ -47,13 +46,11 @@ class Journal:
         if not self._timer.due:
             return
         new = blocks[self._saved :]
-        arrays: dict[str, Any] = {key: np.concatenate([rows[key] for rows in new]) for key in new[0]}
+        header = {"format_version": FORMAT_VERSION, "recipe": self._recipe}
         with self._timer.saving():
-            write_text(
-                self._folder / RECIPE, json.dumps({"format_version": FORMAT_VERSION, "recipe": self._recipe})
-            )
+            write_text(self._folder / RECIPE, json.dumps(header))
             with replacing(self._file(self._saved)) as temporary, temporary.open("wb") as file:
-                np.savez(file, **arrays, sizes=[len(rows["actions"]) for rows in new])
+                np.savez(file, **joined(new), sizes=[len(rows["actions"]) for rows in new])
         self._saved = len(blocks)
 
     def clear(self) -> None:
@@ -65,11 +62,9 @@ class Journal:
         return self._folder / f"blocks-from-{first_block}.npz"
 
 
-def _read(path: Path) -> Iterator[Rows]:
+def _read(path: Path) -> list[Rows]:
     with open_npz(path) as archive:
         arrays = read_arrays(archive, archive.files)
         cuts = arrays.pop("sizes").cumsum()[:-1]
-    return (
-        dict(zip(arrays, block, strict=True))
-        for block in zip(*(np.split(a, cuts) for a in arrays.values()), strict=True)
-    )
+    pieces = {name: np.split(array, cuts) for name, array in arrays.items()}
+    return [{name: own[block] for name, own in pieces.items()} for block in range(len(cuts) + 1)]

@@ -27,8 +27,12 @@ Rows = dict[str, np.ndarray]
 _NATIVE_BLOCK = 256
 
 
+def joined(blocks: Sequence[Rows]) -> dict[str, Any]:
+    return {key: np.concatenate([rows[key] for rows in blocks]) for key in blocks[0]}
+
+
 @dataclass(frozen=True)
-class Recipe:
+class RolloutPlan:
     """All that a process needs to roll out any block."""
 
     env: str | gym.Env | Callable[[], gym.Env]
@@ -70,9 +74,9 @@ class Rollouts:
     A block is one episode or, in an environment with a native vector version, a batch of them.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self._opened = recipe, ExitStack()
-        source = recipe.env
+    def __init__(self, plan: RolloutPlan) -> None:
+        self.plan, self._opened = plan, ExitStack()
+        source = plan.env
         self._env = self._open() if isinstance(source, str) or callable(source) else source
         if not isinstance(self._env, gym.Env):
             raise InputError(
@@ -81,11 +85,11 @@ class Rollouts:
             )
         self.task, self.time_step = task_of(self._env), time_step_of(self._env)
         self.plain_task = plain_task_of(self._env)
-        if may_be_apart(self.task, recipe.task) and shows_it_apart(Guarded(self._env)):
+        if may_be_apart(self.task, plan.task) and shows_it_apart(Guarded(self._env)):
             self.task = self.plain_task = with_goal_apart(self.task)
-        self._touching = (recipe.task and recipe.task.touching) or self.task.touching
-        self.policy = make_policy(recipe.policy, self._env, self.task)
-        self.noise = list(self.policy.noise if recipe.noise is None else recipe.noise)
+        self._touching = (plan.task and plan.task.touching) or self.task.touching
+        self.policy = make_policy(plan.policy, self._env, self.task)
+        self.noise = list(self.policy.noise if plan.noise is None else plan.noise)
         assert self.task.action_space is not None
         self._actions = self.task.action_space
         if any(self.noise) and not np.issubdtype(self._actions.dtype, np.floating):
@@ -105,7 +109,7 @@ class Rollouts:
 
     @property
     def longest_block(self) -> int:
-        return self._envs.num_envs * (self.task.time_limit or self.recipe.longest_episode)
+        return self._envs.num_envs * (self.task.time_limit or self.plan.longest_episode)
 
     def close(self) -> None:
         """A caller's environment stays open."""
@@ -119,14 +123,11 @@ class Rollouts:
 
     def _open(self) -> Any:
         """An instance that stays open to the end, since closing one may switch a shared rig off."""
-        source = self.recipe.env
-        env = (
-            make_env(source)
-            if isinstance(source, str)
-            else source()
-            if callable(source)
-            else deepcopy(source)
-        )
+        source = self.plan.env
+        if isinstance(source, str):
+            env = make_env(source)
+        else:
+            env = source() if callable(source) else deepcopy(source)
         if isinstance(env, gym.Env):
             self._opened.callback(env.close)
         return env
@@ -134,10 +135,10 @@ class Rollouts:
     def run(self, block: int) -> Rows:
         """The block's transitions, episode after episode."""
         count = self._envs.num_envs
-        rng = np.random.default_rng([self.recipe.seed, block, 1])
+        rng = np.random.default_rng([self.plan.seed, block, 1])
         global_generators.seed_from(rng)
         # No two pairs of seed and block give one number, so seeds never share an episode.
-        observation, _ = self._envs.reset(seed=self.recipe.seed << 32 | block)
+        observation, _ = self._envs.reset(seed=self.plan.seed << 32 | block)
         noise = rng.choice(self.noise, (count, 1)) if any(self.noise) else None
 
         steps: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -151,7 +152,7 @@ class Rollouts:
             observation, reward, terminated, truncated, info = self._envs.step(
                 action[:, 0] if self._actions.discrete else action
             )
-            truncated = truncated | (len(steps["running"]) + 1 == self.recipe.longest_episode)
+            truncated = truncated | (len(steps["running"]) + 1 == self.plan.longest_episode)
             row |= {
                 "next_observations": self._state(observation, running),
                 "rewards": checked_reward(np.where(running, reward, 0)).astype(np.float32),

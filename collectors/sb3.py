@@ -9,6 +9,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 
 from dynuq._support.files import reading
 from dynuq.errors import InputError
+from dynuq.migrations.agents import former_modules
 
 _DAMAGE = (zipfile.BadZipFile, pickle.UnpicklingError, ValueError, KeyError, TypeError, RuntimeError)
 
@@ -19,7 +20,7 @@ def load_agent(path: Path) -> BasePolicy:
     The file does not name its algorithm, and HER's cannot be loaded without an environment. The
     policy alone needs neither.
     """
-    with reading(path, "Stable-Baselines3 agent", _DAMAGE):
+    with reading(path, "Stable-Baselines3 agent", _DAMAGE), former_modules():
         settings, weights, _ = load_from_zip_file(path, device="cpu")
         if settings is None:
             raise ValueError("it holds no agent")

@@ -15,7 +15,7 @@ import gymnasium as gym
 from dynuq._support.children import WorkerLostError
 from dynuq._support.workers import Cluster, Workers
 from dynuq.collectors.policies import is_agent_file
-from dynuq.collectors.rollouts import Recipe, Rollouts, Rows
+from dynuq.collectors.rollouts import RolloutPlan, Rollouts, Rows
 
 _ROWS_A_JOB = 500  # few enough that workers finish together, and enough to outweigh the messages
 
@@ -46,25 +46,25 @@ def on_workers(
                 yield rows
 
 
-def _portable(rollouts: Rollouts, other_disk: bool) -> Recipe:
-    recipe = rollouts.recipe
-    if isinstance(recipe.env, str) and rollouts.spec:
+def _portable(rollouts: Rollouts, other_disk: bool) -> RolloutPlan:
+    plan = rollouts.plan
+    if isinstance(plan.env, str) and rollouts.spec:
         # An id that the caller registered is unknown to a fresh process, but its spec can travel.
-        recipe = replace(recipe, env=partial(gym.make, rollouts.spec))
-    if other_disk and is_agent_file(recipe.policy):
+        plan = replace(plan, env=partial(gym.make, rollouts.spec))
+    if other_disk and is_agent_file(plan.policy):
         from dynuq.collectors.sb3 import load_agent
 
-        recipe = replace(recipe, policy=load_agent(Path(recipe.policy)))
-    return recipe
+        plan = replace(plan, policy=load_agent(Path(plan.policy)))
+    return plan
 
 
-def _roll_out(shared: tuple[str, Recipe], blocks: range) -> list[Rows]:
+def _roll_out(shared: tuple[str, RolloutPlan], blocks: range) -> list[Rows]:
     """Making an environment can cost as much as many episodes, so a process keeps its last one."""
-    token, recipe = shared
+    token, plan = shared
     with _one_at_a_time:
         if token not in _running:
             while _running:
                 _running.popitem()[1].close()
             with redirect_stderr(io.StringIO()):  # the caller has shown whatever this prints
-                _running[token] = Rollouts(recipe)
+                _running[token] = Rollouts(plan)
         return [_running[token].run(block) for block in blocks]

@@ -17,8 +17,9 @@ from .errors import (
     InputError as InputError,
 )
 from .evaluation import evaluate as evaluate
+from .jobs.runs.compare import compare as compare
+from .jobs.runs.evaluate import make_report as make_report
 from .jobs.runs.folder import load_run as load_run, save_run as save_run
-from .jobs.runs.in_memory import compare as compare, make_report as make_report
 from .jobs.sweep.run import sweep as sweep
 from .models.base import Model as Model
 from .models.dynamics import DynamicsModel as DynamicsModel

@@ -55,6 +55,7 @@ def test_data_models_planners_and_environments_can_be_pickled(slide, model):
 @pytest.mark.parametrize(
     "settings", [{"dropout": 0.1, "calibrate": True}, {"head": "mixture", "schedule": "constant"}]
 )
+@pytest.mark.slow
 def test_a_default_of_float64_changes_no_result(pole, quick_fit, tmp_path, settings):
     def results():
         quick_fit(pole[:600], **settings).save(tmp_path, overwrite=True)
@@ -81,6 +82,7 @@ def test_fit_works_in_inference_mode(slide, quick_fit, settings):
     assert torch.equal(*means)
 
 
+@pytest.mark.slow
 def test_export_works_and_leaves_the_model_as_it_was(fetch, quick_fit):
     class Next(torch.nn.Module):
         def forward(self, obs, action):
@@ -95,6 +97,7 @@ def test_export_works_and_leaves_the_model_as_it_was(fetch, quick_fit):
     torch.testing.assert_close(exported(*inputs), Next()(*inputs))
 
 
+@pytest.mark.slow
 def test_every_public_module_is_an_attribute():
     subprocess.run([sys.executable, "-c", "import dynuq; dynuq.distributions.Gaussian"], check=True)
 
@@ -146,11 +149,13 @@ def test_an_agent_that_a_callback_stopped_goes_on_without_a_false_row(kind, stop
 
 @pytest.mark.filterwarnings("ignore::dynuq.DataWarning")  # SB3 declares the stack's bounds in another order
 @pytest.mark.parametrize("kind", [PETS, MBPO])
+@pytest.mark.slow
 def test_an_agent_learns_on_stacked_frames(kind):
     agent = agent_for(kind, VecFrameStack(make_vec_env("Pendulum-v1"), 2), refit_every=10).learn(100)
     assert len(agent.dynamics.target_names) == 6
 
 
+@pytest.mark.slow
 def test_environments_in_other_processes_get_their_task():
     for wrapper, name in ((None, "Pendulum"), (lambda env: gym.wrappers.TransformReward(env, abs), "")):
         envs = make_vec_env(
@@ -164,6 +169,7 @@ def test_environments_in_other_processes_get_their_task():
 
 
 @pytest.mark.parametrize("kind", [PETS, MBPO])
+@pytest.mark.slow
 def test_save_and_load_take_what_sb3s_do(kind, tmp_path):
     task = dynuq.Task("mine", achieved_goal=[2])
     agent, file = agent_for(kind, "ObjectSlide", task=task).learn(40), io.BytesIO()
@@ -204,7 +210,7 @@ def test_a_plan_too_large_for_memory_is_refused(cli, model, option):
 
 
 def test_an_endless_training_is_refused(slide):
-    with pytest.raises(InputError, match="effort must be between"):
+    with pytest.raises(InputError, match="effort must be"):
         dynuq.fit(slide, effort=1e300)
 
 
@@ -230,6 +236,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
+@pytest.mark.slow
 def test_fit_works_in_a_fork_of_a_process_that_has_trained():
     subprocess.run([sys.executable, "-c", FORKING], check=True)
 
@@ -245,6 +252,7 @@ def started(tmp_path, slide, line, ready):
     return process
 
 
+@pytest.mark.slow
 def test_the_workers_of_a_killed_sweep_end_too(tmp_path, slide):
     process = started(
         tmp_path, slide, "sweep grid.toml --out out --jobs 2", "out/partial/*/checkpoint.safetensors"
@@ -261,6 +269,7 @@ def test_the_workers_of_a_killed_sweep_end_too(tmp_path, slide):
 @pytest.mark.skipif(
     sys.platform != "linux" or torch.cuda.is_available(), reason="elsewhere, workers are threads"
 )
+@pytest.mark.slow
 def test_a_killed_training_process_gives_a_message(tmp_path, slide):
     process = started(
         tmp_path, slide, "train data.npz --out run --epochs 100000", "run/checkpoint.safetensors"

@@ -1,17 +1,23 @@
-"""Lets one run at a time write a folder, and says when to save its work."""
+"""Lets one run at a time write a folder, go on with the work in it, and says when to save that work.
+
+Every command that can resume takes the same steps: `claim_work`, `recipes.check_same`, `Work.make_room`, and
+only then the writing. So a command that is refused changes nothing, and two results are never side by side.
+"""
 
 import errno
+import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from dynuq._support.files import OVERWRITE, check_output_file, check_writable, is_temporary
-from dynuq._support.ownership import check_replaceable
+from dynuq._support.ownership import check_replaceable, clear_outputs, remove_signed
 from dynuq.errors import InputError, warn_caller
 
 _LOCK = ".dynuq.lock"
-_SAVE_EVERY = 5.0  # seconds
+_SAVE_EVERY = 5.0  # seconds, unless the environment variable DYNUQ_SAVE_SECONDS gives others
 _RESUME = "Pass --resume to go on with it, or --overwrite to start again."
 
 
@@ -63,21 +69,61 @@ def _locked(folder: Path) -> AbstractContextManager[object]:
     return nullcontext()
 
 
+class Work(NamedTuple):
+    """A claimed folder, and whether the command goes on with what is in it."""
+
+    folder: Path
+    resumes: bool
+
+    def make_room(self, results: Iterable[str] = ()) -> None:
+        """Remove all earlier output. Resumed work loses only its `results`, which will be outdated."""
+        if not self.resumes:
+            clear_outputs(self.folder)
+        remove_signed(self.folder, results)
+
+
 @contextmanager
-def claim_file(path: Path, overwrite: bool, checkpoint: str, writes: Iterable[str] = ()) -> Iterator[Path]:
-    """As `claim_folder`, for work that ends in one file. It yields a folder for the unfinished work."""
-    check_output_file(path, overwrite)
-    with claim_folder(path.with_name(f"{path.name}.partial"), overwrite, checkpoint, writes) as folder:
-        yield folder
-    with suppress(OSError):  # made by an earlier run
-        folder.rmdir()
+def claim_work(
+    out: Path,
+    writes: Iterable[str],
+    marks: Sequence[str],
+    overwrite: bool,
+    resume: bool,
+    *,
+    is_file: bool = False,
+) -> Iterator[Work]:
+    """As `claim_folder`, for a command that can resume.
+
+    Args:
+        marks: Patterns of the files that show that there is work to go on with. The first is the checkpoint.
+        is_file: The work ends in the one file `out`, and is kept in a folder beside it until then.
+    """
+    if is_file:
+        check_output_file(out, overwrite or resume)
+    folder = out.with_name(f"{out.name}.partial") if is_file else out
+    with claim_folder(folder, overwrite or resume, marks[0], writes):
+        resumes = resume and any(any(folder.glob(mark)) for mark in marks)
+        if resume and not (resumes or overwrite) and any(folder.glob("[!.]*")):
+            raise nothing_to_resume(folder)
+        yield Work(folder, resumes)
+    if is_file:
+        with suppress(OSError):  # made by an earlier run
+            folder.rmdir()
+
+
+def nothing_to_resume(folder: Path) -> InputError:
+    return InputError(
+        f"'{folder}' is not empty, and holds nothing to resume with these options.\n"
+        "Repeat its data and options, choose another --out, or pass --overwrite."
+    )
 
 
 class SaveTimer:
     """Says when to save: every few seconds, and so seldom that saving takes a fiftieth of the time."""
 
     def __init__(self) -> None:
-        self._next = time.monotonic() + _SAVE_EVERY
+        self._seconds = float(os.environ.get("DYNUQ_SAVE_SECONDS", _SAVE_EVERY))
+        self._next = time.monotonic() + self._seconds
 
     @property
     def due(self) -> bool:
@@ -87,4 +133,4 @@ class SaveTimer:
     def saving(self) -> Iterator[None]:
         start = time.monotonic()
         yield
-        self._next = start + _SAVE_EVERY * max(1, 10 * (time.monotonic() - start))
+        self._next = start + self._seconds * max(1, 10 * (time.monotonic() - start))

@@ -1,12 +1,14 @@
 """The rules every stored file follows: versioned, written whole, never replaced unasked."""
 
 import glob
+import json
 import os
 import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from dynuq.errors import InputError
 
@@ -89,3 +91,13 @@ def reading(path: Path, kind: str, damage: tuple[type[Exception], ...]) -> Itera
         raise InputError(
             f"'{path}' is cut off, damaged or not a {kind} file ({cause}).\nCopy or create it again."
         ) from None
+
+
+@contextmanager
+def reading_json(path: Path, kind: str, newest: int | None = None) -> Iterator[dict[str, Any]]:
+    """The file's object. What the block finds missing is damage. `newest` is for a format with versions."""
+    with reading(path, kind, (ValueError, KeyError, TypeError, AttributeError)):
+        stored = json.loads(path.read_text(encoding="utf-8-sig"))
+        if newest is not None:
+            check_version(stored["format_version"], newest)
+        yield stored

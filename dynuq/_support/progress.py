@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 
-Report = Callable[[int, str], None]
+ShowProgress = Callable[[int, str], None]
 """Takes the amount done so far, and a note to show beside it."""
 
 
 @contextmanager
-def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
+def progress_bar(label: str, total: int, show: bool) -> Iterator[ShowProgress]:
     if not show:
         yield lambda done, note: None
         return
@@ -37,7 +37,7 @@ def progress_bar(label: str, total: int, show: bool) -> Iterator[Report]:
         yield lambda done, note: bar.update(task, completed=done, note=note)
 
 
-def progress_lines(label: str, total: int) -> Report:
+def progress_lines(label: str, total: int) -> ShowProgress:
     """A line at each tenth. Unlike bars, those of several processes can share a terminal."""
     tenths_logged, started = 0, time.monotonic()
 

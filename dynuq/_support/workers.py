@@ -17,10 +17,9 @@ from dynuq.errors import InputError
 if TYPE_CHECKING:
     from distributed import Client
 
-_CONNECT_SECONDS = 10
 _LOST = "the worker died several times, perhaps for lack of memory."
 
-Work = Callable[[Any, Any], Any]
+Function = Callable[[Any, Any], Any]
 """(what all items share, an item) -> a result."""
 
 
@@ -30,7 +29,7 @@ class Processes:
 
     count: int
 
-    def map(self, work: Work, shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def map(self, work: Function, shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Each item's index and result, as they finish."""
         from joblib import Parallel, delayed
         from joblib.externals.loky.process_executor import TerminatedWorkerError
@@ -42,7 +41,7 @@ class Processes:
             parallel = Parallel(self.count, return_as="generator_unordered", batch_size=1, max_nbytes=None)
             try:
                 for index, result in parallel(
-                    delayed(_in_a_child)(os.getpid(), Path.cwd(), work, *each, shared)
+                    delayed(_in_a_child)(os.getpid(), Path.cwd(), work, shared, *each)
                     for each in chosen.items()
                 ):
                     del left[index]
@@ -65,7 +64,7 @@ class Cluster:
     def count(self) -> int:
         return len(self.client.nthreads())
 
-    def map(self, work: Work, shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
+    def map(self, work: Function, shared: Any, items: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Each item's index and result, as they finish."""
         from distributed import KilledWorker, as_completed
 
@@ -76,20 +75,25 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             source = self.client.submit(partial(_itself, shared), pure=False)
         left = {
-            self.client.submit(
-                partial(_numbered, work, index, item), source, pure=False, priority=-index
-            ): index
+            self.client.submit(partial(_call, work, item), source, pure=False, priority=-index): index
             for index, item in enumerate(items)
         }
         for future in as_completed(list(left), loop=self.client.loop):
             index = left.pop(future)
             try:
-                yield future.result()
+                yield index, future.result()
             except KilledWorker:
                 yield index, WorkerLostError(_LOST)
 
 
 Workers = Processes | Cluster
+
+
+def usual_jobs(on_gpu: bool, threads: int = 1) -> int:
+    """Processes with so many threads each fill the CPU's cores, and a GPU gets one."""
+    from joblib import cpu_count
+
+    return 1 if on_gpu else max(cpu_count() // threads, 1)
 
 
 @contextmanager
@@ -104,7 +108,7 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Workers]:
     except ImportError:
         raise InputError("--scheduler needs Dask.\nInstall it: pip install 'dynuq[cluster]'.") from None
     try:
-        client = Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        client = Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"no Dask scheduler answers at {scheduler!r} ({error}).\n"
@@ -121,15 +125,17 @@ def workers(jobs: int, scheduler: str | None) -> Iterator[Workers]:
             ) from None
 
 
-def _numbered(work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
-    return index, work(shared, item)
+def _call(work: Function, item: Any, shared: Any) -> Any:
+    return work(shared, item)
 
 
-def _in_a_child(parent: int, folder: Path, work: Work, index: int, item: Any, shared: Any) -> tuple[int, Any]:
+def _in_a_child(
+    parent: int, folder: Path, work: Function, shared: Any, index: int, item: Any
+) -> tuple[int, Any]:
     if os.getpid() != parent:
         end_with(parent)
         os.chdir(folder)  # a process that is used again is still where it was first started
-    return _numbered(work, index, item, shared)
+    return index, work(shared, item)
 
 
 def _itself(value: Any) -> Any:

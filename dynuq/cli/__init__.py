@@ -5,46 +5,26 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from pkgutil import resolve_name
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from dynuq._version import __version__
-from dynuq.cli.calibrate import calibrate
-from dynuq.cli.collect import collect
-from dynuq.cli.compare import compare
-from dynuq.cli.control import control
-from dynuq.cli.convert import convert
-from dynuq.cli.demo import demo
-from dynuq.cli.evaluate import evaluate
-from dynuq.cli.export import export
-from dynuq.cli.inspect import inspect
-from dynuq.cli.learn import learn
-from dynuq.cli.offline import offline
 from dynuq.cli.output import printing
-from dynuq.cli.sweep import sweep
-from dynuq.cli.train import train
 from dynuq.errors import DivergenceError, InputError
+
+_COMMANDS = (
+    *("demo", "collect", "train", "evaluate", "compare", "calibrate", "control", "learn", "offline", "sweep"),
+    *("convert", "inspect", "export"),
+)
+"""In the order of `--help`. Each is the function of that name in the module of that name."""
 
 app = typer.Typer(
     add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
 )
-for _command in (
-    demo,
-    collect,
-    train,
-    evaluate,
-    compare,
-    calibrate,
-    control,
-    learn,
-    offline,
-    sweep,
-    convert,
-    inspect,
-    export,
-):
-    app.command()(printing(_command))
+for _name in _COMMANDS:
+    app.command()(printing(resolve_name(f"dynuq.cli.{_name}:{_name}")))
 
 
 @app.callback(invoke_without_command=True)

@@ -28,25 +28,15 @@ def collect(
     json: Json = False,
 ) -> str:
     """Run a policy in an environment and store the transitions."""
+    from dynuq.collectors.collection import Collection
     from dynuq.jobs.collect import collect_into
 
     try:
         levels = None if noise is None else [float(level) for level in noise.split(",")]
     except ValueError:
         raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
-    data = collect_into(
-        out,
-        env,
-        transitions,
-        policy,
-        levels,
-        task,
-        seed,
-        jobs,
-        scheduler,
-        overwrite=overwrite,
-        resume=resume,
-    )
+    starting = Collection.start(env, transitions, policy, levels, task, seed, jobs, scheduler)
+    data = collect_into(out, starting, overwrite, resume)
     episodes = len(data.episode_ends())
     if json:
         return to_json({"out": str(out), "transitions": len(data), "episodes": episodes})

@@ -15,6 +15,7 @@ from dynuq.cli.options import (
     Val,
     with_settings,
 )
+from dynuq.cli.output import report_text
 
 
 @with_settings("loss")
@@ -22,7 +23,7 @@ def compare(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the report and the runs.")],
     losses: Annotated[
-        str, Option("--losses", "--loss", help="As train's --loss takes them, with commas between.")
+        str, Option(help="As train's --loss takes them, with commas between.")
     ] = "nll,beta-nll,mm,mse",
     seeds: Annotated[int, Option(help="Ensembles for each loss, from --seed upward.")] = 5,
     val: Val = None,
@@ -36,11 +37,9 @@ def compare(
     **settings: Any,
 ) -> str:
     """Train losses × seeds side by side, and score them."""
-    from dynuq.cli.output import report_text
-    from dynuq.jobs.runs.job import Job
-    from dynuq.jobs.runs.train import comparing
-    from dynuq.report.report import Report
+    from dynuq.jobs.runs.compare import compare_files
+    from dynuq.jobs.runs.train import Job
 
     job = Job(data, out, settings, val, test, task, config, overwrite, resume)
-    with comparing(job, losses.split(","), seeds, other) as (name, summaries):
-        return report_text(Report({name: summaries}, [summary.to_json() for summary in summaries]), out, json)
+    with compare_files(job, losses.split(","), seeds, other) as comparison:
+        return report_text(comparison.report(), out, json)

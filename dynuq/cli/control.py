@@ -29,14 +29,24 @@ def control(
     json: Json = False,
 ) -> str:
     """Plan through a model in the real environment."""
-    from dynuq.jobs.agents import control as experiment
+    from dynuq.jobs.agents import control as job
     from dynuq.models.storage.user_functions import UserFunctions
 
-    search: dict[str, Any] = {"planner": planner, "candidates": candidates, "iterations": iterations}
-    planning: dict[str, Any] = {"horizon": horizon, "penalty": penalty, "particles": particles}
-    options: dict[str, Any] = {"task": task, "video": video, "device": device, "overwrite": overwrite}
-    code = UserFunctions(networks or (), priors or ())
-    measured = experiment.control(env, model, episodes, seed, code=code, **options | search | planning)
+    measured = job.control(
+        env,
+        model,
+        episodes,
+        seed,
+        optimizer={"name": planner, "candidates": candidates, "iterations": iterations},
+        task=task,
+        video=video,
+        device=device,
+        overwrite=overwrite,
+        code=UserFunctions(networks or (), priors or ()),
+        horizon=horizon,
+        penalty=penalty,
+        particles=particles,
+    )
     return measured_text(measured, json, video)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from dynuq.cli.options import Device, Json, Overwrite, Seed
+from dynuq.cli.output import report_text
 
 
 def demo(
@@ -14,12 +15,7 @@ def demo(
     json: Json = False,
 ) -> str:
     """Compare the losses on both simulators, in a few minutes."""
-    from dynuq._support.claims import claim_folder
-    from dynuq.cli.output import report_text
-    from dynuq.jobs.demo import WRITES, run_demo
-    from dynuq.report.report import Report
+    from dynuq.jobs.demo import run_demo
 
-    with claim_folder(out, overwrite, writes=WRITES):
-        results = run_demo(out, seed, device)
-        records = [{"env": env} | each.to_json() for env, summaries in results.items() for each in summaries]
-        return report_text(Report(results, records), out, json)
+    with run_demo(out, seed, device, overwrite) as report:
+        return report_text(report, out, json)

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from dynuq.cli.options import Device, Json, Networks, Other, Overwrite, Priors, Seed
+from dynuq.cli.output import report_text
 
 
 def evaluate(
@@ -32,21 +33,11 @@ def evaluate(
     """Score runs on held-out data. Runs that differ only in their seed share a row."""
     from dynuq._support.claims import claim_folder
     from dynuq._support.ownership import REPORT
-    from dynuq.cli.output import report_text
     from dynuq.jobs.runs.evaluate import score_runs
     from dynuq.models.storage.user_functions import UserFunctions
-    from dynuq.report.report import Report
 
+    code = UserFunctions(networks or (), priors or ())
     with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
-        scored, results = score_runs(
-            runs,
-            data,
-            part,
-            other,
-            target,
-            device,
-            seed,
-            UserFunctions(networks or (), priors or ()),
-            horizon,
+        return report_text(
+            score_runs(runs, data, part, other, target, device, seed, code, horizon), out, json
         )
-        return report_text(Report(results, [run.to_json() for run in scored], with_runs=True), out, json)

@@ -1,5 +1,5 @@
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,28 +16,27 @@ def inspect(
     """Show what a dataset or a model holds."""
     from dynuq import formats
     from dynuq.jobs.inspect import describe_dataset, describe_run
+    from dynuq.report.markup import to_text
+    from dynuq.report.table import Table
 
     is_model = any(path.glob("*.safetensors")) or path.suffix == ".safetensors"
     facts = describe_run(path) if is_model else describe_dataset(formats.read(path))
     if json:
         return to_json(facts)
     columns = facts.pop("columns", [])
-    return "\n".join([*_lines(facts), *_table(columns)])
-
-
-def _table(columns: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    text = "\n".join(_lines(facts))
     if not columns:
-        return
-    rows = [["", "min", "max", "mean", "std"]]
-    for column in columns:
-        # A position far from its origin needs more digits to show how it varies.
-        offset = abs(column["mean"]) / column["std"] if column["min"] < column["max"] and column["std"] else 0
-        digits = 4 + int(math.log10(max(offset, 1)))
-        places = (f"{column[name]:.{digits}g}" for name in ("min", "max", "mean"))
-        rows.append([column["name"], *places, _text(column["std"])])
-    name_width, *widths = (max(map(len, cells)) for cells in zip(*rows, strict=True))
-    for name, *cells in rows:
-        yield " ".join([name.ljust(name_width), *map(str.rjust, cells, (max(each, 11) for each in widths))])
+        return text
+    header = [("", title) for title in ("", "min", "max", "mean", "std")]
+    return f"{text}\n{to_text(Table('', header, [*map(_cells, columns)], []))}"
+
+
+def _cells(column: Mapping[str, Any]) -> list[str]:
+    # A position far from its origin needs more digits to show how it varies.
+    offset = abs(column["mean"]) / column["std"] if column["min"] < column["max"] and column["std"] else 0
+    digits = 4 + int(math.log10(max(offset, 1)))
+    places = (f"{column[name]:.{digits}g}" for name in ("min", "max", "mean"))
+    return [column["name"], *places, _text(column["std"])]
 
 
 def _lines(facts: Mapping[str, Any], indent: str = "") -> Iterator[str]:

@@ -7,10 +7,15 @@ from typer import Option
 
 from dynuq.cli.control import in_words, measured_text
 from dynuq.cli.options import Device, Env, Json, Overwrite, Scheduler, Seed, TaskName, with_settings
+from dynuq.errors import unknown
 from dynuq.report.records import to_json
 
+_AGENTS = ("pets", "mbpo")
+HIDDEN_SETTINGS = ("search", "cuda_graph", "fast", "drop_last", "initialization", "dropout")
+"""Settings of the model that an agent's help leaves out."""
 
-@with_settings("loss", "target", "split", "seed", "device")
+
+@with_settings("loss", "target", "split", "seed", "device", hidden=HIDDEN_SETTINGS)
 def learn(
     env: Env,
     out: Annotated[
@@ -23,19 +28,20 @@ def learn(
     episodes: Annotated[int, Option(help="Episodes on which the final agent is measured.")] = 10,
     eval_every: Annotated[
         int | None,
-        Option(help="Steps between evaluations; 0 for none. The best evaluated policy is kept."),
+        Option(min=0, help="Steps between evaluations; 0 for none. The best evaluated policy is kept."),
     ] = None,
-    eval_episodes: Annotated[int, Option(help="Episodes in each of those evaluations.")] = 10,
-    seeds: Annotated[int, Option(help="Agents for each loss, from --seed upward.")] = 1,
+    eval_episodes: Annotated[int, Option(min=1, help="Episodes in each of those evaluations.")] = 10,
+    seeds: Annotated[int, Option(min=1, help="Agents for each loss, from --seed upward.")] = 1,
     jobs: Annotated[
-        int | None, Option(help="Agents that learn at the same time. By default they fill the cores.")
+        int | None, Option(min=1, help="Agents that learn at the same time. By default they fill the cores.")
     ] = None,
     scheduler: Scheduler = None,
-    losses: Annotated[
-        str | None, Option("--loss", "--losses", help="The model's loss, or several with commas between.")
-    ] = None,
+    loss: Annotated[str | None, Option(help="The model's loss, or several with commas between.")] = None,
     envs: Annotated[
-        int | None, Option(help="Environments that run in step. By default up to 10, if episodes are short.")
+        int | None,
+        Option(
+            min=1, max=1000, help="Environments that run in step. By default up to 10, if episodes are short."
+        ),
     ] = None,
     config: Annotated[
         Path | None, Option(help="A TOML file with the tables agent, planner and model. Options outrank it.")
@@ -59,6 +65,8 @@ def learn(
     from dynuq.jobs.agents.config import agent_settings
     from dynuq.jobs.agents.study import learn_several
 
+    if agent not in _AGENTS:
+        raise unknown("agent", agent, _AGENTS)
     out = out or Path("runs", re.sub(r"[^\w.]+", "-", f"{env}-{agent}"))
     job = learning.LearningJob(
         env,
@@ -78,7 +86,7 @@ def learn(
         resume=resume,
         overwrite=overwrite,
     )
-    by_loss = agent_settings(agent, config, settings | {"loss": losses})
+    by_loss = agent_settings(agent, config, settings | {"loss": loss})
     if seeds == len(by_loss) == 1 and scheduler is None:
         return measured_text(learning.learn(replace(job, settings=next(iter(by_loss.values())))), json, out)
     summaries = learn_several(job, by_loss, seeds, jobs, scheduler)

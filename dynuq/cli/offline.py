@@ -4,11 +4,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from dynuq.cli.control import in_words
+from dynuq.cli.learn import HIDDEN_SETTINGS
 from dynuq.cli.options import Data, Device, Json, Overwrite, Seed, TaskName, with_settings
+from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
 
-@with_settings("target", "seed", "device")
+@with_settings("target", "seed", "device", hidden=HIDDEN_SETTINGS)
 def offline(
     data: Data,
     out: Annotated[Path, Option(help="The folder for the agent, its model and its result.")],
@@ -16,7 +18,7 @@ def offline(
         str | None, Option("--env", metavar="ENV", help="An environment in which to measure the result.")
     ] = None,
     model: Annotated[Path | None, Option(help="A training folder or a model file to use.")] = None,
-    updates: Annotated[int, Option(help="Gradient updates of the agent.")] = 50_000,
+    updates: Annotated[int, Option(min=1, help="Gradient updates of the agent.")] = 50_000,
     penalty: Annotated[
         float | None,
         Option(help="Weight of the model's uncertainty. By default it follows the rewards' size."),
@@ -37,24 +39,28 @@ def offline(
 ) -> str:
     """Learn a policy from a dataset alone."""
     from dynuq.agents import ReturnEstimate
-    from dynuq.jobs.agents.config import offline_settings
-    from dynuq.jobs.agents.offline import OfflineJob, learn_offline
+    from dynuq.jobs.agents.config import agent_settings
+    from dynuq.jobs.agents.learn import LearningJob, learn
 
-    job = OfflineJob(
-        data,
+    keywords, *others = agent_settings("mopo", config, settings).values()
+    if others:
+        raise InputError("offline learns with one loss. Name only one.")
+    job = LearningJob(
+        env,
         out,
-        updates=updates,
+        kind="mopo",
+        steps=updates,
+        data=data,
         model=model,
-        env=env,
         episodes=episodes,
         task=task,
-        settings=offline_settings(config, settings) | ({} if penalty is None else {"penalty": penalty}),
+        settings=keywords | ({} if penalty is None else {"penalty": penalty}),
         seed=seed,
         device=device,
         resume=resume,
         overwrite=overwrite,
     )
-    result = learn_offline(job)
+    result = learn(job)
     if json:
         return to_json(result)
     estimated = f"{ReturnEstimate(**result['estimate'])}\nWrote {out}"

@@ -18,7 +18,6 @@ def sweep(
     threads: Annotated[int, Option(help="Threads of each process or worker.")] = 1,
     pack: Annotated[int, Option(help="Networks that train as one batch. A GPU wants many more.")] = 8,
     task: TaskName = None,
-    resume: Annotated[bool, Option("--resume", help="Changes nothing: a sweep always goes on.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Train the finished runs again.")] = False,
     json: Json = False,
 ) -> str:

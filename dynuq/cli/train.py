@@ -22,10 +22,9 @@ def train(
     **settings: Any,
 ) -> str:
     """Train an ensemble on a dataset."""
-    from dynuq.jobs.runs import train as training
-    from dynuq.jobs.runs.job import Job
+    from dynuq.jobs.runs import train as job
 
-    model, scores = training.train(Job(data, out, settings, val, test, task, config, overwrite, resume))
+    model, scores = job.train(job.Job(data, out, settings, val, test, task, config, overwrite, resume))
     if json:
         return to_json({"run": str(out), "members": model.members, "validation": scores.to_json()})
     overlap = {part: share for part, share in scores.overlap.items() if part == "training"}

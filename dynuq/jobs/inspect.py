@@ -9,11 +9,15 @@ import numpy as np
 import torch
 
 from dynuq.errors import warn_of_data
-from dynuq.evaluation.data_checks.excitation import standardised, unexplained
+from dynuq.evaluation.data_checks.excitation import unexplained
 from dynuq.evaluation.one_step.left_out import LeftOut
+from dynuq.jobs.runs.folder import finished_model, run_origins
 from dynuq.models.components.features import Features
+from dynuq.models.storage.model_file import describe_model
 from dynuq.readings import describe_bad_readings
+from dynuq.readings.spread import standardised
 from dynuq.task import Task
+from dynuq.tasks.resolve import whole
 from dynuq.tasks.screen import screen
 from dynuq.transitions import Transitions
 
@@ -59,7 +63,7 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         *_columns(data.actions, task.action_names if task else (), "action"),
     ]
     constant = [column["name"] for column in columns if column["min"] == column["max"]]
-    disagreements = screen(data, task or Task("")).disagreements
+    disagreements = screen(data, whole(task or Task(""))).disagreements
     for sentence in disagreements:
         warn_of_data(sentence)
     circles = data.circles()
@@ -85,22 +89,18 @@ def _action_effect(data: Transitions, task: Task) -> dict[str, Any]:
 
     rows = data[:: math.ceil(len(data) / _MOST_ROWS)]
     obs, action = (standardised(values) for values in (rows.observations, rows.actions))
-    steps = (
+    states = [
         torch.from_numpy(each.astype(np.float64)) for each in (rows.observations, rows.next_observations)
-    )
-    change = standardised(Features.choose(rows, task, "state").targets(*steps).numpy())
-    (before, few), (after, many) = (
-        unexplained(x, change) for x in ([obs], [obs, action, standardised(action**2)])
-    )
+    ]
+    change = standardised(Features.choose(rows, task, "state").targets(*states).numpy())
+    before, few = unexplained([obs], change)
+    after, many = unexplained([obs, action, standardised(action**2)], change)
     follows_from_observation = action.any() and unexplained([obs, action], change)[1] == few
     if follows_from_observation or many == few or len(rows) < 2 * many + 10:
         return {"action_effect": None, "actions_have_effect": None}
     share = float(np.max((before - after) / np.maximum(before, 1e-10)))
-    chance = f.sf(
-        share / max(1 - share, 1e-10) * (len(rows) - many - 1) / (many - few),
-        many - few,
-        len(rows) - many - 1,
-    )
+    added, left = many - few, len(rows) - many - 1  # degrees of freedom
+    chance = f.sf(share / max(1 - share, 1e-10) * left / added, added, left)
     return {"action_effect": share, "actions_have_effect": bool(chance * change.shape[1] < 1e-3)}
 
 
@@ -118,10 +118,8 @@ def _columns(values: np.ndarray, names: Sequence[str], prefix: str) -> list[dict
 
 
 def describe_run(path: Path) -> dict[str, Any]:
-    from dynuq.jobs.runs.folder import finished_model, run_origins
-    from dynuq.models.storage.model_file import describe_model
-
-    facts, origins = describe_model(file := finished_model(path)), run_origins(file)
+    file = finished_model(path)
+    facts, origins = describe_model(file), run_origins(file)
     parts = {name: {"path": own.path, "transitions": len(own.row_numbers)} for name, own in origins.items()}
     config = facts.pop("config")
     return facts | {"parts": parts, "config": config}

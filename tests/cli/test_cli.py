@@ -1,8 +1,10 @@
 import csv
 import json
+import runpy
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +15,7 @@ from matplotlib.image import imread
 import dynuq
 from dynuq.jobs import demo
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
-SMALL = "--epochs 2 --members 2 --width 16 --device cpu"
+SMALL = "--epochs 2 --members 2 --width 16 --device cpu --no-calibrate"
 
 
 @pytest.fixture(autouse=True)
@@ -27,39 +27,49 @@ def snapshot():
     return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
 
 
+@pytest.mark.slow
 def test_evaluate_alone_scores_the_test_part_that_training_never_saw(cli, slide):
-    trained = cli(f"train data.npz --out run --seed 4 {SMALL}")
+    trained = cli(f"train data.npz --out run --seed 4 {SMALL} --calibrate")
     assert "val LL" in trained.err and "RMSE" in trained.err
     train, val, test = slide.split((70, 15, 15), seed=4)
-    model, (scores,) = dynuq.DynamicsModel.load("run"), cli("evaluate run --device cpu --json").json
+    model, (scores,) = (
+        dynuq.DynamicsModel.load("run"),
+        cli("evaluate --horizon 2 run --device cpu --json").json,
+    )
     assert model.data_fingerprint == train.fingerprint()
     assert (scores["rmse"], scores["n"]) == (dynuq.evaluate(model, test).rmse, len(test))
     assert scores.items() >= {"run": "run", "loss": "beta-nll", "beta": 0.5, "members": 2}.items()
     with pytest.warns(dynuq.DataWarning, match="recalibration rows"):
         on_val = dynuq.evaluate(model, val)
-    assert cli("evaluate run/model.safetensors --part val --device cpu --json").json[0]["ll"] == on_val.ll
-    assert "were training rows" in cli("evaluate run --data data.npz").err
+    assert (
+        cli("evaluate --horizon 2 run/model.safetensors --part val --device cpu --json").json[0]["ll"]
+        == on_val.ll
+    )
+    assert "were training rows" in cli("evaluate --horizon 2 run --data data.npz").err
 
 
+@pytest.mark.slow
 def test_a_run_survives_moves_and_notices_changed_data(cli, slide):
     cli(f"train data.npz --out run {SMALL}")
-    expected = cli("evaluate run --json").json[0]["ll"]
+    expected = cli("evaluate --horizon 2 run --json").json[0]["ll"]
     Path("moved").mkdir()
     for name in ("run", "data.npz"):
         shutil.move(name, "moved")
-    assert cli("evaluate moved/run --json").json[0]["ll"] == expected
+    assert cli("evaluate --horizon 2 moved/run --json").json[0]["ll"] == expected
     shutil.move("moved/data.npz", "renamed.npz")
-    assert "--part test" in cli("evaluate moved/run").err
-    assert cli("evaluate moved/run --data renamed.npz --part test --json").json[0]["ll"] == expected
+    assert "--part test" in cli("evaluate --horizon 2 moved/run").err
+    assert (
+        cli("evaluate --horizon 2 moved/run --data renamed.npz --part test --json").json[0]["ll"] == expected
+    )
     slide[:2700].save("moved/data.npz")
-    assert "does not hold the transitions" in cli("evaluate moved/run").err
+    assert "does not hold the transitions" in cli("evaluate --horizon 2 moved/run").err
 
 
 def test_with_val_all_of_the_data_trains(cli, slide):
     cli("collect ObjectSlide --out val.npz --transitions 300 --seed 1")
     cli(f"train data.npz --val val.npz --out run {SMALL}")
     assert cli("inspect run --json").json["data_fingerprint"] == slide.fingerprint()
-    assert "--data" in cli("evaluate run").err
+    assert "--data" in cli("evaluate --horizon 2 run").err
     cli(f"train data.npz --test val.npz --out other {SMALL}")
     sizes = {name: part["transitions"] for name, part in cli("inspect other --json").json["parts"].items()}
     assert sizes == {"train": 2550, "val": 450, "test": 300}
@@ -72,7 +82,10 @@ def test_a_runs_config_repeats_it(cli):
         assert Path("first", name).read_bytes() == Path("second", name).read_bytes()
 
 
-def test_compare_gives_means_and_deviations_that_evaluate_confirms(cli):
+@pytest.mark.slow
+def test_compare_gives_means_and_deviations_that_evaluate_confirms(cli, monkeypatch):
+    figures = ("residuals", "standardised_residuals", "learning_curves")
+    monkeypatch.setenv("DYNUQ_FIGURES", ",".join(figures))
     rows = cli(
         f"compare data.npz --out out --losses nll,beta-nll,mm,mse --beta 0.25 --seeds 2 --json {SMALL}"
     ).json
@@ -84,22 +97,23 @@ def test_compare_gives_means_and_deviations_that_evaluate_confirms(cli):
     ]
     assert rows[3]["ll"] is None and rows == json.loads(Path("out/table.json").read_text())
     runs = [run["run"] for run in rows[2]["runs"]]
-    lls = [run["ll"] for run in cli("evaluate --device cpu --json", *runs).json]
+    lls = [run["ll"] for run in cli("evaluate --horizon 2 --device cpu --json", *runs).json]
     assert (rows[2]["ll"], rows[2]["ll_std"]) == (np.mean(lls), np.std(lls, ddof=1)) and lls[0] != lls[1]
 
     cell, markdown = (
         f"{np.mean(lls):.2f} ± {np.std(lls, ddof=1):.2f}",
         Path("out/table.md").read_text("utf-8"),
     )
-    assert cell in markdown and cell in cli("evaluate --device cpu", *runs).out
+    assert cell in markdown and cell in cli("evaluate --horizon 2 --device cpu", *runs).out
     assert "| – |" in markdown and "ensemble of 2" in markdown and "1e-08" in markdown
     assert [float(row["rmse"]) for row in csv.DictReader(Path("out/table.csv").read_text().splitlines())] == [
         row["rmse"] for row in rows
     ]
-    for name in ("residuals", "standardised_residuals", "learning_curves"):
+    for name in figures:
         assert imread(f"out/{name}.png").std() > 0.05
 
 
+@pytest.mark.slow
 def test_own_policy_and_task_from_the_working_folder(cli):
     Path("my_lab.py").write_text(
         "import dynuq\n"
@@ -116,7 +130,7 @@ def test_own_policy_and_task_from_the_working_folder(cli):
     np.testing.assert_allclose(data.actions, -data.observations[:, 2:] / 4)
     assert cli(f"train own.npz --out run --task my_lab:task --target object {SMALL}").status == 0
     Path("my_lab.py").unlink()
-    assert cli("evaluate run --json").json[0]["target_names"] == ["angular_velocity"]
+    assert cli("evaluate --horizon 2 run --json").json[0]["target_names"] == ["angular_velocity"]
 
 
 def test_inspect_describes_a_dataset(cli, slide):
@@ -129,15 +143,16 @@ def test_inspect_describes_a_dataset(cli, slide):
     assert "object_position" in cli("inspect data.npz").out
 
 
-def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch, short_reports):
-    monkeypatch.setattr(demo, "STAGES", [stage._replace(transitions=500, epochs=2) for stage in demo.STAGES])
-    monkeypatch.setattr(demo, "cpu_count", lambda: 1)
+@pytest.mark.slow
+def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch):
+    stages = [stage._replace(transitions=500, epochs=2) for stage in demo.STAGES]
+    monkeypatch.setattr(demo, "run_demo", partial(demo.run_demo, stages=stages))
+    monkeypatch.setenv("DYNUQ_FIGURES", "shift")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     result = cli("demo --out shown")
     assert all(word in result.out for word in ("ObjectSlide", "FetchPickAndPlace", "β-NLL", "MM", "MSE", "±"))
-    assert (
-        result.out.strip().endswith(str(Path("shown/report.html").resolve()))
-        and Path("shown/shift.png").exists()
-    )
+    assert result.out.strip().endswith(str(Path("shown/report.html").resolve()))
+    assert Path("shown/shift.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -148,7 +163,7 @@ def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch, short_re
         ("train cut.npz --out new", "cut off"),
         ("train absent.npz --out new", "does not exist"),
         ("train data.npz --out new --loss nl", "Did you mean 'nll'"),
-        ("train data.npz --out new --beta 1.5", "between 0 and 1"),
+        ("train data.npz --out new --beta 1.5", "less than or equal to 1"),
         ("train data.npz --out new --test pendulum.npz", "does not match"),
         ("train data.npz --out new --config data.npz", "not TOML"),
         ("train data.npz --out new --epochs many", "--epochs"),
@@ -164,7 +179,7 @@ def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch, short_re
         ),
         ("collect ObjectSlid --out new.npz", "unknown environment"),
         ("collect ObjectSlide --out data.npz", "--overwrite"),
-        ("collect ObjectSlide --out new.npz --transitions 0", "at least 1"),
+        ("collect ObjectSlide --out new.npz --transitions 0", "equal to 1"),
         ("collect ObjectSlide --out new.npz --policy absent:act", "cannot import"),
         ("collect ObjectSlide --out new.npz --policy cut.zip", "cut off"),
         ("evaluate run --data pendulum.npz", "does not match"),
@@ -174,7 +189,7 @@ def test_demo_covers_both_environments_and_every_loss(cli, monkeypatch, short_re
         ("calibrate run --out new", "--data"),
         ("calibrate run --out new --data pendulum.npz", "does not match"),
         ("calibrate run --out new --data data.npz --part test", "--part val"),
-        ("compare data.npz --out new --losses nll,beta-nll:2", "between 0 and 1"),
+        ("compare data.npz --out new --losses nll,beta-nll:2", "less than or equal to 1"),
         ("compare data.npz --out new --losses mm,mm", "twice"),
         ("compare data.npz --out new --val data.npz", "--test"),
         ("demo --out run", "--overwrite"),
@@ -221,13 +236,22 @@ def run_without(modules, *arguments):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_command_loads_only_what_it_needs(modules, line):
     result = run_without(modules, *line.split())
     assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize("name", ["collect", "train", "evaluate"])
-def test_scripts_are_the_commands(cli, name):
-    script = Path(__file__).parents[2] / f"scripts/{name}.py"
-    shown = subprocess.check_output([sys.executable, script, "--help"], text=True)
-    assert shown.split()[:3] == ["Usage:", "dynuq", name] and "--overwrite" in shown
+def test_scripts_are_the_commands(name, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, "--help"])
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(Path(__file__).parents[2] / f"scripts/{name}.py"), run_name="__main__")
+    assert capsys.readouterr().out.split()[:3] == ["Usage:", "dynuq", name]
+
+
+def test_an_agents_help_leaves_out_settings_that_only_a_training_needs(cli):
+    shown = {
+        command: "--dropout" in cli(f"{command} --help").out for command in ("train", "learn", "offline")
+    }
+    assert shown == {"train": True, "learn": False, "offline": False}

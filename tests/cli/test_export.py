@@ -61,7 +61,7 @@ def with_buffers(inputs, outputs):
     return nn.Sequential(nn.Linear(inputs, 8), nn.BatchNorm1d(8), nn.Linear(8, outputs))
 
 
-@pytest.mark.usefixtures("short_calibration")
+@pytest.mark.slow
 def test_a_recalibrated_mixture_of_the_users_network_with_discrete_actions(tmp_path):
     data = dynuq.collect("CartPole-v1", 400)
     model = dynuq.fit(data, head="mixture", network=with_buffers, members=2, epochs=2, progress=False)
@@ -69,6 +69,7 @@ def test_a_recalibrated_mixture_of_the_users_network_with_discrete_actions(tmp_p
     assert_same(model, tmp_path / "model.onnx", data.observations, data.actions)
 
 
+@pytest.mark.slow
 def test_a_history_and_a_prior_go_through_the_commands(cli):
     (data := late_plant()).save("data.npz")
     Path("drag_prior.py").write_text("def drag(obs, action):\n    return -0.1 * obs.sin()\n")
@@ -85,6 +86,7 @@ def test_a_history_and_a_prior_go_through_the_commands(cli):
     assert_same(model, "model.onnx", model.observations(data).numpy(), data.actions)
 
 
+@pytest.mark.slow
 def test_a_prior_that_cannot_be_traced_is_refused(quick_fit, tmp_path):
     model = quick_fit(late_plant(), prior=lambda obs, action: -0.1 * obs if obs.sum() > 0 else 0 * obs)
     with pytest.raises(dynuq.InputError, match="torch's functions"):

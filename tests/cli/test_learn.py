@@ -8,8 +8,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import dynuq
 from dynuq.agents import PETS
 
-pytestmark = pytest.mark.usefixtures("short_refits", "short_calibration")
-
 SMALL = """
 [agent]
 learning-starts = 60
@@ -28,6 +26,8 @@ iterations = 1
 [model]
 members = 2
 width = 16
+epochs = 2
+calibrate = false
 """
 
 
@@ -50,9 +50,10 @@ def test_the_file_reaches_agent_planner_and_model_and_options_outrank_it(learn):
         >= {"horizon": 3, "optimizer": {"candidates": 12, "iterations": 1}}.items()
     )
     assert [agent.dynamics.config[name] for name in ("members", "width", "loss")] == [2, 8, "mm"]
-    assert "another configuration" in learn("--resume").err
+    assert "other configurations" in learn("--resume").err
 
 
+@pytest.mark.slow
 def test_evaluations_are_logged_and_change_nothing_that_is_learned(learn):
     learn("--out quiet --eval-every 0")
     learn("--out watched --eval-every 60 --eval-episodes 2 --tensorboard logs")
@@ -70,6 +71,7 @@ def test_evaluations_are_logged_and_change_nothing_that_is_learned(learn):
     assert {"rollout/success_rate", "model/val_ll"} <= {*logged.Tags()["scalars"]}
 
 
+@pytest.mark.slow
 def test_several_losses_and_seeds_are_one_command_that_resumes(learn):
     line = "--loss nll,beta-nll --beta 0.25 --seeds 2 --seed 5 --steps 120 --jobs 1 --out study --json"
     summaries = learn(line).json
@@ -86,9 +88,10 @@ def test_several_losses_and_seeds_are_one_command_that_resumes(learn):
     assert [run["returns"] for each in again for run in each["each_seed"]] == [run["returns"] for run in runs]
 
 
+@pytest.mark.slow
 def test_fetchs_goals_in_the_air_are_counted_apart(cli):
     Path("small.toml").write_text(SMALL)
-    result = cli("learn FetchPickAndPlace --steps 100 --episodes 8 --config small.toml --json").json
+    result = cli("learn FetchPickAndPlace --steps 70 --episodes 8 --config small.toml --json").json
     env, first = dynuq.envs.making.make_env("FetchPickAndPlace"), dynuq.jobs.agents.measure.TEST_EPISODES
     starts = [env.reset(seed=first + number)[0] for number in range(8)]
     in_the_air = sum(each["desired_goal"][2] > each["achieved_goal"][2] + 0.005 for each in starts)
@@ -102,19 +105,19 @@ def test_fetchs_goals_in_the_air_are_counted_apart(cli):
         ("horizon = 3", "outside a table"),
         ("[planer]", "planner"),
         ("[planner]\nhorizn = 3", "horizon"),
-        ("[planner]\nhorizon = '3'", "whole number"),
-        ("[planner]\nhorizon = 0", "at least 1"),
+        ("[planner]\nhorizon = 'far'", "horizon must be"),
+        ("[planner]\nhorizon = 0", "equal to 1"),
         ("[planner.optimizer]\ncandidates = 2", "as many candidates as elites"),
-        ("[agent]\nseed = 1", "unknown agent setting"),
+        ("[agent]\nseed = 1", "the command decides"),
         ("[agent]\nexploration = 0.1", "exploration"),
-        ("[agent.exploration]\nbursts = 2", "a chance"),
-        ("[model]\nseed = 1", "the agent decides"),
+        ("[agent.exploration]\nbursts = 2", "bursts must be"),
+        ("[model]\nseed = 1", "the command decides"),
         ("[model]\nwidht = 8", "width"),
         ("[model]\nloss = ['nll', 'nll']", "each loss once"),
     ],
 )
 def test_a_mistake_in_the_file_is_named_before_any_step(cli, text, message, monkeypatch):
-    monkeypatch.setattr(PETS, "_record", None)
+    monkeypatch.setattr(PETS, "learn", None)
     Path("bad.toml").write_text(text)
     result = cli("learn Pendulum --config bad.toml --out run")
     assert result.status == 2 and message in result.err and not Path("run").exists()

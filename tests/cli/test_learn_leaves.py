@@ -38,6 +38,7 @@ def evaluated(monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "options"), [(MBPO, ""), (PETS, "--eval-every 250 --envs 1")])
+@pytest.mark.slow
 def test_it_leaves_the_best_policy_with_a_calibrated_model_and_resumes_from_the_latest(
     cli, evaluated, kind, options
 ):
@@ -75,7 +76,7 @@ class Drift(gym.Env):
 @pytest.fixture
 def drift(cli, monkeypatch):
     monkeypatch.setitem(gym.registry, "Drift-v0", EnvSpec("Drift-v0", Drift, max_episode_steps=5))
-    monkeypatch.setattr("dynuq.jobs.agents.log.save_figure", lambda *given: None)
+    monkeypatch.setattr(learning, "save_figure", lambda *given: None)
     Path("quick.toml").write_text("[agent]\nlearning_starts = 20\n" + SETTINGS["pets"])
     line = "learn Drift-v0 --config quick.toml --members 2 --width 8 --epochs 2 --episodes 1 --steps 25"
     return lambda more="": cli(f"{line} --no-calibrate --out run {more}")
@@ -104,6 +105,7 @@ def test_a_stopped_run_leaves_no_earlier_result_beside_its_agent(drift, monkeypa
     assert files() == ["agent.zip", "evaluations.csv", "learning_curve.csv"]
 
 
+@pytest.mark.slow
 def test_a_stopped_overwrite_of_a_study_leaves_none_of_the_old_seeds(drift, monkeypatch):
     drift("--seeds 2 --jobs 1")
     finished = files()

@@ -4,6 +4,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 LOUD = """import atexit, ctypes, os, subprocess, sys
 def policy(observation):
     return [0.0]
@@ -17,6 +19,7 @@ if os.name == "posix":
 """
 
 
+@pytest.mark.slow
 def test_json_is_one_value_whatever_the_users_code_and_its_workers_print(tmp_path):
     (tmp_path / "loud.py").write_text(LOUD)
     line = "collect Pendulum-v1 --policy loud:policy --transitions 400 --jobs 2 --out data.npz --json"

@@ -52,6 +52,7 @@ def test_native_vector_environments_never_store_a_reset_as_a_step(name):
 
 
 @pytest.mark.parametrize(("name", "policy"), [("Hopper-v5", "random"), ("FetchPickAndPlace", "expert")])
+@pytest.mark.slow
 def test_data_does_not_depend_on_jobs(name, policy):
     assert_same(*(dynuq.collect(name, 220, policy=policy, seed=3, jobs=jobs) for jobs in (1, 2)))
 
@@ -118,6 +119,7 @@ def test_fetch_task_describes_the_real_environment(fetch):
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_saved_agent_acts_as_it_did_before_saving(name, make_agent, tmp_path):
     agent = make_agent(make_env(name))
     agent.save(tmp_path / "agent.zip")
@@ -173,6 +175,7 @@ def test_mistakes_are_named(name, options, message):
         dynuq.collect(name, 10, **options)
 
 
+@pytest.mark.slow
 def test_jobs_follow_the_program_into_another_folder(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.path", list(sys.path))
     for name, torque in (("first_lab", 1.0), ("second_lab", -1.0)):

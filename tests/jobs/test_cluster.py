@@ -19,6 +19,8 @@ from stable_baselines3 import PPO
 
 import dynuq
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
@@ -114,9 +116,8 @@ def test_the_manuals_slurm_script_runs_against_a_stand_in_for_slurm(cli, slide, 
     assert "#SBATCH -p cpu" in Path("job.sh").read_text()
 
 
-def test_a_scheduler_that_does_not_answer_is_named(cli, monkeypatch):
-    monkeypatch.setattr("dynuq._support.workers._CONNECT_SECONDS", 0.2)
-    with socket.socket() as unused:
+def test_a_scheduler_that_does_not_answer_is_named(cli):
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}), socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         result = cli(f"collect ObjectSlide --out a.npz --scheduler 127.0.0.1:{unused.getsockname()[1]}")
     assert (result.status, "no Dask scheduler answers" in result.err, [*Path().iterdir()]) == (2, True, [])

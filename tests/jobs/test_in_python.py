@@ -10,8 +10,6 @@ import dynuq
 from dynuq import InputError, losses
 from dynuq.report.records import to_json
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
 SMALL = {"epochs": 2, "members": 2, "width": 8}
 
 
@@ -24,7 +22,9 @@ def gentle(mean, variance, target):
     return losses.beta_nll(mean, variance, target, 0.1)
 
 
-def test_compare_gives_the_commands_numbers(cli, slide, parts, short_reports):
+@pytest.mark.slow
+def test_compare_gives_the_commands_numbers(cli, slide, parts, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "none")
     slide.save("data.npz")
     theirs = cli(
         "compare data.npz --out out --losses nll,mm --seeds 2 --epochs 2 --members 2 --width 8 --json"
@@ -55,6 +55,7 @@ def test_a_saved_run_is_one_for_the_commands(cli, parts, quick_fit):
         dynuq.save_run("run", model)
 
 
+@pytest.mark.slow
 def test_a_report_gives_its_figures_and_writes_its_page(parts, quick_fit, tmp_path):
     train, val, test = parts
     still = dynuq.from_function(lambda obs, action: (0 * obs, None), train, name="<b>no change")

@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 
 import dynuq
-from dynuq._support import claims
 from dynuq.collectors.rollouts import Rollouts
 from dynuq.training.engine.fast.backend import FastBackend
 
-SMALL = "--epochs 6 --members 2 --width 16 --device cpu"
+SMALL = "--epochs 6 --members 2 --width 16 --device cpu --no-calibrate"
 TRAIN = f"train data.npz --bootstrap {SMALL}"
 COLLECT = "collect Pendulum-v1 --transitions 1100"
 
@@ -22,7 +21,7 @@ COLLECT = "collect Pendulum-v1 --transitions 1100"
 @pytest.fixture(autouse=True)
 def _data(cli, slide, monkeypatch):
     slide.save("data.npz")
-    monkeypatch.setattr(claims, "_SAVE_EVERY", 0)
+    monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
 
 
 @pytest.fixture
@@ -65,7 +64,9 @@ def test_a_resumed_training_is_the_uninterrupted_one(cli, interrupted, suffix):
     )
 
 
-def test_a_resumed_comparison_is_the_uninterrupted_one(cli, interrupted, short_reports):
+@pytest.mark.slow
+def test_a_resumed_comparison_is_the_uninterrupted_one(cli, interrupted, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "none")
     line = f"compare data.npz --losses faithful,mse --seeds 2 --patience 1 {SMALL}"
     cli(f"{line} --out whole")
     interrupted(f"{line} --out cut --patience 0 --overwrite")
@@ -84,7 +85,7 @@ def test_other_data_or_settings_are_refused(cli, slide, interrupted, finished):
     assert "training data" in cli(f"{TRAIN} --out run --resume").err and contents("run") == before
 
 
-@pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.parametrize("jobs", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_resumed_collection_is_the_uninterrupted_one(cli, interrupted, jobs):
     episodes = cli(f"{COLLECT} --out whole.npz --json").json["episodes"]
     episodes_since = interrupted(f"{COLLECT} --out cut.npz", Rollouts, "run")
@@ -126,6 +127,7 @@ def test_a_full_disk_keeps_the_old_run_and_the_new_work(cli, monkeypatch):
 
 
 @pytest.mark.parametrize(("sent", "status"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+@pytest.mark.slow
 def test_a_running_training_locks_its_folder_until_it_is_killed(cli, interrupted, sent, status):
     line = f"{TRAIN} --out run --epochs 100000"
     with subprocess.Popen([sys.executable, "-m", "dynuq", *line.split()]) as process:

@@ -9,8 +9,6 @@ from conftest import late_plant
 
 import dynuq
 
-pytestmark = pytest.mark.usefixtures("short_reports")
-
 SMALL = "--epochs 1 --members 1 --width 4 --device cpu"
 RUN = {"model.safetensors", "config.toml", "history.csv", "split.json"}
 DATA = late_plant(episodes=8, length=25).replace(rewards=np.linspace(4, 5, 200))
@@ -22,7 +20,8 @@ def trained():
 
 
 @pytest.fixture(autouse=True)
-def _run(cli, trained):
+def _run(cli, trained, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "pit")
     DATA.save("data.npz")
     dynuq.save_run("run", trained)
 
@@ -70,6 +69,7 @@ def test_a_runs_model_is_not_replaced_alone(cli):
     assert "--out run" in cli(f"train data.npz --out run/model.safetensors --overwrite {SMALL}").err
 
 
+@pytest.mark.slow
 def test_each_command_removes_the_result_of_the_one_before(cli):
     shutil.copytree("run", "out/runs/mine-seed0")
     Path("out/notes.txt").write_text("mine")

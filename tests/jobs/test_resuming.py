@@ -11,7 +11,7 @@ import pytest
 from conftest import ROOT, late_plant
 
 import dynuq
-from dynuq.formats import earlier
+from dynuq.jobs.runs import split
 from dynuq.training.engine.fast.backend import FastBackend
 from dynuq.training.engine.members.epoch import Trainer
 
@@ -193,10 +193,29 @@ def test_a_run_finds_its_rows_in_a_log_that_is_now_read_differently(cli, monkeyp
         observations=DATA.observations[order],
         actions=DATA.actions[order],
     )
+    unsorted = dynuq.Transitions(
+        DATA.observations[order[:-1]], DATA.actions[order[:-1]], DATA.observations[order[1:]]
+    )
     line = f"train log.npz --out run --resume {SMALL}"
     with monkeypatch.context() as patch:
-        patch.setattr("dynuq.jobs.runs.split.read_as_recorded", lambda path, _: earlier._read(path, ""))
+        patch.setattr(
+            split, "read_as_recorded", lambda path, _: split.as_trained_on(path, unsorted.fingerprint())
+        )
         cli(line)
     assert dynuq.formats.read("log.npz").fingerprint() not in Path("run/split.json").read_text()
     assert cli("calibrate run --out again").status == 0
     assert cli(line).status == 0
+
+
+def test_an_agent_that_held_its_jobs_record_in_its_attributes_goes_on(cli):
+    DATA.save("data.npz")
+    line = "offline data.npz --out run --resume --epochs 1 --members 1 --width 4 --updates"
+    cli(f"{line} 1")
+    agent = dynuq.agents.MOPO.load("run/agent.zip")
+    agent.save("run/agent.zip")
+    assert_refused(cli(f"{line} 2"), "agents")
+    configuration = json.dumps({"model_settings": {"epochs": 1, "members": 1, "width": 4}})
+    agent.recipe = {"agent": "mopo", "seed": 0, "data": DATA.fingerprint(), "configuration": configuration}
+    agent.save("run/agent.zip")
+    assert_refused(cli(f"{line} 2 --seed 1"), "values of --seed")
+    assert cli(f"{line} 2").status == 0

@@ -47,6 +47,7 @@ def test_a_sweep_packs_by_shape_and_leaves_ordinary_runs(cli, write, trained):
     assert cli("evaluate alone --part val --json").json[0]["ll"] == pytest.approx(chosen["ll"], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_finished_runs_are_skipped_even_when_the_grid_grows(cli, write, trained, slide):
     write('loss = ["nll", "mm"]')
     first = cli(f"{SWEEP} --json").json
@@ -68,12 +69,13 @@ def test_an_interrupted_pack_goes_on_from_its_checkpoint(cli, write, monkeypatch
 
     epochs, real = [], FastBackend.train
     monkeypatch.setattr(FastBackend, "train", train_epoch)
-    monkeypatch.setattr("dynuq._support.claims._SAVE_EVERY", 0)
+    monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
     write('loss = ["nll", "mm"]')
     assert [cli(SWEEP).status for _ in range(2)] == [130, 0]
     assert epochs == [1, 2, 2] and not Path("out/partial").exists()
 
 
+@pytest.mark.slow
 def test_failures_of_every_kind_leave_the_other_configurations_alone(cli, write, monkeypatch):
     def fit_many(data, configs, **more):
         if any(config.seed == 1 for config in configs):
@@ -131,6 +133,7 @@ def test_a_dictionary_serves_as_a_grid(write):
     assert [dynuq.DynamicsModel.load(trial.run).config["width"] for trial in trials] == [2, 3]
 
 
+@pytest.mark.slow
 def test_local_processes_outlast_deaths_and_blame_only_the_culprit(tmp_path):
     def work(folder, item):
         if item == "always" or (item == "once" and not (folder / item).exists()):

@@ -9,10 +9,14 @@ import gymnasium as gym
 import numpy as np
 
 from dynuq._support.progress import progress_bar
+from dynuq._support.validation import Count, Natural, checked
 from dynuq.envs.guard import Guarded
 from dynuq.envs.making import task_of
+from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
+from dynuq.models.components.features import Features
 from dynuq.task import Task
+from dynuq.tasks.achieved_goal import laid_out_like
 
 # Collection numbers a seed's episodes from 0, so these are never in a dataset, nor among each other.
 TEST_EPISODES, PROGRESS_EPISODES = 2**31, 2**31 + 2**30
@@ -42,12 +46,16 @@ def measure_policy(
     `ms_per_step` is of.
     """
     envs = [Guarded(env) for env in envs]
-    done, seconds = list[_Episode](), list[float]()
+    done: list[_Episode] = []
+    seconds: list[float] = []
     with progress_bar("episode", episodes, progress) as report:
         while len(done) < episodes:
-            numbers = range(len(done), min(len(done) + len(envs), episodes) if done else 1)
-            finished, times = _side_by_side(envs, policy, [seed << 32 | first + each for each in numbers])
-            done, seconds = done + finished, seconds + times if len(finished) == 1 else seconds
+            count = min(len(envs), episodes - len(done)) if done else 1
+            seeds = [seed << 32 | first + len(done) + k for k in range(count)]
+            finished, times = _side_by_side(envs, policy, seeds)
+            done += finished
+            if count == 1:
+                seconds += times
             returns = [sum(each.rewards) for each in done]
             successes = [each.success for each in done if each.success is not None]
             succeeded = f", {sum(successes)} succeeded" if successes else ""
@@ -71,9 +79,23 @@ def measure_policy(
     return measured
 
 
+def unmeasured() -> dict[str, Any]:
+    """In place of `measure_policy`'s result, where there is no environment."""
+    return {"episodes": 0, "mean_return": None, "success_rate": None, "ms_per_step": None, "returns": []}
+
+
+def checked_task_of(env: gym.Env, features: Features) -> Task:
+    """The environment's Task, if `features` are of that environment."""
+    real = laid_out_like(task_of(env), features.task)
+    assert real.observation_space and real.action_space
+    features.check_origin("the environment", real.name, real.observation_space.size, real.action_space.size)
+    features.check_time_step(time_step_of(env), "the environment")
+    return real
+
+
 def check_measurable(env: gym.Env, episodes: int, seed: int) -> None:
-    if episodes < 1 or seed < 0:
-        raise InputError(f"episodes must be at least 1, and seed at least 0; got {episodes} and {seed}.")
+    checked("--episodes", episodes, Count)
+    checked("--seed", seed, Natural)
     if task_of(env).time_limit is None:
         raise InputError(
             "the environment has no time limit, so an episode may never end.\n"
@@ -88,10 +110,8 @@ def _side_by_side(
     episodes = [_Episode(env.reset(seed=seed)[0]) for env, seed in zip(envs, seeds, strict=False)]
     state, seconds = None, list[float]()
     while not all(each.is_over for each in episodes):
-        observations, starts = (
-            _stacked([each.observation for each in episodes]),
-            np.full(len(seeds), not seconds),
-        )
+        observations = _stacked([each.observation for each in episodes])
+        starts = np.full(len(seeds), not seconds)
         start = time.perf_counter()
         actions, state = policy.predict(observations, state, starts, deterministic=True)
         seconds.append(time.perf_counter() - start)

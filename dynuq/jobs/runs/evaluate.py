@@ -1,4 +1,4 @@
-"""Score stored runs, and group those that differ in their seed alone."""
+"""`evaluate`: score models in memory or stored runs, and group those that differ in their seed alone."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -14,12 +14,49 @@ from dynuq.evaluation.one_step.evaluate import scored_columns
 from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.jobs.runs.folder import read_run, stale_caution
 from dynuq.jobs.runs.split import PARTS, Load, Origin
+from dynuq.models.base import Model
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
 from dynuq.models.trained import model_path
+from dynuq.report.report import Report
 from dynuq.training.config.settings import CUSTOM, Config
 from dynuq.training.engine.members.hardware import choose_device
 from dynuq.transitions import Transitions
+
+
+def make_report(
+    models: Model | Mapping[str, Model | Sequence[Model]],
+    data: Transitions,
+    *,
+    other: Transitions | None = None,
+    target: str | None = None,
+    seed: int = 0,
+    horizon: int = HORIZON,
+) -> Report:
+    """Score models on held-out data, as `dynuq evaluate` does.
+
+    Args:
+        models: One model, or several by name. A list under one name holds the seeds of one row.
+        other: Data from another policy, to see whether the members' disagreement detects it.
+        target: As for `dynuq.evaluate`.
+        horizon: Steps that each free run looks ahead.
+    """
+    named = models if isinstance(models, Mapping) else {"model": models}
+    rows = {name: list(own) if isinstance(own, Sequence) else [own] for name, own in named.items()}
+    every = [model for own in rows.values() for model in own]
+    are_models = all(rows.values()) and all(isinstance(model, Model) for model in every)
+    if not every or not are_models or isinstance(models, Sequence):
+        raise InputError('make_report takes a model, or a dictionary such as {"small": a, "large": [b, c]}.')
+    summaries = [
+        Summary.of(
+            [ScoredRun.measure(str(name), model, data, other, target, seed, horizon) for model in own],
+            str(name) if named is models else "",
+        )
+        for name, own in rows.items()
+    ]
+    records = [run.to_json() for summary in summaries for run in summary.runs]
+    task = every[0].task
+    return Report({(task and task.name) or "Data": summaries}, records, isinstance(models, Mapping), rows)
 
 
 def score_runs(
@@ -32,15 +69,14 @@ def score_runs(
     seed: int,
     code: UserFunctions = NO_CODE,
     horizon: int = HORIZON,
-) -> tuple[list[ScoredRun], dict[str, list[Summary]]]:
-    """Each run's scores in order, and for each dataset the table's rows. A model counts once."""
+) -> Report:
+    """Its records are the runs' scores, in order. A model counts once."""
     if part not in (None, *PARTS):
         raise unknown("part", part, PARTS)
-    where, load = (
-        choose_device(Config(seed=seed, device=device).device),
-        lru_cache(maxsize=1)(formats.read),
-    )
-    unfamiliar, checked = formats.read(other) if other else None, dict[tuple, tuple]()
+    where = choose_device(Config(seed=seed, device=device).device)
+    load = lru_cache(maxsize=1)(formats.read)
+    unfamiliar = formats.read(other) if other else None
+    checked: dict[tuple, tuple] = {}
     for path in paths:
         model, origins = read_run(path, code)
         try:
@@ -66,9 +102,8 @@ def score_runs(
         trained_on = origins["train"].fingerprint if "train" in origins else model.data_fingerprint
         dataset = model.features.task.name or source.stem
         groups[dataset][_recipe(path, model), trained_on, source].append(runs[-1])
-    return runs, {
-        dataset: [Summary.of(seeds) for seeds in recipes.values()] for dataset, recipes in groups.items()
-    }
+    results = {dataset: [*map(Summary.of, recipes.values())] for dataset, recipes in groups.items()}
+    return Report(results, [run.to_json() for run in runs], with_runs=True)
 
 
 def _recipe(path: Path, model: DynamicsModel) -> str:

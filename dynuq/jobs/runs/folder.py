@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -22,6 +23,7 @@ from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
 from dynuq.models.trained import model_path
 from dynuq.report.records import to_csv
 from dynuq.training.config.resolve import to_toml
+from dynuq.training.config.settings import Config
 from dynuq.training.engine.checkpoint import CHECKPOINT
 from dynuq.transitions import Transitions
 
@@ -122,6 +124,11 @@ def model_header(path: Path) -> dict[str, Any]:
         return header
 
 
+def folder_spelling(config: Config) -> str:
+    """The loss, in letters that any file system takes."""
+    return re.sub(r"[:<>]+", "-", config.loss_spelling).strip("-")
+
+
 def is_run(folder: Path) -> bool:
     """Whether a model there would have other files that belong to it."""
     return is_signed(folder / _SPLIT) or is_signed(folder / "agent.zip")
@@ -159,8 +166,11 @@ def recorded_fingerprints(folder: Path) -> set[str]:
 def stale_caution(path: Path) -> str | None:
     """A sentence, if a training that was to replace this model has not finished."""
     file = model_path(path).absolute()
-    folders = [file.with_name(f"{file.name}.partial"), *[file.parent] * (file.name == _MODEL)]
-    folders += [file.parents[2]] if file.parent.parent.name == "runs" else []  # as `compare` has it
+    folders = [file.with_name(f"{file.name}.partial")]
+    if file.name == _MODEL:
+        folders.append(file.parent)
+    if file.parent.parent.name == "runs":  # as `compare` has it
+        folders.append(file.parents[2])
     if any(is_signed(folder / CHECKPOINT) for folder in folders):
         return f"'{path}' is the old model: a training that was to replace it has not finished."
     return None

@@ -12,13 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq import formats
-from dynuq._support.files import check_version, reading
-from dynuq.errors import InputError, warn_of_data
+from dynuq._support.files import reading_json
+from dynuq.errors import InputError
 from dynuq.formats.earlier import as_trained_on, without_goal_apart
 from dynuq.formats.sources import locate
-from dynuq.models.components.seen_rows import NOTABLE_SHARE
-from dynuq.task import Task
-from dynuq.training.data.checked import Source, TrainingData
 from dynuq.transitions import Transitions
 
 FORMAT_VERSION = 1
@@ -112,23 +109,6 @@ def load_parts(
     return parts
 
 
-def checked(parts: Mapping[str, Part], task: str | Task | None, robust: bool) -> TrainingData:
-    """Its warnings number the rows as their files do. The test part is compared with the training rows."""
-    train, val = parts["train"], parts["val"]
-    sources = [Source(f"'{Path(part.origin.path).name}'", part.origin.row_numbers) for part in (train, val)]
-    data = TrainingData.check(train.data, val.data, task, sources=sources, robust=robust)
-    if "test" in parts and (share := data.seen["training"].share_of(parts["test"].data)) >= NOTABLE_SHARE:
-        warn_of_data(
-            f"{share:.0%} of the test rows are also training rows, so test scores will flatter the model.\n"
-            "Remove repeated episodes, or give test data of its own."
-        )
-    return data
-
-
-def origins_of(parts: Mapping[str, Part]) -> dict[str, Origin]:
-    return {name: part.origin for name, part in parts.items()}
-
-
 def _whole(path: Path, recorded: Collection[str]) -> Part:
     data = read_as_recorded(path := locate(path), recorded)
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
@@ -146,9 +126,7 @@ def origins_text(folder: Path, origins: Mapping[str, Origin], of_study: bool) ->
 
 def read_origins(path: Path) -> dict[str, Origin]:
     """A dataset that moved together with its run is found by its relative path."""
-    with reading(path, "split", (ValueError, KeyError, TypeError, AttributeError)):
-        stored = json.loads(path.read_text(encoding="utf-8-sig"))
-        check_version(stored["format_version"], FORMAT_VERSION)
+    with reading_json(path, "split", FORMAT_VERSION) as stored:
         origins = {}
         for name, part in stored["parts"].items():
             nearby = path.parent / part["relative_path"]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -10,8 +10,7 @@ from typing import Any, NamedTuple, Self
 from dynuq._support.files import PathLike
 from dynuq._support.references import Reference
 from dynuq.errors import InputError
-from dynuq.training.config.presets import UNCALIBRATED
-from dynuq.training.config.resolve import normalised, read_toml, resolve
+from dynuq.training.config.resolve import normalised, read_toml, resolve_uncalibrated, takes_beta
 from dynuq.training.config.settings import Config
 
 MOST_POINTS = 10_000
@@ -24,19 +23,14 @@ class GridPoint(NamedTuple):
 
     settings: dict[str, Any]
     config: Config | InputError
-    options: dict[str, Any]
-    """What `resolve` was given, which it needs again once the data's size is known."""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """`split` and `seed` decide the one split of the data that all points share."""
+    """`files` are the data, val and test. `shared` has the split and the seed that divide the data."""
 
-    data: Path
-    val: Path | None
-    test: Path | None
-    split: tuple[float, ...]
-    seed: int
+    files: tuple[Path, Path | None, Path | None]
+    shared: Config
     points: list[GridPoint]
 
     @classmethod
@@ -56,13 +50,11 @@ class Grid:
             raise InputError('the grid names no data.\nAdd a line like data = "slide.npz", above [grid].')
         data = _path("data", shared.pop("data"), folder)
         val, test = (_path(name, shared.pop(name), folder) if name in shared else None for name in _FILES[1:])
-        if val and "split" in shared:
-            raise InputError(
-                "with val all of the data trains, so split has no effect. Leave one of them out."
-            )
         axes = _axes(shared.pop("grid", None), shared)
+        points = _points(shared, axes, beside=["val"] if val else [])
+        first = next(point.config for point in points if isinstance(point.config, Config))
         splitting = Config(**{name: shared[name] for name in ("split", "seed") if name in shared})
-        return cls(data, val, test, splitting.split, splitting.seed, _points(shared, axes))
+        return cls((data, val, test), replace(first, split=splitting.split, seed=splitting.seed), points)
 
 
 def _path(name: str, value: Any, folder: Path) -> Path:
@@ -94,11 +86,11 @@ def _axes(table: Any, shared: Mapping[str, Any]) -> dict[str, list[Any]]:
     return axes
 
 
-def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[GridPoint]:
+def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]], beside: list[str]) -> list[GridPoint]:
     """A value that fails in every combination is a mistake. Other failures are part of the result."""
     places = list(product(*(range(len(values)) for values in axes.values())))
     points = [
-        _point(shared, {name: axes[name][index] for name, index in zip(axes, place, strict=True)})
+        _point(shared, {name: axes[name][index] for name, index in zip(axes, place, strict=True)}, beside)
         for place in places
     ]
     valid = (place for place, point in zip(places, points, strict=True) if isinstance(point.config, Config))
@@ -109,26 +101,24 @@ def _points(shared: Mapping[str, Any], axes: Mapping[str, list[Any]]) -> list[Gr
     return list({repr(point.settings): point for point in points}.values())
 
 
-def _point(shared: Mapping[str, Any], own: dict[str, Any]) -> GridPoint:
+def _point(shared: Mapping[str, Any], own: dict[str, Any], beside: list[str]) -> GridPoint:
     options = {**shared, **own}
     for name in ("loss", "network", "prior"):
         if callable(options.get(name)):
             options[name] = _importable(options[name])
     own = {name: options[name] for name in own}
-    if "loss" in own and str(own["loss"]).strip().lower() != "beta-nll":
-        options.pop("beta", None)  # it is the β of a bare beta-nll
+    if "loss" in own and not takes_beta(own["loss"]):
+        options.pop("beta", None)
     if "beta" in own:
         own = {"loss": options.get("loss", Config.loss)} | own
     try:
-        config = resolve(options, base=UNCALIBRATED)
+        config = resolve_uncalibrated(options, beside=beside)
     except InputError as error:
         return GridPoint(
-            {name: str(value) if isinstance(value, str) else value for name, value in own.items()},
-            error,
-            options,
+            {name: str(value) if isinstance(value, str) else value for name, value in own.items()}, error
         )
     shown = {name: config.stored().get(name, value) for name, value in own.items() if name != "beta"}
-    return GridPoint(shown | ({"loss": str(config.loss_spelling)} if "loss" in own else {}), config, options)
+    return GridPoint(shown | ({"loss": str(config.loss_spelling)} if "loss" in own else {}), config)
 
 
 def _importable(function: Any) -> str:

@@ -9,35 +9,30 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import joblib
-
 from dynuq._support.children import WorkerLostError
-from dynuq._support.claims import claim_folder
-from dynuq._support.files import PathLike, check_version, is_temporary, reading, write_text
-from dynuq._support.ownership import clear_outputs, is_signed
+from dynuq._support.claims import Work, claim_work
+from dynuq._support.files import PathLike, is_temporary, reading_json, write_text
+from dynuq._support.ownership import is_signed
 from dynuq._support.progress import progress_bar
 from dynuq._support.recipes import check_same
-from dynuq._support.workers import Processes, Workers, workers
+from dynuq._support.validation import Count, checked
+from dynuq._support.workers import Processes, Workers, usual_jobs, workers
 from dynuq.errors import InputError
 from dynuq.evaluation.trial import Trial
-from dynuq.jobs.runs.compare import folder_spelling
-from dynuq.jobs.runs.folder import model_header, recorded_fingerprints, write_run
-from dynuq.jobs.runs.job import code_recipe_for, content_recipe
-from dynuq.jobs.runs.split import Part, checked, load_parts, origins_of
+from dynuq.jobs.runs.folder import folder_spelling, model_header, recorded_fingerprints, write_run
+from dynuq.jobs.runs.inputs import Inputs
 from dynuq.jobs.sweep.grid import Grid, GridPoint
 from dynuq.jobs.sweep.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
+from dynuq.migrations.runs import ALWAYS_HASHED, is_cross_fitted, recipe_of_sweep, sweep_has_physics
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.trained import model_path
 from dynuq.physics import Physics
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
 from dynuq.task import Task
-from dynuq.tasks.resolve import get_task
-from dynuq.training.config.presets import UNCALIBRATED
-from dynuq.training.config.resolve import resolve, size_of
-from dynuq.training.config.schedule import with_lengths
-from dynuq.training.config.settings import Config
-from dynuq.training.data.checked import TrainingData, choose_features
+from dynuq.training.config.resolve import for_data, resolve
+from dynuq.training.config.settings import RUNTIME_SETTINGS, Config
+from dynuq.training.data.checked import TrainingData
 from dynuq.training.engine.checkpoint import CHECKPOINT, Checkpoint
 from dynuq.training.engine.members.hardware import choose_device
 
@@ -45,7 +40,6 @@ FORMAT_VERSION = 1
 
 _RECIPE, _SCORES, _PARTIAL = "sweep.json", "validation.json", "partial"
 _WRITES = (_RECIPE, "table.csv", "table.json", "table.md", "sensitivity.png", "sensitivity.pdf")
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
 
 
 def sweep(
@@ -72,127 +66,106 @@ def sweep(
             processor, results do not depend on `jobs` or `scheduler`.
         overwrite: Train the finished runs again.
     """
-    for name, value in (("jobs", 1 if jobs is None else jobs), ("threads", threads), ("pack", pack)):
-        if not isinstance(value, int) or value < 1:
-            raise InputError(f"{name} must be a whole number, at least 1; got {value!r}.")
+    jobs = checked("jobs", jobs, Count | None)
+    threads, pack = checked("threads", threads, Count), checked("pack", pack, Count)
     plan, out = Grid.read(grid), Path(out)
-    first = next(point.config for point in plan.points if isinstance(point.config, Config))
-    on_gpu = scheduler is None and choose_device(first.device).type == "cuda"
-    jobs = jobs or (1 if on_gpu else max(joblib.cpu_count() // threads, 1))
-
+    on_gpu = scheduler is None and choose_device(plan.shared.device).type == "cuda"
     with (
-        claim_folder(out, overwrite or (out / _RECIPE).exists(), writes=_WRITES),
-        workers(jobs, scheduler) as spread,
+        claim_work(out, _WRITES, [_RECIPE], overwrite, resume=not overwrite) as work,
+        workers(jobs or usual_jobs(on_gpu, threads), scheduler) as spread,
     ):
-        recorded = () if overwrite else recorded_fingerprints(out)
-        parts = load_parts(plan.data, plan.val, plan.test, plan.split, plan.seed, recorded)
-        recipe = _recipe(parts, get_task(task) if task else None, first.target)
-        data = checked(parts, task, first.robust)
-        physics = _adopt(out, recipe, content_recipe(parts, data), data.stated_physics, overwrite)
-        data = replace(data, stated_physics=physics)
-        problem = Problem(data, threads)
+        inputs = Inputs.load(
+            plan.files, task, plan.shared, recorded_fingerprints(out) if work.resumes else ()
+        )
+        recipe = {
+            "training data": inputs.data.train.fingerprint(),
+            "validation data": inputs.data.val.fingerprint(),
+            "Task fields": inputs.features.task.identity(),
+        }
+        inputs = _begin(work, inputs, recipe)
+        data = inputs.data
 
-        names, configs = list[str | None](), {}
-        for _, config, options in plan.points:
-            if isinstance(config, Config):
-                config = resolve(options, base=UNCALIBRATED, size=size_of(data.train))
-                config = with_lengths(config, len(data.train), len(data.val))
-                configs[name := _run_name(config, recipe, options)] = config
-            names.append(name if isinstance(config, Config) else None)
+        names, configs = {}, {}
+        for index, point in enumerate(plan.points):
+            if isinstance(point.config, Config):
+                config = for_data(point.config, data.train, data.val)
+                names[index] = _run_name(config, recipe)
+                configs[names[index]] = config
         if any(config.physics for config in configs.values()):
             _ = data.physics  # tested here and once, so that a warning is seen
-        wanted = {name for name in configs if overwrite or not model_path(out / "runs" / name).is_file()}
-        recipes = {name: _own_recipe(config, data) for name, config in configs.items()}
-        for name in sorted(configs.keys() - wanted):
+        recipes = {
+            name: _later_settings(config) | inputs.code_recipe(config) for name, config in configs.items()
+        }
+        finished = {name for name in configs if work.resumes and model_path(out / "runs" / name).is_file()}
+        for name in sorted(finished):
             check_same(model_header(out / "runs" / name).get("recipe", {}), recipes[name])
-        packs = [{k: v for k, v in each.items() if k in wanted} for each in packed(configs, pack)]
+        packs = [{k: v for k, v in each.items() if k not in finished} for each in packed(configs, pack)]
 
         failures = {}
         with progress_bar("configurations", len(configs), progress) as report:
-            results = _train(spread, problem, [*filter(None, packs)], recipes, out / _PARTIAL)
-            for done, (name, result) in enumerate(results, len(configs) - len(wanted) + 1):
+            results = _train(spread, Problem(data, threads), [*filter(None, packs)], recipes, out / _PARTIAL)
+            for done, (name, result) in enumerate(results, len(finished) + 1):
                 if isinstance(result, ScoredModel):
                     run, texts = out / "runs" / name, {_SCORES: to_json(result.scores)}
-                    write_run(run, result.model, origins_of(parts), recipes[name], of_study=True, texts=texts)
+                    write_run(run, result.model, inputs.origins, recipes[name], of_study=True, texts=texts)
                 else:
                     failures[name] = result
                 report(done, f"{len(failures)} failed" if failures else "")
         _clear_packs(out / _PARTIAL)
-        for name in configs.keys() - wanted:
+        for name in finished:
             _bring_up_to_date(out / "runs" / name, configs[name], data)
-        trials = [_trial(point, name, out, failures) for point, name in zip(plan.points, names, strict=True)]
+        trials = [_trial(point, names.get(index), out, failures) for index, point in enumerate(plan.points)]
         write_sweep_report(out, trials)
     return trials
 
 
-def _recipe(parts: Mapping[str, Part], task: Task | None, target: str) -> dict[str, Any]:
-    """What all the runs in a folder have in common."""
-    train, val = parts["train"].data, parts["val"].data
-    features = choose_features(train, task, target)
-    features.check(val, "the validation data")
-    return {
-        "training data": train.fingerprint(),
-        "validation data": val.fingerprint(),
-        "Task fields": features.task.identity(),
-    }
+def _begin(work: Work, inputs: Inputs, recipe: Mapping[str, Any]) -> Inputs:
+    """Write `sweep.json`, if the sweep is new or the same, and give the inputs to go on with.
 
-
-def _own_recipe(config: Config, data: TrainingData) -> dict[str, Any]:
-    """What a run's name does not settle."""
-    settings = {f"values of {name}": getattr(config, name) for name in ("robust", "physics")}
-    return settings | code_recipe_for(config, data)
-
-
-def _adopt(
-    out: Path, recipe: Mapping[str, Any], content: Mapping[str, Any], physics: Physics, overwrite: bool
-) -> Physics:
-    """Returns the physics to train with. A sweep from before Tasks had any goes on without.
-
-    `content` is kept apart from `recipe`, which the names of stored runs are made of.
+    `recipe` is what the names of the runs are made of, so what was added to it later is kept apart.
     """
+    path, content = work.folder / _RECIPE, inputs.content_recipe()
     header = {
         "format_version": FORMAT_VERSION,
         "recipe": recipe,
         "content": content,
-        "physics": physics.to_json(),
+        "physics": content["physics"],
     }
-    if overwrite:
-        _clear_packs(out / _PARTIAL)
-        clear_outputs(out)
-    elif (path := out / _RECIPE).exists():
-        with reading(path, "sweep", _DAMAGE):
-            stored = json.loads(path.read_text(encoding="utf-8-sig"))
-            check_version(stored["format_version"], FORMAT_VERSION)
-            started, started_content = dict(stored["recipe"]), dict(stored.get("content", {}))
-        check_same(started, recipe)
-        check_same(started_content, content)
-        if "physics" in stored:
-            check_same({"physics": stored["physics"]}, header)
-        else:
-            physics = Physics()
+    if work.resumes:
+        with reading_json(path, "sweep", FORMAT_VERSION) as stored:
+            started = recipe_of_sweep(stored)
+        check_same(started, recipe_of_sweep(header))
+        if not sweep_has_physics(stored):
+            inputs = replace(inputs, data=replace(inputs.data, stated_physics=Physics()))
             del header["physics"]
-    write_text(out / _RECIPE, to_json(header))
-    return physics
+    else:
+        _clear_packs(work.folder / _PARTIAL)
+    work.make_room()
+    write_text(path, to_json(header))
+    return inputs
 
 
-def _run_name(config: Config, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> str:
-    """It does not depend on the rest of the grid, which may therefore grow, nor on the device.
+def _later_settings(config: Config) -> dict[str, Any]:
+    """What a run's name does not settle, since it has these only where they differ from the preset's."""
+    settled = (*ALWAYS_HASHED, *RUNTIME_SETTINGS)
+    return {f"values of {name}": value for name, value in config.stored().items() if name not in settled}
 
-    Stored sweeps are recognised by it, so a setting that `Config` gains must be left out where it is
-    as the preset has it.
+
+def _run_name(config: Config, recipe: Mapping[str, Any]) -> str:
+    """It depends neither on the rest of the grid, which may therefore grow, nor on how the run is computed.
+
+    A setting that `Config` gains changes no name, as long as it is left as the preset has it.
     """
-    settings = config.stored() | {"device": "auto", "cuda_graph": False}
-    usual = resolve({"preset": options.get("preset")}).stored() | {"fast": config.fast}
-    for name in ("robust", "physics", "network", "fast"):
-        if settings[name] == usual[name]:
-            del settings[name]
-    loss, digest = folder_spelling(config), _digest([settings, recipe])
-    shape = (
-        config.network.rpartition(":")[2]
-        if config.network
-        else f"{config.layers}x{config.width}-{config.activation}"
-    )
-    return f"{loss}-{shape}-lr{config.learning_rate:g}-seed{config.seed}-{digest}"
+    usual = resolve({"preset": config.preset}).stored()
+    settings = config.stored() | {name: usual[name] for name in RUNTIME_SETTINGS}
+    hashed = {
+        name: value for name, value in settings.items() if name in ALWAYS_HASHED or value != usual.get(name)
+    }
+    shape = f"{config.layers}x{config.width}-{config.activation}"
+    if config.network:
+        shape = config.network.rpartition(":")[2]
+    digest = _digest([hashed, recipe])
+    return f"{folder_spelling(config)}-{shape}-lr{config.learning_rate:g}-seed{config.seed}-{digest}"
 
 
 def _digest(value: Any) -> str:
@@ -241,17 +214,10 @@ def _clear_pack(folder: Path) -> None:
 
 
 def _bring_up_to_date(run: Path, config: Config, data: TrainingData) -> None:
-    """Earlier releases scored a recalibrated run on the rows that it was recalibrated on."""
-    if config.calibrate and not (stored := _stored_scores(run)).get("cross_fitted"):
-        write_text(
-            run / _SCORES,
-            to_json(
-                stored
-                | validation_scores(
-                    DynamicsModel.load(run, network=config.network, prior=config.prior), data, config
-                )
-            ),
-        )
+    scores = _stored_scores(run)
+    if config.calibrate and not is_cross_fitted(scores):
+        model = DynamicsModel.load(run, network=config.network, prior=config.prior)
+        write_text(run / _SCORES, to_json(scores | validation_scores(model, data, config)))
 
 
 def _trial(point: GridPoint, name: str | None, out: Path, failures: Mapping[str, str]) -> Trial:
@@ -262,6 +228,5 @@ def _trial(point: GridPoint, name: str | None, out: Path, failures: Mapping[str,
 
 
 def _stored_scores(run: Path) -> dict[str, Any]:
-    with reading(path := run / _SCORES, "scores", _DAMAGE):
-        scores = json.loads(path.read_text(encoding="utf-8-sig"))
+    with reading_json(run / _SCORES, "scores") as scores:
         return scores | {name: scores[name] for name in ("rmse", "ll", "warning")}
