@@ -19,7 +19,7 @@ _SIGNATURES = {
     "recipe.json": rb'"environments or Tasks":',
     "report.html": rb"<title>dynuq:",
     "summary.json": rb'"each_seed":',
-    "config.toml": rb"\Aformat_version = \d+\r?\n(\w+ = [^#\n]*\n)+\Z",
+    "config.toml": rb"\Aformat_version = \d+\r?\n(\w+ = [^#\n]*\n|    [^#\n]*,\r?\n|\]\r?\n)+\Z",
     "history.csv": rb"\A(epoch,member,|\s*\Z)",
     "validation.json": rb'"rmse":',
     "result.json": rb'"real_steps":',

@@ -14,8 +14,8 @@ def calibrate(
     part: Annotated[
         str | None, Option(help="With --data: val finds the run's own part in that file.")
     ] = None,
-    networks: Networks = None,
-    priors: Priors = None,
+    network: Networks = None,
+    prior: Priors = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -24,9 +24,7 @@ def calibrate(
     from dynuq.jobs.runs.calibrate import recalibrate
     from dynuq.models.storage.user_functions import UserFunctions
 
-    before, after = recalibrate(
-        run, data, part, out, device, overwrite, UserFunctions(networks or (), priors or ())
-    )
+    before, after = recalibrate(run, data, part, out, device, overwrite, UserFunctions(network, prior))
     if json:
         return to_json({"run": str(out), "before": before.to_json(), "after": after.to_json()})
     return f"Before: {before}\nAfter:  {after}\nWrote {out}. `dynuq evaluate` scores it on fresh rows."

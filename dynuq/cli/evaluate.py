@@ -24,8 +24,8 @@ def evaluate(
     horizon: Annotated[int, Option(min=1, help="Steps that each free run looks ahead.")] = 30,
     other: Other = None,
     seed: Seed = 0,
-    networks: Networks = None,
-    priors: Priors = None,
+    network: Networks = None,
+    prior: Priors = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,
@@ -36,7 +36,7 @@ def evaluate(
     from dynuq.jobs.runs.evaluate import score_runs
     from dynuq.models.storage.user_functions import UserFunctions
 
-    code = UserFunctions(networks or (), priors or ())
+    code = UserFunctions(network, prior)
     with claim_folder(out, overwrite, writes=REPORT) if out else nullcontext():
         return report_text(
             score_runs(runs, data, part, other, target, device, seed, code, horizon), out, json

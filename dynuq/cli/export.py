@@ -11,20 +11,19 @@ from dynuq.report.records import to_json
 def export(
     run: Annotated[Path, Argument(metavar="RUN", help="A training folder or a model file.")],
     out: Annotated[Path, Option(help="The file to write (.onnx).")],
-    networks: Networks = None,
-    priors: Priors = None,
+    network: Networks = None,
+    prior: Priors = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> str:
     """Write a model as an ONNX file, which runs without Python."""
     from dynuq.jobs.runs.folder import read_run
-    from dynuq.models.storage.onnx_file import export as write_onnx
     from dynuq.models.storage.user_functions import UserFunctions
 
     if out.suffix.lower() != ".onnx":
         raise InputError(f"'{out}' does not end in .onnx. Write --out model.onnx.")
-    model, _ = read_run(run, UserFunctions(networks or (), priors or ()))
-    dtype = str(write_onnx(model, out, overwrite)).removeprefix("torch.")
+    model, _ = read_run(run, UserFunctions(network, prior))
+    dtype = str(model.export(out, overwrite=overwrite)).removeprefix("torch.")
     features = model.features
     sizes = {
         "observation": features.past.width,

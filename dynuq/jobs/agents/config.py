@@ -13,7 +13,7 @@ from dynuq.training.config.resolve import normalised, read_toml, takes_beta, wit
 _TABLES = ("agent", "planner", "model")
 # These have options or tables of their own, or are objects that TOML cannot spell.
 _NOT_FROM_A_FILE = {"env", "policy", "task", "data", "seed", "device", "split", "model", "objective"}
-_NOT_FROM_A_FILE |= {"model_settings", "planner_settings", "tensorboard_log"}
+_NOT_FROM_A_FILE |= {"model_settings", "planner_settings", "tensorboard_log", "_init_setup_model"}
 
 
 def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

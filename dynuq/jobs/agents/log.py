@@ -10,7 +10,7 @@ from dynuq._support.claims import SaveTimer
 from dynuq._support.progress import ShowProgress
 from dynuq.agents.online.real_envs import restart
 from dynuq.jobs.agents.job import Setup
-from dynuq.jobs.agents.record import Record, read_curves  # noqa: F401 (until the scripts have moved)
+from dynuq.jobs.agents.record import Record
 
 
 class LearningLog(BaseCallback):

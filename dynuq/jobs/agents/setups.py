@@ -23,8 +23,8 @@ from dynuq.jobs.agents.record import MODEL, Record
 from dynuq.jobs.runs.folder import model_header, read_run
 from dynuq.jobs.runs.split import read_as_recorded
 from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.storage.model_file import model_path
 from dynuq.models.storage.user_functions import UserFunctions
-from dynuq.models.trained import model_path
 from dynuq.task import Task
 from dynuq.tasks.resolve import overridden, whole
 
@@ -87,7 +87,7 @@ def set_up_offline(job: LearningJob, record: Record, open_env: Callable[..., gym
     if job.model:
         if model_path(job.model).resolve() == (job.out / MODEL).resolve():
             raise InputError(f"'{job.out}' holds --model, whose run would be replaced. Choose another --out.")
-        code = UserFunctions.of(job.model_settings.get("network"), job.model_settings.get("prior"))
+        code = UserFunctions(job.model_settings.get("network"), job.model_settings.get("prior"))
         model, _ = read_run(job.model, code)
     record.add_to_recipe(
         {

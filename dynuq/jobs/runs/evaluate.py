@@ -16,8 +16,8 @@ from dynuq.jobs.runs.folder import read_run, stale_caution
 from dynuq.jobs.runs.split import PARTS, Load, Origin
 from dynuq.models.base import Model
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.storage.model_file import model_path
 from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
-from dynuq.models.trained import model_path
 from dynuq.report.report import Report
 from dynuq.training.config.settings import CUSTOM, Config
 from dynuq.training.engine.members.hardware import choose_device

@@ -18,9 +18,8 @@ from dynuq.jobs.runs.split import PARTS, Origin, origins_text, read_origins
 from dynuq.models.components.trend import PriorFunction
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.networks.torch_module import NetworkFactory
-from dynuq.models.storage.model_file import FORMAT_VERSION, read_model
+from dynuq.models.storage.model_file import FORMAT_VERSION, model_path, read_model
 from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
-from dynuq.models.trained import model_path
 from dynuq.report.records import to_csv
 from dynuq.training.config.resolve import to_toml
 from dynuq.training.config.settings import Config
@@ -79,7 +78,7 @@ def load_run(
     folder: PathLike, *, network: str | NetworkFactory | None = None, prior: str | PriorFunction | None = None
 ) -> DynamicsModel:
     """A run's model, with its `history`. `network` and `prior` are as for `DynamicsModel.load`."""
-    return read_run(Path(folder), UserFunctions.of(network, prior))[0]
+    return read_run(Path(folder), UserFunctions(network, prior))[0]
 
 
 def write_run(

@@ -25,8 +25,8 @@ from dynuq.jobs.runs.inputs import Inputs
 from dynuq.jobs.runs.split import Origin
 from dynuq.migrations.runs import recipe_of_model
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.storage.model_file import model_path
 from dynuq.models.storage.user_functions import UserFunctions
-from dynuq.models.trained import model_path
 from dynuq.task import Task
 from dynuq.training.config.resolve import for_data, resolve
 from dynuq.training.config.settings import RUNTIME_SETTINGS, SEARCHED, SETTINGS, Config
@@ -126,7 +126,7 @@ def _finished(path: Path, config: Config, recipe: Mapping[str, Any]) -> Dynamics
     """A model that is older, or was saved from Python, has no recipe, and is judged by what it shows."""
     started = model_header(path).get("recipe")
     check_same(started or {}, recipe)
-    model, origins = read_run(path, UserFunctions.of(config.network, config.prior))
+    model, origins = read_run(path, UserFunctions(config.network, config.prior))
     if not started:
         settings = Config().stored() | model.config
         if config.search:  # it has chosen those that were left out

@@ -25,7 +25,7 @@ from dynuq.jobs.sweep.grid import Grid, GridPoint
 from dynuq.jobs.sweep.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
 from dynuq.migrations.runs import ALWAYS_HASHED, is_cross_fitted, recipe_of_sweep, sweep_has_physics
 from dynuq.models.dynamics import DynamicsModel
-from dynuq.models.trained import model_path
+from dynuq.models.storage.model_file import model_path
 from dynuq.physics import Physics
 from dynuq.report.records import to_json
 from dynuq.report.sweep import write_sweep_report
