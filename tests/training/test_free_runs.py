@@ -1,4 +1,4 @@
-"""Training on a model's own predictions, and choosing its settings by them."""
+"""Training on a model's own predictions."""
 
 from dataclasses import replace
 
@@ -8,7 +8,8 @@ import torch
 from conftest import late_plant
 
 import dynuq
-from dynuq.training.search import choice as searching
+from dynuq.training.config.resolve import resolve
+from dynuq.training.multistep.unroll import unrolled
 
 
 def free_run_error(model):
@@ -19,34 +20,52 @@ def free_run_error(model):
 
 def test_unrolling_removes_the_bias_that_sensor_noise_gives_one_step_training(quick_fit):
     data, settings = late_plant(noise=0.05, length=100), {"history": 2, "linear": True, "epochs": 50}
-    one_step, unrolled = (free_run_error(quick_fit(data, unroll=steps, **settings)) for steps in (0, 10))
-    assert unrolled < 0.7 * one_step
+    one_step, many_steps = (free_run_error(quick_fit(data, unroll=steps, **settings)) for steps in (0, 10))
+    assert many_steps < 0.7 * one_step
 
 
-@pytest.mark.filterwarnings("ignore:no network")
-def test_a_search_finds_the_delay_and_says_so(capsys, monkeypatch):
-    monkeypatch.setattr("dynuq.training.search.scorer._HISTORIES", (0, 1, 4))
-    monkeypatch.setattr("dynuq.training.search.scorer._FIFTHS", (0,))
-    data = late_plant(episodes=1, length=400)
-    model = dynuq.fit(data, preset="logs", linear=True, cubic=False, unroll=2, epochs=10)
-    assert model.config["history"] == 4
-    assert "history 4" in capsys.readouterr().err.partition("Chose")[2]
-    assert free_run_error(model) < 1e-3
+def pushed_one_way(seed, sign=1):
+    """A symmetric plant."""
+    pushes, x = sign * np.random.default_rng(seed).uniform(0, 1, 600), np.zeros(601)
+    for step, push in enumerate(pushes):
+        x[step + 1] = 0.8 * x[step] + np.tanh(2 * push)
+    return dynuq.Transitions(x[:-1], pushes, x[1:])
 
 
-def test_a_search_never_returns_a_network_that_is_worse_than_least_squares(monkeypatch):
-    real = searching.fit_dynamics
+def test_unrolling_trains_on_the_mirror_images_too(quick_fit):
+    task = dynuq.Task("plant", physics=dynuq.Physics(mirrors=[dynuq.Mirror([0], [0])]))
+    model = quick_fit(pushed_one_way(0), task=task, unroll=3, epochs=40, batch_size=64)
+    seen, mirrored = (dynuq.evaluate(model, pushed_one_way(1, sign)).rmse for sign in (1, -1))
+    assert mirrored < 2 * seen
 
-    def spoiled(data, configs, **options):
-        (model,) = real(data, configs, **options)
-        model.ensemble = replace(model.ensemble, parameters=torch.ones_like(model.ensemble.parameters))
-        return [model]
 
-    monkeypatch.setattr(searching, "fit_dynamics", spoiled)
-    data = late_plant(episodes=1, length=400, noise=1e-3)
-    with pytest.warns(dynuq.DataWarning, match="the result is linear"):
-        model = dynuq.fit(data, preset="logs", history=4, linear=False, unroll=2, epochs=2, progress=False)
-    assert free_run_error(model) < 0.01
+def test_unrolling_trains_the_variance_by_the_chosen_loss(quick_fit):
+    """This loss wants a variance that is far too large."""
+
+    def timid(mean, variance, target):
+        return (mean - target).square() + (variance.log() - 1).square()
+
+    data = late_plant(noise=0.05, length=100)
+    first = quick_fit(data, epochs=20, history=2)
+    further = quick_fit(data, loss=timid, unroll=2, epochs=40, history=2, batch_size=64)
+    usual, chosen = (
+        each.predict(each.observations(data), data.actions).aleatoric / each.target_std.square()
+        for each in (first, further)
+    )
+    assert usual.median() < 1
+    assert chosen.median().log().item() == pytest.approx(1, abs=0.1)
+
+
+def test_unrolling_under_the_faithful_loss_trains_the_mean_as_mse_does(quick_fit):
+    data = late_plant(noise=0.05, length=100)
+    before = quick_fit(data, loss="faithful", epochs=1)
+    config = resolve({"loss": "faithful", "unroll": 2, "epochs": 5})
+    mean_only = replace(before, ensemble=replace(before.ensemble, has_variance=False))
+    faithful, mse = (
+        unrolled(each, data, None, config).predict(data.observations, data.actions)
+        for each in (before, mean_only)
+    )
+    torch.testing.assert_close(faithful.mean, mse.mean)
 
 
 @pytest.mark.parametrize(

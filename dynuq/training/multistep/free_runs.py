@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dynuq.models.components.features import Features
+from dynuq.models.components.mirrors import with_images
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.forward import ForwardPass
 from dynuq.models.simulation.steps import roll_out
@@ -33,34 +34,37 @@ class Runs(NamedTuple):
 
 
 class FreeRuns:
-    """Transitions with their past, as tensors on a device."""
+    """Transitions with their past, as tensors on a device. `mirrored` is as for `as_examples`."""
 
-    def __init__(self, features: Features, rows: Transitions, device: torch.device) -> None:
+    def __init__(
+        self, features: Features, rows: Transitions, device: torch.device, mirrored: bool = False
+    ) -> None:
         def tensor(values: np.ndarray) -> Tensor:
             return torch.tensor(values, dtype=torch.float64, device=device)
 
-        self._features, self.ahead = features, torch.from_numpy(steps_ahead(rows)).to(device)
-        self.states, self.actions = tensor(rows.observations), tensor(rows.actions)
-        self.targets = features.targets(self.states, tensor(features.past.present(rows.next_observations)))
-        self._weights = tensor(np.ones(len(rows)) if rows.sample_weights is None else rows.sample_weights)
-        self._limit = _WILDEST * self.targets.abs().amax(0)
-        self._least = _LEAST_ERROR * self.targets.square().mean(0) + torch.finfo(torch.float32).tiny
-
-    def __len__(self) -> int:
-        return len(self.states)
+        real = (rows.observations, rows.actions, rows.next_observations)
+        states, actions, after = with_images(features, rows) if mirrored else real
+        images = len(states) // len(rows)
+        weights = np.ones(len(rows)) if rows.sample_weights is None else rows.sample_weights
+        self._features, self._states, self._actions = features, tensor(states), tensor(actions)
+        self._targets = features.targets(self._states, tensor(features.past.present(after)))
+        self._ahead = torch.from_numpy(np.tile(steps_ahead(rows), images)).to(device)
+        self._weights = tensor(np.tile(weights, images))
+        self._limit = _WILDEST * self._targets.abs().amax(0)
+        self._least = _LEAST_ERROR * self._targets.square().mean(0) + torch.finfo(torch.float32).tiny
 
     def __call__(self, dynamics: Dynamics, starts: Tensor, horizon: int) -> Runs:
         """From the rows `starts` [E, B]. A run ends with its episode."""
-        ahead = self.ahead[starts]
+        ahead = self._ahead[starts]
         steps = torch.arange(min(horizon, int(ahead.max())), device=ahead.device)[:, None, None]
         rows, limits = starts + torch.minimum(steps, ahead - 1), (-self._limit, self._limit)
 
         def change_of(step: int, state: Tensor, action: Tensor) -> Tensor:
             return dynamics(state, action).clamp(*limits)
 
-        run = roll_out(self._features, change_of, self.states[starts], self.actions[rows])
+        run = roll_out(self._features, change_of, self._states[starts], self._actions[rows])
         changes = [change for change, _ in run]
-        errors = (torch.stack(changes) - self.targets[rows]).cumsum(0)
+        errors = (torch.stack(changes) - self._targets[rows]).cumsum(0)
         return Runs(errors, (self._weights[rows] * (steps < ahead))[..., None])
 
     def score(self, runs: Runs) -> Tensor:

@@ -1,7 +1,7 @@
 """Train a model further on its own predictions. Each member keeps the weights whose free runs are best."""
 
 import math
-from copy import copy
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -9,11 +9,15 @@ from torch import Tensor
 
 from dynuq._support.memory import check_fits
 from dynuq._support.progress import progress_bar
+from dynuq.distributions import HEADS
 from dynuq.errors import InputError
 from dynuq.models.components.past import is_in_order
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.training.config.resolve import objective_of
 from dynuq.training.config.schedule import rate_factors, steps_an_epoch
 from dynuq.training.config.settings import Config
+from dynuq.training.data.examples import as_examples
+from dynuq.training.engine.best_weights import BestWeights
 from dynuq.training.engine.members.member import member_seed
 from dynuq.training.engine.members.state import Moments
 from dynuq.training.engine.members.step import adamw, clipped
@@ -48,60 +52,81 @@ def unrolled(
     updates = config.epochs * steps_an_epoch(config, len(train)) // 2
     updates = max(min(updates, math.ceil(config.effort * _MOST_UPDATES)), _VALIDATIONS)
     rates = _RATE_SHARE * config.learning_rate * rate_factors(replace(config, epochs=1), 1, updates)
-    runs, parameters = FreeRuns(model.features, train, model.device), model.ensemble.parameters.clone()
+    loss, parameters = _Loss(model, train, config), model.ensemble.parameters.clone()
     moments = Moments(torch.zeros_like(parameters), torch.zeros_like(parameters))
     generators = [torch.Generator().manual_seed(member_seed(config.seed, k)) for k in range(model.members)]
-    best = val and _BestWeights(model, val, _VALIDATION_REACH * config.unroll)
+    kept = BestWeights({"parameters": parameters})
+    score = val and _validation_score(model, val, _VALIDATION_REACH * config.unroll)
+    if score:
+        kept.consider(score(parameters))
     with progress_bar("free runs, update", updates, progress) as report:
         for number, rate in enumerate(rates.tolist(), 1):
             # Short runs come first, since a long one of a model that blows up has no useful gradient.
             horizon = math.ceil(config.unroll * min(0.1 + 3 * number / updates, 1))
-            starts = torch.stack([torch.randint(len(runs), (_BATCH,), generator=own) for own in generators])
-            gradient = _gradient(model, parameters, runs, starts.to(model.device), horizon)
-            adamw(parameters, moments, clipped(gradient, 1.0), rate, config.weight_decay, number)
-            if best and (updates - number) % (updates // _VALIDATIONS) == 0:
-                best.consider(parameters)
+            starts = torch.stack([torch.randint(loss.rows, (_BATCH,), generator=own) for own in generators])
+            gradient = loss.gradient(parameters, starts, horizon)
+            adamw(parameters, moments, gradient, rate, config.weight_decay, number)
+            if score and (updates - number) % (updates // _VALIDATIONS) == 0:
+                kept.consider(score(parameters))
             report(number, "")
-    result = copy(model)
-    result.ensemble = replace(model.ensemble, parameters=best.parameters if best else parameters)
-    result.ensemble = result.ensemble.with_constant_targets(model.ensemble.held_still)
-    return result
+    ensemble = replace(model.ensemble, parameters=kept.best["parameters"] if score else parameters)
+    return replace(model, ensemble=ensemble.with_constant_targets(model.ensemble.held_still))
 
 
-@torch.enable_grad()
-def _gradient(
-    model: DynamicsModel, parameters: Tensor, runs: FreeRuns, starts: Tensor, horizon: int
-) -> Tensor:
-    parameters = parameters.detach().requires_grad_()
-    loss = runs.score(runs(dynamics_of(model, parameters), starts, horizon))
-    if model.ensemble.has_variance:  # which would otherwise drift, as the hidden layers change
-        loss = loss + _VARIANCE_WEIGHT * _variance_loss(model, parameters, runs, starts)
-    (gradient,) = torch.autograd.grad(loss.sum(), parameters)
-    return gradient.where(gradient.norm(dim=1, keepdim=True).isfinite(), 0.0)
+class _Loss:
+    """The error of free runs along the rows and their mirror images, and the chosen loss for the variance."""
+
+    def __init__(self, model: DynamicsModel, train: Transitions, config: Config) -> None:
+        self._model, self._objective = model, objective_of(config)
+        self._beta = model.ensemble.parameters.new_full((model.members, 1, 1), config.beta or 0.0)
+        self._runs = FreeRuns(model.features, train, model.device, mirrored=True)
+        self._examples = as_examples(model.features, train, mirrored=True, trend=model.trend)
+        self._varying = ~model.ensemble.held_still.to(model.device)
+        self.rows = len(self._examples)
+
+    @torch.enable_grad()
+    def gradient(self, parameters: Tensor, starts: Tensor, horizon: int) -> Tensor:
+        """[E, P], clipped, for runs from the rows `starts` [E, B]."""
+        model, parameters = self._model, parameters.detach().requires_grad_()
+        runs = self._runs(dynamics_of(model, parameters), starts.to(model.device), horizon)
+        of_runs = self._runs.score(runs)
+        if not model.ensemble.has_variance:
+            return _clipped_gradient(of_runs, parameters)
+        # Without this, the variance would drift as the hidden layers change.
+        of_variance = _VARIANCE_WEIGHT * self._variance_loss(parameters, starts)
+        if not self._objective.shields_mean:
+            return _clipped_gradient(of_runs + of_variance, parameters)
+        shielded = _clipped_gradient(of_variance, parameters)
+        for hidden_layer in model.ensemble.mlp.blocks(shielded)[:-1]:
+            hidden_layer.zero_()
+        return _clipped_gradient(of_runs, parameters) + shielded
+
+    def _variance_loss(self, parameters: Tensor, starts: Tensor) -> Tensor:
+        """[E], of the runs' first steps. The mean gets no gradient, since one step would bias it again."""
+        ensemble = self._model.ensemble.bound(parameters)
+        inputs, targets = (
+            values[starts.flatten()].unflatten(0, starts.shape).to(parameters.device)
+            for values in self._examples.columns
+        )
+        members = HEADS[ensemble.head].from_outputs(ensemble.outputs(inputs))
+        members = members.moved(members.mean.detach() - members.mean)
+        losses = self._objective.function(members, ensemble.targets.whiten(targets), self._beta)
+        return losses.where(self._varying, 0.0).mean((1, 2))
 
 
-def _variance_loss(model: DynamicsModel, parameters: Tensor, runs: FreeRuns, starts: Tensor) -> Tensor:
-    """[E]: the NLL of the runs' first steps, with no gradient through the mean."""
-    state, action, targets = runs.states[starts], runs.actions[starts], runs.targets[starts]
-    inputs = model.features.inputs(state, action)
-    members = replace(model.ensemble, parameters=parameters, recalibration=None)(inputs)
-    left = targets - model.trend(model.features, state, action, inputs) if model.trend else targets
-    nll = -members.log_prob(left + members.mean - members.mean.detach())
-    return nll.where(~model.ensemble.held_still.to(nll.device), 0.0).mean((1, 2))
+def _clipped_gradient(losses: Tensor, parameters: Tensor) -> Tensor:
+    """Of each member's loss [E]. One that is not finite is left out."""
+    (gradient,) = torch.autograd.grad(losses.sum(), parameters)
+    return clipped(gradient.where(gradient.norm(dim=1, keepdim=True).isfinite(), 0.0), 1.0)
 
 
-class _BestWeights:
-    def __init__(self, model: DynamicsModel, val: Transitions, horizon: int) -> None:
-        self._model, self._runs, self._horizon = model, FreeRuns(model.features, val, model.device), horizon
-        starts = torch.arange(0, len(val), math.ceil(len(val) / _VALIDATION_RUNS), device=model.device)
-        self._starts, self.parameters = starts.expand(model.members, -1), model.ensemble.parameters
-        self._scores = self._score(self.parameters)
-
-    def consider(self, parameters: Tensor) -> None:
-        scores = self._score(parameters)
-        self.parameters = parameters.where((scores < self._scores)[:, None], self.parameters)
-        self._scores = torch.minimum(scores, self._scores)
+def _validation_score(model: DynamicsModel, val: Transitions, horizon: int) -> Callable[[Tensor], Tensor]:
+    """From parameters to each member's score [E]. Higher is better."""
+    runs = FreeRuns(model.features, val, model.device)
+    starts = torch.arange(0, len(val), math.ceil(len(val) / _VALIDATION_RUNS), device=model.device)
 
     @torch.no_grad()
-    def _score(self, parameters: Tensor) -> Tensor:
-        return self._runs.score(self._runs(dynamics_of(self._model, parameters), self._starts, self._horizon))
+    def score(parameters: Tensor) -> Tensor:
+        return -runs.score(runs(dynamics_of(model, parameters), starts.expand(model.members, -1), horizon))
+
+    return score
