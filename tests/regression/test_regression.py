@@ -84,7 +84,7 @@ def test_an_interrupted_call_goes_on_to_the_same_model(tmp_path, monkeypatch):
         if epoch == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("dynuq._support.claims._SAVE_EVERY", 0)
+    monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
     options, seen = {"checkpoint": tmp_path, "dropout": 0.2}, {}
     with pytest.raises(KeyboardInterrupt):
         fit(watch=stop, **options)

@@ -1,6 +1,7 @@
 """Groups of members, on cores of their own."""
 
 import itertools
+import math
 import multiprocessing
 import os
 import subprocess
@@ -16,9 +17,9 @@ from hypothesis import given, strategies as st
 from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
-import dynuq
+from dynuq.losses import objective_from
 from dynuq.models.networks.mlp import Mlp
-from dynuq.training.engine.fast import cores, products
+from dynuq.training.engine.fast import products
 from dynuq.training.engine.fast.cores import CorePlan, threads
 from dynuq.training.engine.fast.forking import can_fork, shared
 from dynuq.training.engine.fast.products import product
@@ -29,9 +30,22 @@ NETWORK = Mlp((5, 128, 128, 128, 2), "relu")
 BLAS = ThreadpoolController().select(user_api="blas")
 
 
+@pytest.fixture(params=["threads", pytest.param("processes", marks=pytest.mark.slow)])
+def workers(request):
+    if request.param == "processes" and not can_fork():
+        pytest.skip("this machine's workers are threads")
+    return request.param
+
+
+def sized_for(workers, **settings):
+    """A step that is worth two workers. A training that may be long, as this one is not, forks them."""
+    epochs = 10**5 if workers == "processes" else 2
+    return config(width=128, batch_size=256, epochs=epochs, schedule="constant", **settings)
+
+
 def with_numpy():
     """Even on a CPU where torch is quicker."""
-    return patch.object(products, "_blas", lambda: BLAS)
+    return patch.object(products, "quick_blas", lambda: BLAS)
 
 
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
@@ -42,25 +56,30 @@ def test_every_member_is_in_exactly_one_group(members, count, batch):
 
 
 @pytest.mark.parametrize("inference", [False, True])
-def test_two_workers_train_like_one(kind, inference):
+def test_two_workers_train_like_one(workers, inference):
     def trained(count):
-        members = MIXED[:1] * 2 if inference else MIXED
+        def watch(epoch, result):
+            forks.append(len({*multiprocessing.active_children()} - others))
+
+        members = [replace(each, epochs=epochs) for each, epochs in zip(MIXED, (1, 2, 2, 2), strict=True)]
+        members = [replace(each, objective=MIXED[0].objective) for each in members] if inference else members
         with threads(count), torch.inference_mode(inference):
-            result = train(members, table(), table(), config(bootstrap=True, dropout=0.1))
-            assert (len(CorePlan(members, NETWORK, 64, 1, CPU).groups), torch.get_num_threads()) == (
-                count,
-                count,
+            result = train(
+                members, table(), table(), sized_for(workers, bootstrap=True, dropout=0.1), watch=watch
             )
+            assert torch.get_num_threads() == count
         return result
 
+    forks = []
     others = {*multiprocessing.active_children()}
     one, two = trained(1), trained(2)
     assert torch.equal(one.ensemble.parameters, two.ensemble.parameters)
     assert_close(one.history.table, two.history.table, equal_nan=True, atol=1e-4, rtol=0)
     assert {*multiprocessing.active_children()} <= others
+    assert forks == ([0, 0, 2, 2] if workers == "processes" else [0, 0, 0, 0])
 
 
-def test_a_users_loss_runs_in_the_calling_thread(kind):
+def test_a_users_loss_runs_in_the_calling_thread(workers):
     callers = []
 
     def loss(mean, variance, target):
@@ -68,12 +87,13 @@ def test_a_users_loss_runs_in_the_calling_thread(kind):
         return (mean - target).square() + variance
 
     with threads(2):
-        dynuq.regression.fit(*table().columns, loss=loss, members=2, epochs=1, progress=False)
+        members = [replace(each, objective=objective_from(loss), epochs=1) for each in MIXED]
+        train(members, table(), table(), sized_for(workers))
     assert {*callers} == {threading.get_ident()}
 
 
 @pytest.mark.parametrize("total", [2, 4])
-def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(kind, total):
+def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(workers, total):
     seen = shared(torch.zeros(2, dtype=torch.long))
 
     def endless(epoch):
@@ -89,11 +109,13 @@ def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(kind, tot
 
     with threads(total), pytest.raises(ZeroDivisionError):
         torch.ones(10**6).sin_()
-        with CorePlan(MIXED[:2], NETWORK, 4096, 1, CPU).open([endless, failing]) as run:
+        steps = 10**6 if workers == "processes" else 1
+        with CorePlan(MIXED[:2], NETWORK, 4096, steps, CPU).open([endless, failing]) as run:
             run([endless, failing], 1)
-    assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (kind == "threads")
+    assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (workers == "threads")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not can_fork(), reason="this machine's workers are threads")
 def test_forks_end_with_a_parent_that_is_killed():
     program = (
@@ -123,30 +145,46 @@ def test_training_needs_no_threadpoolctl(monkeypatch):
 
     with with_numpy():
         usual = trained()
-    products._blas.cache_clear()
+    products.quick_blas.cache_clear()
     monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     monkeypatch.delattr("numpy.matmul")
     try:
         assert_close(trained(), usual, atol=1e-4, rtol=0)
     finally:
-        products._blas.cache_clear()
+        products.quick_blas.cache_clear()
 
 
 def test_a_group_whose_members_have_stopped_takes_no_more_steps(monkeypatch):
     epochs, real = [], Trainer.steps
-    monkeypatch.setattr(cores, "_CACHED_UNITS", 1)
     monkeypatch.setattr(Trainer, "steps", lambda self, epoch: epochs.append(epoch) or real(self, epoch))
-    train([replace(MIXED[0], epochs=1), MIXED[1]], table(), table(), config())
-    assert epochs == [1, 1, 2, 3, 4]
+    members = [replace(MIXED[0], epochs=1)] + [MIXED[1]] * 7  # too few stop for new groups to pay
+    train(members, table(4096), None, config(epochs=2, layers=1, width=128, batch_size=4096))
+    assert epochs == [1] * 8 + [2] * 7
+
+
+def batches_of(members, data, settings, epoch=1):
+    """Row numbers [E, steps × B]."""
+    batches, state = [], starting_state(members, data, None, settings, CPU)
+    trainer = Trainer(state, settings, lambda *given: lambda rows, *rest: batches.append(rows))
+    for number in range(1, epoch + 1):
+        batches.clear()
+        trainer.train(number, torch.ones(len(members), dtype=torch.bool))
+    return torch.cat(batches, dim=1)
 
 
 @pytest.mark.parametrize(("drop_last", "rows", "different"), [(False, 128, 100), (True, 64, 64)])
 def test_a_short_last_batch_is_filled_up_or_dropped(drop_last, rows, different):
-    settings = config(drop_last=drop_last)
-    batches = Trainer(starting_state(MIXED[:1], table(100), None, settings, CPU), settings)._batches(
-        [torch.Generator()]
-    )
+    batches = batches_of(MIXED[:1], table(100), config(drop_last=drop_last))
     assert (batches.numel(), len(batches.unique())) == (rows, different)
+
+
+@pytest.mark.parametrize(("bootstrap", "share"), [(True, 1 - 1 / math.e), (False, 1)])
+def test_bootstrap_gives_each_member_one_fixed_resample(bootstrap, share):
+    settings = config(bootstrap=bootstrap)
+    first, second = (batches_of(MIXED[:2], table(2048), settings, epoch).sort().values for epoch in (1, 2))
+    assert torch.equal(first, second)
+    assert torch.equal(first[0], first[1]) != bootstrap
+    assert len(first[0].unique()) / 2048 == pytest.approx(share, abs=0.02)
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,6 @@ import dynuq
 from dynuq import DynamicsModel, InputError, Transitions, losses
 from dynuq.agents import PETS, ModelVectorEnv
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
 MODULE = """
 import torch
 from dynuq.losses import gaussian_nll
@@ -56,7 +54,8 @@ class Stateful(nn.Module):
 
 
 def fit(*data, **options):
-    return dynuq.fit(*data, **{"network": Stateful, "members": 2, "epochs": 3, "progress": False} | options)
+    small = {"network": Stateful, "members": 2, "epochs": 3, "calibrate": False, "progress": False}
+    return dynuq.fit(*data, **small | options)
 
 
 def members(model, data):
@@ -65,7 +64,7 @@ def members(model, data):
 
 @pytest.fixture(scope="module")
 def own(slide):
-    return fit(slide)
+    return fit(slide, calibrate=True, effort=0.05)
 
 
 @pytest.fixture
@@ -150,7 +149,7 @@ def test_a_file_needs_its_own_factory(own, tmp_path, network, message):
 
 def test_training_further_starts_from_the_model_and_leaves_it_alone(slide, own):
     before = members(own, slide)
-    further = dynuq.fit(slide, init=own, epochs=10, progress=False)
+    further = dynuq.fit(slide, init=own, epochs=10, calibrate=False, progress=False)
     assert torch.equal(members(own, slide), before)
     assert further.history[0]["val_ll"] == pytest.approx(
         max(each["val_ll"] for each in own.history if not each["member"])
@@ -163,7 +162,7 @@ def test_a_resumed_training_gives_the_same_bits(slide, tmp_path, monkeypatch):
         if epoch == 3:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("dynuq._support.claims._SAVE_EVERY", 0)
+    monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
     problem, options = (
         (slide.observations, slide.actions),
         {"network": Stateful, "epochs": 4, "progress": False},
@@ -249,7 +248,7 @@ def test_mistakes_are_named(slide, options, message):
 
 
 def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
-    line = "train data.npz --out run --network lab:small --loss lab:Doubled --epochs 2 --members 2 --json"
+    line = "train data.npz --out run --network lab:small --loss lab:Doubled --epochs 2 --members 2 --no-calibrate --json"
     trained = cli(line).json
     assert cli(f"{line} --resume").json == trained
     assert (
@@ -260,15 +259,15 @@ def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
     assert cli("inspect run --json").json["parameters"] == 2 * (56 + 16 + 72)
     assert cli("calibrate run --network lab:small --out better").status == 0
     assert cli("control ObjectSlide --model better --network lab:small --episodes 1 --horizon 1").status == 0
-    cli("train data.npz --out linear --network lab:linear --epochs 1")
+    cli("train data.npz --out linear --network lab:linear --epochs 1 --no-calibrate")
     assert (
         "Doubled recalibrated" in cli("evaluate better linear --network lab:linear --network lab:small").out
     )
 
 
 def test_a_name_in_a_models_file_is_never_imported(lab, cli, slide):
-    cli("train data.npz --out run --loss lab:Doubled --epochs 1 --members 1")
-    cli("train data.npz --out net --network lab:small --epochs 1 --members 1")
+    cli("train data.npz --out run --loss lab:Doubled --epochs 1 --members 1 --no-calibrate")
+    cli("train data.npz --out net --network lab:small --epochs 1 --members 1 --no-calibrate")
     del sys.modules["lab"]
     assert [cli(line).status for line in ("evaluate run", "inspect net", "evaluate net")] == [0, 0, 2]
     with pytest.raises(InputError, match="Pass it again"):
@@ -276,7 +275,8 @@ def test_a_name_in_a_models_file_is_never_imported(lab, cli, slide):
     assert "lab" not in sys.modules
 
 
-def test_compare_and_sweep_give_a_loss_its_own_name(lab, cli, short_reports):
+def test_compare_and_sweep_give_a_loss_its_own_name(lab, cli, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "none")
     records = cli(
         "compare data.npz --out both --losses nll,lab:Doubled --seeds 2 --epochs 1 --members 1 --json"
     ).json
@@ -318,7 +318,7 @@ def test_a_sweep_takes_functions_that_have_names(slide, tmp_path):
 )
 def test_a_mistake_that_still_trains_is_named(pole, options, message):
     with pytest.warns((UserWarning, dynuq.DivergenceWarning), match=message):
-        dynuq.fit(pole, epochs=1, progress=False, **options)
+        dynuq.fit(pole, epochs=1, calibrate=False, progress=False, **options)
 
 
 def test_a_loss_with_its_arguments_in_torchs_order_is_named_as_the_cause(pole, quick_fit):
@@ -334,6 +334,6 @@ def test_a_sound_loss_and_network_give_no_warning_and_their_names_to_the_report(
         return (target - mean).abs() / variance.sqrt() + variance.log() / 2
 
     train, val, test = pole.split()
-    own = dynuq.fit(train, val, loss=laplace, network=nn.Linear, epochs=2, progress=False)
+    own = dynuq.fit(train, val, loss=laplace, network=nn.Linear, epochs=2, calibrate=False, progress=False)
     report = dynuq.make_report({"mine": own, "theirs": quick_fit(train, val)}, test)
     assert re.search("mine leads theirs|theirs leads mine", " ".join(*report.findings.values()))

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import MIXED, config, table, train
+from conftest import CPU, MIXED, config, table, train
 from torch.testing import assert_close
 
 import dynuq
 from dynuq import InputError, Transitions, losses
-from dynuq.training.engine.fast import step
+from dynuq.training.engine.fast.step import TunedStep
+from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.members.member import Member
 
 COMBINATIONS = [(loss, "gaussian") for loss in losses.OBJECTIVES]
@@ -60,11 +61,12 @@ def test_editing_beta_nll_changes_the_default_training(slide, quick_fit, monkeyp
 @pytest.mark.parametrize(
     ("loss", "beta"), [("nll", 0.0), ("beta-nll", 0.25), ("beta-nll", 0.5), ("beta-nll", 1.0)]
 )
-def test_the_unedited_losses_get_the_hand_written_gradient(loss, beta):
-    assert (
-        step._gradient_of(losses.OBJECTIVES[loss], dynuq.distributions.Gaussian, {beta})
-        is step.beta_nll_gradient
-    )
+def test_the_unedited_losses_are_trained_without_autograd(loss, beta, monkeypatch):
+    state = starting_state([Member(0, losses.OBJECTIVES[loss], beta, 1e-2)], table(), None, config(), CPU)
+    step, before = TunedStep(state, config()), state.ensemble.parameters.clone()
+    monkeypatch.delattr(torch.autograd, "grad")
+    step(torch.arange(64)[None], torch.ones(()), 1, [])
+    assert not torch.equal(state.ensemble.parameters, before)
 
 
 @pytest.mark.parametrize("fast", [True, False])

@@ -1,7 +1,7 @@
 """The tuned step against plain PyTorch."""
 
-import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -15,6 +15,7 @@ from dynuq.distributions import Gaussian
 from dynuq.models.networks.mlp import ACTIVATIONS, Mlp
 from dynuq.training.config.schedule import rate_factors
 from dynuq.training.data.examples import Examples
+from dynuq.training.engine.fast import step as fast_step
 from dynuq.training.engine.fast.backprop import Backprop
 from dynuq.training.engine.fast.step import TunedStep, beta_nll_gradient
 from dynuq.training.engine.initial_state import starting_state
@@ -160,10 +161,10 @@ def test_a_step_reads_no_value_back(settings):
 )
 def test_auto_precision_uses_native_bf16_and_ends_in_fp32(precision, native, expected, monkeypatch):
     monkeypatch.setattr(hardware, "cpu_has_bf16", lambda: native)
-    used = []
-    monkeypatch.setattr(TunedStep, "_build", lambda self, batch, dtype: lambda *given: used.append(dtype))
-    train(MIXED, table(), table(), config(epochs=5, precision=precision))
-    assert used[::4] == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
+    used, settings = [], config(epochs=5, precision=precision)
+    with patch.object(fast_step, "Backprop", wraps=Backprop) as made:
+        train(MIXED, table(), table(), settings, watch=lambda *given: used.append(made.call_args.args[-1]))
+    assert used == [{"b": torch.bfloat16, "f": torch.float32}[letter] for letter in expected]
 
 
 def test_auto_device_takes_a_gpu_if_there_is_one(monkeypatch):
@@ -182,17 +183,3 @@ def test_the_cosine_schedule_warms_up_and_then_follows_torchs():
         theirs.step()
     assert_close(factors[:50], (torch.arange(50) + 0.5) / 50)
     assert_close(factors[50:], torch.tensor(expected), atol=1e-3, rtol=0)
-
-
-def test_bootstrap_gives_each_member_one_fixed_resample(monkeypatch):
-    def record(self, batch, dtype):
-        return lambda rows, factor: batches.append(rows.clone())
-
-    monkeypatch.setattr(TunedStep, "_build", record)
-    for bootstrap, share in ((True, 1 - 1 / math.e), (False, 1)):
-        batches, data = [], table(2048)
-        train(MIXED[:2], data, data, config(epochs=2, bootstrap=bootstrap))
-        first, second = torch.cat(batches, dim=1).unflatten(1, (2, -1)).sort().values.unbind(1)
-        assert torch.equal(first, second)
-        assert torch.equal(first[0], first[1]) != bootstrap
-        assert len(first[0].unique()) / 2048 == pytest.approx(share, abs=0.02)

@@ -7,12 +7,13 @@ import torch
 from conftest import MIXED, config, table, train
 from torch.testing import assert_close
 
-from dynuq._support import claims
 from dynuq.training.engine.checkpoint import Checkpoint
 from dynuq.training.engine.fast import backend
-from dynuq.training.engine.fast.cores import threads
 
-MEMBERS = [replace(member, epochs=epochs) for member, epochs in zip(MIXED, (1, 4, 2, 4), strict=True)]
+# The first to stop goes on stepping, since one in eight is not worth new groups.
+LAST_EPOCHS = (1, 4, 2, 4, 4, 4, 4, 4)
+MEMBERS = [replace(member, epochs=epochs) for member, epochs in zip(MIXED * 2, LAST_EPOCHS, strict=True)]
+LONGEST = [1, 3, 4, 5, 6, 7]
 
 
 @pytest.fixture
@@ -23,26 +24,26 @@ def trained(monkeypatch):
         real(self, epoch, active)
         stepping.append(self.stepping.nonzero()[:, 0].tolist())
 
-    def run(**options):
+    def run(members=MEMBERS, **options):
         stepping.clear()
-        return train(MEMBERS, table(), table(), config(bootstrap=True, dropout=0.1), **options), [*stepping]
+        return train(members, table(), table(), config(bootstrap=True, dropout=0.1), **options), [*stepping]
 
     stepping, real = [], backend.FastBackend.train
     monkeypatch.setattr(backend.FastBackend, "train", record)
     return run
 
 
-@pytest.mark.usefixtures("kind")
-def test_leaving_them_out_changes_no_result(trained, monkeypatch):
-    with threads(2):
-        shrunk, stepping = trained()
-        monkeypatch.setattr(backend, "_LEAST_ACTIVE", 0)
-        whole, all_along = trained()
-    assert stepping == [[0, 1, 2, 3], [1, 2, 3], [1, 3], [1, 3]]
-    assert all_along == [[0, 1, 2, 3]] * 4
-    assert torch.equal(shrunk.ensemble.parameters, whole.ensemble.parameters)
-    assert shrunk.best_epoch == whole.best_epoch
-    assert_close(shrunk.history.table, whole.history.table, equal_nan=True, atol=1e-4, rtol=0)
+def test_leaving_them_out_changes_nothing_for_the_others(trained):
+    (shrunk, stepping), (whole, _) = trained(), trained(MIXED * 2)
+    assert stepping == [[*range(8)], [*range(8)], LONGEST, LONGEST]
+    assert torch.equal(shrunk.ensemble.parameters[LONGEST], whole.ensemble.parameters[LONGEST])
+    assert_close(
+        shrunk.history.select(range(3, 8)).table,
+        whole.history.select(range(3, 8)).table,
+        equal_nan=True,
+        atol=1e-4,
+        rtol=0,
+    )
 
 
 @pytest.mark.parametrize("last", [2, 3, 4])
@@ -51,8 +52,7 @@ def test_a_resumed_training_leaves_out_the_same_members(trained, last, tmp_path,
         if epoch == last:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(claims, "_SAVE_EVERY", 0)
-    monkeypatch.setattr(backend, "_LEAST_ACTIVE", 0.7)
+    monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
     unbroken, stepping = trained()
     with pytest.raises(KeyboardInterrupt):
         trained(checkpoint=Checkpoint(tmp_path, {}), watch=interrupt)

@@ -29,7 +29,7 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
     if out.dtype != right.dtype:
         first = product(left, right, result := right.new_empty(out.shape))
         return lambda: (first(), out.copy_(result))
-    if out.dtype == torch.float32 and out.is_cpu and torch.get_num_threads() == 1 and _blas():
+    if out.dtype == torch.float32 and out.is_cpu and torch.get_num_threads() == 1 and quick_blas():
         quietly = np.errstate(all="ignore")(np.matmul)  # a member may have diverged
         return partial(quietly, left.numpy(), right.numpy(), out.numpy())
     if out.shape[2] < 16 <= out.shape[1]:  # a product with few columns is slow, and its transpose is not
@@ -38,11 +38,11 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
 
 
 def single_blas_thread() -> AbstractContextManager[object]:
-    return _blas().limit(limits=1) if _blas() else nullcontext()
+    return quick_blas().limit(limits=1) if quick_blas() else nullcontext()
 
 
 @cache
-def _blas() -> Any:
+def quick_blas() -> Any:
     """The controller of NumPy's BLAS. None if torch is quicker, or the optional threadpoolctl is missing."""
     if not find_spec("threadpoolctl"):
         return None
