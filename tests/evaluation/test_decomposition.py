@@ -55,6 +55,7 @@ def test_resolution_agrees_with_scikit_learns_isotonic_regression():
     assert terms.resolution == pytest.approx(each - overall)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mean_noise", "variance_noise", "factor", "expected"),
     [

@@ -30,6 +30,7 @@ def test_a_controller_without_noise_is_cautioned(name):
     assert "action_0 follows from" in poor_actions(dynuq.Task(""), closed_loop(CONTROLLERS[name]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONTROLLERS)
 def test_noise_on_the_actions_lifts_the_caution(name):
     assert poor_actions(dynuq.Task(""), closed_loop(CONTROLLERS[name], noise=0.15)) is None

@@ -93,6 +93,7 @@ def test_data_of_another_time_step_is_refused(driver, score):
         score(driver, drive(seed=1, step_seconds=0.01))
 
 
+@pytest.mark.slow
 def test_a_large_offset_changes_no_score():
     def report(offset):
         def exact(obs, action):
@@ -124,6 +125,7 @@ def test_inspect_names_a_heading_and_takes_its_change_the_short_way(cli):
     assert facts["action_effect"] == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_system_without_actions_is_inspected_and_reported(cli):
     data = drive().replace(actions=None)
     data.save("data.npz")

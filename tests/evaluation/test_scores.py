@@ -94,6 +94,7 @@ def test_strata_are_the_tasks(model, held_out):
     assert scores.worst_share == pytest.approx(squares[-15:].sum() / squares.sum())
 
 
+@pytest.mark.slow
 def test_fetch_contacts_are_the_steps_that_carry_the_block(fetch):
     lifted = fetch.next_observations[:, 5] > 0.47
     far = np.linalg.norm(fetch.next_observations[:, 6:9], axis=1) > 0.15
@@ -129,6 +130,7 @@ def test_auroc_is_scikit_learns(slide, quick_fit):
     assert detect_shift(model, familiar, other).auroc == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_rollouts_of_a_random_walk_spread_as_the_root_of_time(quick_fit):
     rng = np.random.default_rng(0)
     actions = rng.normal(size=(400, 25, 1))
@@ -141,6 +143,7 @@ def test_rollouts_of_a_random_walk_spread_as_the_root_of_time(quick_fit):
     assert scores.coverage[0.9].mean() == pytest.approx(0.9, abs=0.04)
 
 
+@pytest.mark.slow
 def test_noisy_object_slide_teaches_its_true_sigma(quick_fit):
     train, test = dynuq.collect("NoisyObjectSlide", 24_000).split((5, 1), seed=0)
     truth = 0.02 * (0.1 + np.abs(test.observations[:, 3]))

@@ -137,6 +137,7 @@ def test_mistakes_are_named(call, cause):
         call()
 
 
+@pytest.mark.slow
 @given(st.integers(1, 4), st.floats(0.1, 3))
 def test_jacobian_variance_of_a_parabola_is_the_balls_second_moment(columns, radius):
     x = torch.arange(2.0 * columns).view(2, columns)

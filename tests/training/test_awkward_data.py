@@ -28,6 +28,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_trains_and_beats_no_change_in_every_column(case, quick_fit):
     obs, actions, change = CASES[case]

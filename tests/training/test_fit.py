@@ -7,9 +7,9 @@ from torch.testing import assert_close
 
 import dynuq
 from dynuq import DivergenceError, DivergenceWarning, InputError, Transitions, losses
-from dynuq.training.config.resolve import resolve
+from dynuq.training.config.resolve import resolve, resolve_uncalibrated
 from dynuq.training.data.checked import TrainingData
-from dynuq.training.fit import fit_many
+from dynuq.training.fit import fit_many, refit
 
 
 def noisy_line(rows, seed=0):
@@ -23,7 +23,13 @@ def means(model, data):
     return model.predict(data.observations, data.actions).members.mean
 
 
-@pytest.mark.parametrize(("loss", "factor"), [("nll", 1), ("beta-nll", 1), ("beta-nll:1", 1), ("mm", 0.798)])
+OTHER_LOSSES = [("nll", 1), ("beta-nll:1", 1), ("mm", 0.798)]
+
+
+@pytest.mark.parametrize(
+    ("loss", "factor"),
+    [("beta-nll", 1), *(pytest.param(*case, marks=pytest.mark.slow) for case in OTHER_LOSSES)],
+)
 def test_learns_a_known_mean_and_noise(quick_fit, loss, factor):
     model, grid = quick_fit(noisy_line(12_000), loss=loss, epochs=15), np.linspace(0.2, 0.8, 4)[:, None]
     prediction = model.predict(grid, grid)
@@ -38,6 +44,7 @@ def test_members_disagree_far_from_the_data(quick_fit):
     assert epistemic[1] > 100 * epistemic[0] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["beta-nll", "mse"])
 def test_each_member_keeps_its_best_epoch_by_its_true_score(quick_fit, loss):
     train, val = noisy_line(20), noisy_line(300, seed=1)
@@ -150,3 +157,18 @@ def test_late_divergence_is_a_warning_and_the_model_stays_usable(slide, quick_fi
     with pytest.warns(DivergenceWarning, match="by epoch 2"):
         model = quick_fit(slide, loss=loss, members=3)
     assert model.members == left and np.isfinite(dynuq.evaluate(model, slide).ll)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_refit_makes_no_remarks_and_takes_the_shape_of_its_model(quick_fit):
+    idle = noisy_line(300).replace(actions=np.zeros(300))
+    start = quick_fit(noisy_line(300), loss="mm")
+    further = refit(resolve_uncalibrated({"epochs": 1}), idle, idle, dynuq.Task("Line"), init=start)
+    assert (further.members, further.config["width"], further.config["loss"]) == (2, 16, "mm")
+
+
+def test_weights_of_a_users_network_that_are_of_no_use_are_refused(quick_fit):
+    line = noisy_line(300)
+    start = quick_fit(line, network=torch.nn.Linear, width=None)
+    with pytest.raises(InputError, match="Train a new model"):
+        dynuq.fit(line.replace(actions=1000 * line.actions), init=start, progress=False)

@@ -74,6 +74,7 @@ def lab(cli, slide, monkeypatch):
     monkeypatch.delitem(sys.modules, "lab", raising=False)
 
 
+@pytest.mark.slow
 def test_a_linear_network_finds_the_least_squares_fit():
     obs, action, noise = np.random.default_rng(0).normal(size=(3, 4000, 2))
     data = Transitions(obs, action, obs + 0.3 * action - 0.1 * obs[:, ::-1] + 0.05 * noise)
@@ -186,6 +187,7 @@ def test_a_constant_column_is_held_still_also_after_loading(tmp_path):
     assert not members(DynamicsModel.load(tmp_path, network=Stateful), data)[..., 1].any()
 
 
+@pytest.mark.slow
 def test_model_environments_and_agents_take_it(slide, own, tmp_path):
     envs = ModelVectorEnv(own, slide, 3, members="mean")
     before = envs.reset(seed=0)[0]["observation"]
@@ -247,8 +249,9 @@ def test_mistakes_are_named(slide, options, message):
         fit(slide, **options)
 
 
+@pytest.mark.slow
 def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
-    line = "train data.npz --out run --network lab:small --loss lab:Doubled --epochs 2 --members 2 --no-calibrate --json"
+    line = "train data.npz --out run --network lab:small --loss lab:Doubled --epochs 2 --members 2 --json"
     trained = cli(line).json
     assert cli(f"{line} --resume").json == trained
     assert (
@@ -265,6 +268,7 @@ def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_name_in_a_models_file_is_never_imported(lab, cli, slide):
     cli("train data.npz --out run --loss lab:Doubled --epochs 1 --members 1 --no-calibrate")
     cli("train data.npz --out net --network lab:small --epochs 1 --members 1 --no-calibrate")
@@ -275,6 +279,7 @@ def test_a_name_in_a_models_file_is_never_imported(lab, cli, slide):
     assert "lab" not in sys.modules
 
 
+@pytest.mark.slow
 def test_compare_and_sweep_give_a_loss_its_own_name(lab, cli, monkeypatch):
     monkeypatch.setenv("DYNUQ_FIGURES", "none")
     records = cli(
@@ -296,6 +301,7 @@ def absolute(mean, variance, target):
     return (mean - target).abs() / variance.sqrt() + variance.log() / 2
 
 
+@pytest.mark.slow
 def test_a_sweep_takes_functions_that_have_names(slide, tmp_path):
     slide.save(tmp_path / "data.npz")
     grid = {"data": tmp_path / "data.npz", "epochs": 1, "members": 1}
@@ -309,6 +315,7 @@ def test_a_sweep_takes_functions_that_have_names(slide, tmp_path):
         dynuq.sweep(grid | {"grid": {"loss": [lambda *given: absolute(*given)]}}, tmp_path / "other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -328,6 +335,7 @@ def test_a_loss_with_its_arguments_in_torchs_order_is_named_as_the_cause(pole, q
         quick_fit(pole, loss=nn.GaussianNLLLoss(reduction="none"))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_sound_loss_and_network_give_no_warning_and_their_names_to_the_report(pole, quick_fit):
     def laplace(mean, variance, target):

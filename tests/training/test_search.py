@@ -1,0 +1,43 @@
+"""Choosing a model's settings by its free runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import late_plant
+
+import dynuq
+from dynuq.training.dynamics import DynamicsProblem
+
+SMALL = {"preset": "logs", "unroll": 2, "epochs": 2, "calibrate": False}
+
+
+def free_run_error(model):
+    data = late_plant(episodes=1, length=300, seed=5)
+    run = model.simulate(data.observations[:20], data.actions, particles=1)
+    return np.sqrt(np.mean((run.mean.numpy() - data.next_observations[19:]) ** 2))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:no network")
+def test_a_search_finds_the_delay_and_says_so(capsys):
+    model = dynuq.fit(late_plant(episodes=150, length=20), linear=True, cubic=False, **SMALL)
+    assert model.config["history"] >= 2
+    assert f"history {model.config['history']}" in capsys.readouterr().err.partition("Chose")[2]
+    assert free_run_error(model) < 1e-3
+
+
+def test_a_search_never_returns_a_network_that_is_worse_than_least_squares(monkeypatch):
+    real = DynamicsProblem.unrolled_model
+
+    def spoiled(*given):
+        model = real(*given)
+        model.ensemble = replace(model.ensemble, parameters=torch.ones_like(model.ensemble.parameters))
+        return model
+
+    monkeypatch.setattr(DynamicsProblem, "unrolled_model", spoiled)
+    data = late_plant(episodes=1, length=400, noise=1e-3)
+    with pytest.warns(dynuq.DataWarning, match="the result is linear"):
+        model = dynuq.fit(data, history=4, linear=False, progress=False, **SMALL)
+    assert free_run_error(model) < 0.01
