@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Networks, Overwrite, Priors
+from dynuq.cli.options import Device, Json, Network, Overwrite, Prior
 from dynuq.report.records import to_json
 
 
@@ -14,8 +14,8 @@ def calibrate(
     part: Annotated[
         str | None, Option(help="With --data: val finds the run's own part in that file.")
     ] = None,
-    network: Networks = None,
-    prior: Priors = None,
+    network: Network = None,
+    prior: Prior = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import Device, Env, Json, Networks, Overwrite, Priors, Seed, TaskName
+from dynuq.cli.options import Device, Env, Json, Network, Overwrite, Prior, Seed, TaskName
 from dynuq.report.records import to_json
 
 
@@ -22,8 +22,8 @@ def control(
     video: Annotated[Path | None, Option(help="A .gif to write, of the first 1,000 frames.")] = None,
     task: TaskName = None,
     seed: Seed = 0,
-    network: Networks = None,
-    prior: Priors = None,
+    network: Network = None,
+    prior: Prior = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,

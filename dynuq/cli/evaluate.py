@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Device, Json, Networks, Other, Overwrite, Priors, Seed
+from dynuq.cli.options import Device, Json, Network, Other, Overwrite, Prior, Seed
 from dynuq.cli.output import report_text
 
 
@@ -24,8 +24,8 @@ def evaluate(
     horizon: Annotated[int, Option(min=1, help="Steps that each free run looks ahead.")] = 30,
     other: Other = None,
     seed: Seed = 0,
-    network: Networks = None,
-    prior: Priors = None,
+    network: Network = None,
+    prior: Prior = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     json: Json = False,

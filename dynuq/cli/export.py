@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from dynuq.cli.options import Json, Networks, Overwrite, Priors
+from dynuq.cli.options import Json, Network, Overwrite, Prior
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
@@ -11,8 +11,8 @@ from dynuq.report.records import to_json
 def export(
     run: Annotated[Path, Argument(metavar="RUN", help="A training folder or a model file.")],
     out: Annotated[Path, Option(help="The file to write (.onnx).")],
-    network: Networks = None,
-    prior: Priors = None,
+    network: Network = None,
+    prior: Prior = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> str:

@@ -30,14 +30,8 @@ Other = Annotated[
     Path | None, Option(help="Data from another policy, to see if the members' disagreement detects it.")
 ]
 TaskName = Annotated[str | None, Option(help="A built-in Task's name, or module:attribute for your own.")]
-Networks = Annotated[
-    list[str] | None,
-    Option("--network", help="module:factory, for a model that was trained with it. Repeat it for several."),
-]
-Priors = Annotated[
-    list[str] | None,
-    Option("--prior", help="module:function, for a model that was trained with it. Repeat it for several."),
-]
+Network = Annotated[str | None, Option(help="module:factory, for a model that was trained with it.")]
+Prior = Annotated[str | None, Option(help="module:function, for a model that was trained with it.")]
 ConfigFile = Annotated[Path | None, Option(help="A TOML file of settings. Options outrank it.")]
 
 

@@ -92,7 +92,7 @@ def fit_many(
             plans = [replace(plan, config=config) for plan, config in zip(plans, configs, strict=True)]
         if plans[0].config.robust:
             plans, train, held_out = without_absurd_rows(plans, train, held_out)
-        show = watch and (lambda epoch, so_far: watch(epoch, [*map(_model, so_far, plans)]))
+        show = (lambda epoch, so_far: watch(epoch, [*map(_model, so_far, plans)])) if watch else None
         results = train_ensembles(
             plans, train, held_out, whiten=whiten, progress=progress, checkpoint=stored, watch=show
         )

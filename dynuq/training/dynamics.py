@@ -1,6 +1,6 @@
 """Dynamics as a regression problem: from checked transitions to examples, and from weights to a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -34,7 +34,6 @@ class DynamicsProblem:
         init: The weights to start from, unless they are new.
     """
 
-    data: TrainingData
     features: Features
     trend: Trend | None
     train: Transitions
@@ -42,6 +41,7 @@ class DynamicsProblem:
     init: Ensemble | None
     seen: dict[str, RowSample]
     fingerprint: str
+    cautions: Sequence[str]
 
     @classmethod
     def of(
@@ -64,7 +64,8 @@ class DynamicsProblem:
         trend = init.trend if init else fit_trend(features, train, config)
         earlier = init.seen if init else {}
         seen = {part: RowSample.union([own, earlier.get(part, own)]) for part, own in data.seen.items()}
-        return cls(data, features, trend, train, val, init and init.ensemble, seen, data.train.fingerprint())
+        weights = init.ensemble if init else None
+        return cls(features, trend, train, val, weights, seen, data.train.fingerprint(), data.cautions)
 
     def examples(self) -> tuple[Examples, Examples]:
         """To train on, and to validate on."""
@@ -80,7 +81,7 @@ class DynamicsProblem:
             ensemble=result.ensemble,
             trend=self.trend and self.trend.to(result.ensemble.parameters.device),
             seen=dict(self.seen),
-            cautions=list(self.data.cautions),
+            cautions=list(self.cautions),
             history=result.history.records(),
         )
 
@@ -99,9 +100,8 @@ def completed(
 ) -> DynamicsModel:
     """With its learned reward, which it shares with a completed `sibling`, and its recalibration."""
     train, val = data.usable(config.robust)
-    model.reward_model = (
-        sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress)
-    )
+    reward = sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress)
+    model = replace(model, reward_model=reward)
     if config.calibrate and model.ensemble.has_variance:
         return recalibrated(model, val.with_known_next())
     return model

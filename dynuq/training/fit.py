@@ -84,7 +84,7 @@ def fit(
         train = train.replace(sample_weights=weights)
     if val is None:
         train, val = hold_out(train, chosen)
-    data = TrainingData.check(train, val, task, init=init and init.features, robust=chosen.robust)
+    data = TrainingData.check(train, val, task, init=init, robust=chosen.robust)
     return fit_one(data, chosen, init=init, progress=progress, watch=watch)
 
 
@@ -104,9 +104,7 @@ def refit(
 
     if init:
         config = for_init(with_inherited(config, init), init)
-    data = TrainingData.check(
-        train, val, task, init=init and init.features, robust=config.robust, remark=ignore
-    )
+    data = TrainingData.check(train, val, task, init=init, robust=config.robust, remark=ignore)
     return fit_one(data, config, init=init, watch=watch, remark=ignore)
 
 
@@ -117,12 +115,11 @@ def fit_one(
     *,
     init: DynamicsModel | None = None,
     progress: bool = False,
-    checkpoint: Checkpoint | None = None,
     watch: Watch | None = None,
     remark: Callable[[str], None] = warn_of_data,
 ) -> DynamicsModel:
     """`fit`, once its data is checked and its settings are resolved."""
-    data, (config,) = _prepared(data, [config], checkpoint)
+    config = for_data(config, data.train, data.val)
     if config.search:
         return searched(data, config, progress)
     problem = DynamicsProblem.of(data, config, init, remark)
@@ -131,7 +128,6 @@ def fit_one(
         *problem.examples(),
         init=problem.init,
         progress=progress,
-        checkpoint=checkpoint,
         watch=watch and (lambda epoch, so_far: watch(epoch, problem.model(so_far[0], config))),
     )
     result = result.survivors(config)
@@ -153,7 +149,10 @@ def fit_many(
     warn: Warn = warn_user,
 ) -> list[DynamicsModel | DivergenceError]:
     """One model for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
-    data, configs = _prepared(data, configs, checkpoint)
+    configs = [for_data(config, data.train, data.val) for config in configs]
+    if checkpoint:
+        configs = checkpoint.as_begun(configs)
+        data = data.as_declared(configs[0].history) if checkpoint.header["declared_only"] else data
     shared = configs[0]
     if shared.search:
         return [searched(data, config, progress) for config in configs]
@@ -172,14 +171,3 @@ def fit_many(
             )
             models.append(latest)
     return models
-
-
-def _prepared(
-    data: TrainingData, configs: Sequence[Config], checkpoint: Checkpoint | None
-) -> tuple[TrainingData, list[Config]]:
-    """The settings follow the data's size, and a training that is resumed goes on as it began."""
-    configs = [for_data(config, data.train, data.val) for config in configs]
-    if checkpoint is None:
-        return data, configs
-    configs = checkpoint.as_begun(configs)
-    return data.as_declared(configs[0].history) if checkpoint.header["declared_only"] else data, configs

@@ -262,10 +262,7 @@ def test_the_commands_take_a_network_and_a_loss_by_name(lab, cli):
     assert cli("inspect run --json").json["parameters"] == 2 * (56 + 16 + 72)
     assert cli("calibrate run --network lab:small --out better").status == 0
     assert cli("control ObjectSlide --model better --network lab:small --episodes 1 --horizon 1").status == 0
-    cli("train data.npz --out linear --network lab:linear --epochs 1 --no-calibrate")
-    assert (
-        "Doubled recalibrated" in cli("evaluate better linear --network lab:linear --network lab:small").out
-    )
+    assert "Doubled recalibrated" in cli("evaluate better --network lab:small").out
 
 
 @pytest.mark.slow

@@ -93,7 +93,6 @@ class Evaluation:
     dimension_baselines: dict[str, np.ndarray] = field(default_factory=dict)
     bias: dict[str, float] = field(default_factory=dict)
     autocorrelation: dict[str, float] = field(default_factory=dict)
-    variance_floor: float = field(default=VARIANCE_FLOOR, init=False)
 
     def __repr__(self) -> str:
         ll = "–" if self.ll is None else f"{self.ll:.2f}"

@@ -52,6 +52,3 @@ def settings_for_size(preset: str, size: int) -> Settings:
     if preset == "logs":  # a short recording needs much decay, or the network learns its noise
         return {"weight_decay": round(min(_DECAY_BY_SIZE / size, 1.0), 3)}
     return {}
-
-
-UNCALIBRATED: Settings = {"calibrate": False}

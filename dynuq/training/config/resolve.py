@@ -1,12 +1,13 @@
 """From a preset, a TOML file and the caller's options to one `Config`, and back to TOML."""
 
-import json
 import re
 import tomllib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import tomli_w
 
 from dynuq._support.files import PathLike, check_input_file, check_version
 from dynuq._support.references import Reference
@@ -28,7 +29,6 @@ def resolve(
     options: Mapping[str, Any],
     file: PathLike | None = None,
     base: Mapping[str, Any] | None = None,
-    size: int = 0,
     *,
     beside: Collection[str] = (),
 ) -> Config:
@@ -56,7 +56,7 @@ def resolve(
     _one_of(ACTIVATIONS, "activation", config.activation)
     if conflict := next(conflicts(config, objective_of(config), asked, beside), None):
         raise InputError(conflict)
-    return for_size(config, size) if size else config
+    return config
 
 
 def resolve_uncalibrated(
@@ -75,10 +75,6 @@ def for_size(config: Config, size: int) -> Config:
     """With the preset's settings for training data of so many numbers."""
     settings = settings_for_size(config.preset, size)
     return replace(config, **{name: settings[name] for name in settings.keys() - config.given})
-
-
-def size_of(train: Transitions) -> int:
-    return train.observations.size + train.actions.size
 
 
 def takes_beta(loss: Any) -> bool:
@@ -166,11 +162,6 @@ def normalised(stored: Mapping[str, Any], owner: str = "the grid") -> Settings:
 
 
 def to_toml(config: Mapping[str, Any]) -> str:
-    # Strings, numbers, booleans and lists are spelled alike in JSON and TOML.
     settings = {"format_version": FORMAT_VERSION} | dict(config)
     settings["loss"] = settings.pop("loss_function", None) or settings["loss"]
-    return "".join(
-        f"{name} = {json.dumps(value, ensure_ascii=False)}\n"
-        for name, value in settings.items()
-        if value is not None
-    )
+    return tomli_w.dumps({name: value for name, value in settings.items() if value is not None})

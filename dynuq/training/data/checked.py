@@ -10,6 +10,7 @@ import numpy as np
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
+from dynuq.models.base import Model
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
@@ -63,7 +64,7 @@ class TrainingData:
         val: Transitions,
         task: str | Task | None = None,
         *,
-        init: Features | None = None,
+        init: Model | None = None,
         sources: Sequence[Source] = PARTS,
         robust: bool = True,
         remark: Callable[[str], None] = warn_of_data,
@@ -71,10 +72,10 @@ class TrainingData:
         """Warns of what it finds.
 
         Args:
-            init: Those of a model that is trained further.
+            init: A model that is trained further.
             remark: Is told what only another recording could mend.
         """
-        declared = init or choose_features(train, task, "state")
+        declared = init.features if init else choose_features(train, task, "state")
         declared.check_columns(train, "the training data")
         declared.check_columns(val, "the validation data")
         parts = _screened(train, val)
@@ -95,7 +96,7 @@ class TrainingData:
         if caution := poor_actions(settled, sound[0]):
             remark(caution)
         if init:
-            physics = replace(init.physics, mirrors=settled.physics.mirrors)
+            physics = replace(declared.physics, mirrors=settled.physics.mirrors)
         else:
             physics = physics_for(settled.physics, len(train))
         features = Features.choose(train, settled, "state")
@@ -117,10 +118,6 @@ class TrainingData:
             )
         too_many = len(self.train) * 2 ** len(physics.mirrors) > _MOST_IMAGES
         return replace(physics, mirrors=()) if too_many else physics
-
-    @property
-    def complete_task(self) -> Task:
-        return self.task
 
     def as_declared(self, history: int | None) -> Self:
         """Without the angles that were found and, for a model with a history, without mirrors."""

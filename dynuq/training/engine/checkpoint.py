@@ -39,7 +39,8 @@ class Checkpoint:
         self.read()
 
     def as_begun(self, configs: Sequence[Config]) -> list[Config]:
-        self.read()
+        """With the settings that the release which began the training had."""
+        self.check()
         return [replace(config, **self.header["settings"]) for config in configs]
 
     def read(self) -> tuple[int, dict[str, Tensor]]:

@@ -133,16 +133,15 @@ def _linear_model(data: TrainingData, config: Config, with_variance: bool = Fals
     linear = replace(config, unroll=0, linear=True, cubic=False)
     untrained = replace(linear, members=1, epochs=1, validate_every=1)
     model = _trained(data, linear if with_variance else untrained)
-    model.ensemble = model.ensemble.with_constant_targets(torch.ones_like(model.target_std, dtype=torch.bool))
-    return model
+    every_target = torch.ones_like(model.target_std, dtype=torch.bool)
+    return replace(model, ensemble=model.ensemble.with_constant_targets(every_target))
 
 
 def _on_all_rows(model: DynamicsModel, data: TrainingData, config: Config, progress: bool) -> DynamicsModel:
     """It keeps its recalibration, which was fitted while the validation rows were new to it."""
     rows = Transitions.join([*map(model.features.past.attached, data.for_dynamics(config.robust))])
-    model = unrolled(model, rows, None, config, progress)
-    model.seen = model.seen | {"training": RowSample.union([*data.seen.values()])}
-    return model
+    seen = model.seen | {"training": RowSample.union([*data.seen.values()])}
+    return replace(unrolled(model, rows, None, config, progress), seen=seen)
 
 
 def _in_words(config: Config) -> str:
