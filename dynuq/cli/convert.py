@@ -24,7 +24,7 @@ def _with_layout(command: Command) -> Command:
     """Give a command's `**layout` an option for each field of `Layout`, after its first two parameters."""
     added = []
     for field in fields(Layout):
-        kind = {bool: bool, type(None): int}.get(type(field.default), str)
+        kind: Any = {bool: bool, type(None): int}.get(type(field.default), str)
         option = Annotated[kind | None, Option(f"--{field.name.replace('_', '-')}", **field.metadata)]
         added.append(
             inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option)

@@ -76,7 +76,6 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
     """
     if every == 1:
         return data
-    bad_readings = [each for each in data.bad_readings() if each.array in ("actions", "rewards")]
     if data.task and data.task.action_space and data.task.action_space.discrete:
         raise InputError("--every averages the actions, and discrete ones have no average. Leave it out.")
     unknown = np.zeros(len(data), dtype=bool) if data.next_unknown is None else data.next_unknown
@@ -109,9 +108,14 @@ def with_longer_step(data: Transitions, every: int) -> Transitions:
         "timeouts": np.append(first[1:] != first[:-1] + every, True) | (ahead[last] == 1),
         "moments": first if data.moments is None else data.moments[first],
     }
-    for each in bad_readings:  # a placeholder stays as it is, or nothing would know it in a mean or a sum
-        values = arrays[each.array].reshape(len(first), -1)
-        values[(first <= each.row) & (each.row <= last), each.column] = each.value
+    # A placeholder such as -99999 stays as it is, since nothing would know it in a mean or a sum.
+    bad_readings = data.bad_readings()
+    for name in {"actions", "rewards"} & {each.array for each in bad_readings}:
+        bad = np.zeros(getattr(data, name).shape, dtype=bool)
+        cells = [(each.row, each.column) for each in bad_readings if each.array == name]
+        bad[tuple(np.transpose(cells)[: bad.ndim])] = True
+        count, placeholders = total(bad), total(getattr(data, name) * bad)
+        arrays[name][count > 0] = placeholders[count > 0] / count[count > 0]
     arrays["timeouts"] &= ~arrays["terminals"]
     if data.sample_weights is not None:
         arrays["sample_weights"] = np.where(total(data.sample_weights == 0), 0, arrays["sample_weights"])

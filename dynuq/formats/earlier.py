@@ -58,7 +58,7 @@ def _read(path: Path, time: str) -> Transitions:
         return as_stored(log, after, find_ends(log, marks, discontinued(states, after)))
     ends = find_ends(log, marks, apart=never)
     gaps = _long_steps(np.diff(log.clock.times), ends.last) if log.clock else never
-    return paired(log, ends._replace(last=ends.last | gaps), ends.terminal, with_moments=gaps.any())
+    return paired(log, ends, ends.terminal, gaps)
 
 
 def _long_steps(steps: np.ndarray, last: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynuq.errors import InputError
+from dynuq.formats.columns.choice import column_names
 from dynuq.task import Task
 from dynuq.tasks.achieved_goal import is_apart, may_be_apart, with_goal_apart
 from dynuq.tasks.goals import GOAL_KEYS
@@ -28,12 +29,7 @@ def flatten(observations: Any) -> Flat:
         goals, achieved = (flatten(observations[key]).values for key in ("desired_goal", "achieved_goal"))
         return flatten(observations["observation"])._replace(goals=goals, achieved=achieved)
     leaves = list(_leaves("", observations))
-    names = [
-        f"{key}_{k}" if block.shape[1] > 1 else key
-        for key, block in leaves
-        for k in range(block.shape[1])
-        if key
-    ]
+    names = column_names({key: block.shape[1] for key, block in leaves if key})
     return Flat(np.concatenate([block for _, block in leaves], axis=1), names)
 
 

@@ -47,9 +47,9 @@ def from_replay_buffer(
         raise InputError(f"expected an SB3 replay buffer or off-policy agent; got a {type(buffer).__name__}.")
     # To save memory, a buffer may keep each next observation in the following row, over the oldest one.
     shared = buffer.optimize_memory_usage
-    steps = (
-        np.arange(shared, buffer.buffer_size) + buffer.pos if buffer.full else np.arange(buffer.pos)
-    ) % buffer.buffer_size
+    steps = np.arange(buffer.pos)
+    if buffer.full:
+        steps = (np.arange(shared, buffer.buffer_size) + buffer.pos) % buffer.buffer_size
     if not len(steps):
         raise InputError("the replay buffer is empty. Call the agent's learn() first.")
 

@@ -12,6 +12,7 @@ from dynuq.evaluation.summary import Summary, mean_coverage, mean_of
 from dynuq.report.table import Table
 from dynuq.report.words.names import Results, labels
 from dynuq.report.words.phrases import DASH, in_seconds, number
+from dynuq.report.words.standing import all_rollouts
 
 _TERMS = ("baseline", "reduction", "resolution", "miscalibration", "shape")
 _COVERAGE = [f"In {level:.0%}" for level in LEVELS]
@@ -49,7 +50,7 @@ def baseline_table(results: Results) -> Table:
         baselines = (mean_of(first, lambda one: one.baselines.get(name)) for name in NAMES)  # noqa: B023
         errors, held = (summary.rmse[0] or 0.0, *baselines), mean_coverage(first, 0.9)
         yield [f"1{in_seconds(1, summary)}", "all", *map(_small, errors), _percent(held)]
-        runs = [run.rollouts for run in summary.runs if run.rollouts]
+        runs = all_rollouts(summary)
         if not runs or (steps := min(len(run.n) for run in runs)) < 2:
             return
         curves = [[run.rmse, *map(run.baseline_rmse, NAMES), run.coverage[0.9]] for run in runs]
@@ -98,7 +99,7 @@ def _table(
     body = [
         [dataset, label, *row]
         for dataset, summaries in results.items()
-        for label, summary in zip(labels(summaries), summaries, strict=True)
+        for summary, label in labels(summaries).items()
         if summary.runs
         for row in rows(summary)
     ]

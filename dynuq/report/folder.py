@@ -40,6 +40,3 @@ def write_files(folder: Path, page: str, texts: Mapping[str, str], figures: Mapp
     for name, rendering in figures.items():
         rendering.save(folder / name)
     return folder.resolve() / _PAGE
-
-
-draw_all = None  # until tests/conftest.py sets DYNUQ_FIGURES

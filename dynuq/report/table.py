@@ -104,7 +104,7 @@ def _dataset_notes(dataset: str, summaries: Sequence[Summary]) -> list[str]:
         for run in each.runs
     )
     notes = [f"{dataset}: {' or '.join(scored)}."] if scored else []
-    for label, summary in zip(labels(summaries), summaries, strict=True):
+    for summary, label in labels(summaries).items():
         if summary.failed_seeds or summary.lost_members:
             notes.append(
                 f"{dataset}, {label}: left out after diverging are {summary.failed_seeds} whole seeds "

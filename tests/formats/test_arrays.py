@@ -3,6 +3,7 @@
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import h5py
@@ -51,6 +52,14 @@ def test_time_may_run_along_a_matrix(name, actions):
 @pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2), (0, 2, 1), (2, 1, 0), (1, 2, 0), (2, 0, 1)])
 def test_time_may_be_any_axis_of_a_stack(axes):
     assert_holds(read(save("a.npz", observations=STATES.transpose(axes), actions=ACTIONS.transpose(axes))), 4)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_a_placeholder_does_not_decide_the_axis_of_time(axes):
+    states = np.random.default_rng(0).normal(size=(40, 30, 2)).cumsum(1)
+    states[3, 7] = -99999
+    save("a.npz", observations=states.transpose(axes), actions=np.ones((40, 30, 2)).transpose(axes))
+    assert len(read("a.npz")) == 40 * 29
 
 
 def test_a_matrix_with_more_columns_than_steps_is_not_turned():
@@ -184,6 +193,10 @@ def test_a_column_that_may_be_the_input_is_not_passed_over():
     assert read("a.npz", obs="x", actions="none", one_episode=True).actions.shape == (60, 0)
 
 
+def have_memory(monkeypatch, total):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=total))
+
+
 def in_a_struct(name, **arrays):
     scipy.io.savemat(name, {"log": arrays}, do_compression=True)
 
@@ -198,7 +211,7 @@ def in_a_struct(name, **arrays):
 )
 def test_a_file_is_measured_unpacked(name, write, monkeypatch):
     write(name, x=np.zeros(100_000), u=np.zeros(100_000))
-    monkeypatch.setattr("dynuq._support.memory.total_memory", lambda: 2e6)
+    have_memory(monkeypatch, 2e6)
     with pytest.raises(InputError, match="GB of memory"):
         read(name, obs="*x", actions="*u", one_episode=True)
 
@@ -219,6 +232,7 @@ def test_a_limit_on_the_address_space_counts():
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
+@pytest.mark.slow
 def test_a_csv_file_needs_no_more_memory_than_its_check_assumes(monkeypatch):
     """Arrow's share is the text, which the check counts twice."""
     table = pd.DataFrame(np.random.default_rng(0).integers(1024, size=(20_000, 4)), columns=[*"xyzu"])
@@ -230,6 +244,6 @@ def test_a_csv_file_needs_no_more_memory_than_its_check_assumes(monkeypatch):
     read("a.csv", **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    monkeypatch.setattr("dynuq._support.memory.total_memory", lambda: peak)
+    have_memory(monkeypatch, peak)
     with pytest.raises(InputError, match="GB of memory"):
         read("a.csv", **options)

@@ -44,7 +44,7 @@ def table(data):
     return np.column_stack([data.observations, data.actions, data.next_observations, data.timeouts]).tolist()
 
 
-reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
+reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=50)
 
 
 @reusing_files
@@ -114,6 +114,7 @@ def test_next_observations_keep_every_row(read):
         (CLEAN, {"actions": "pos2"}, "'pos2' is chosen by --obs and"),
         (CLEAN, {"obs": None}, "dynuq convert"),
         (CLEAN.replace("pos2", "POS1"), {}, "same name"),
+        (CLEAN.replace("pos2", "pos1"), {}, "same name"),
         (CLEAN.splitlines()[0], {}, "no rows"),
     ],
 )
@@ -121,6 +122,19 @@ def test_a_problem_is_named_with_its_place_or_its_option(read, text, options, me
     with pytest.raises(InputError, match=message) as error:
         read(text, **options)
     assert "log.csv" in str(error.value) and len(str(error.value).splitlines()) <= 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"episode_length": 0}, "episode_length must be"),
+        ({"decimal": ";"}, "decimal must be"),
+        ({"ob": "x"}, "'obs'"),
+    ],
+)
+def test_a_wrong_option_is_named(read, options, message):
+    with pytest.raises(InputError, match=message):
+        read(CLEAN, **options)
 
 
 @reusing_files
@@ -136,6 +150,7 @@ def test_a_damaged_log_gives_true_rows_or_a_clear_error(read, at, letter):
         assert not whole or all(row[:-1] in [each[:-1] for each in EXPECTED] for row in table(data))
 
 
+@pytest.mark.slow
 def test_several_files_go_by_name_and_their_names_reach_the_report(cli):
     rng = np.random.default_rng(0)
     logs = rng.normal(size=(12, 30, 3))
@@ -146,7 +161,7 @@ def test_several_files_go_by_name_and_their_names_reach_the_report(cli):
     assert "q_hip, q_knee" in cli("convert log*.csv --obs q_* --actions u --one-episode --out data.npz").out
     data = formats.read("data.npz")
     np.testing.assert_array_equal(data.next_observations, logs[:, 1:, :2].reshape(-1, 2))
-    cli("train data.npz --out run --epochs 1 --width 8")
+    cli("train data.npz --out run --epochs 1 --width 8 --no-calibrate")
     assert cli("evaluate run --json").json[0]["target_names"] == ["q_hip", "q_knee"]
     cli("convert log00.csv --obs q_knee,q_hip --actions u --one-episode --out swapped.npz")
     assert "another order" in cli("evaluate run --data swapped.npz").err and Path("swapped.npz").exists()

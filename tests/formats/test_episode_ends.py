@@ -125,6 +125,7 @@ def test_a_terminal_row_without_an_action_marks_the_step_before(tmp_path):
     assert (data.terminals.tolist(), data.timeouts.tolist()) == ([False, True, False], [False, False, True])
 
 
+@pytest.mark.slow
 def test_d4rls_terminal_rows_teach_the_reward_and_the_ending_but_no_dynamics(tmp_path, quick_fit):
     """x rises by about 0.1 a step, and passing 1 ends the episode with a reward."""
     rng, rows = np.random.default_rng(0), []
@@ -179,6 +180,7 @@ def test_a_buffer_in_the_environments_units_keeps_them():
     assert formats.from_replay_buffer(filled([0.5]), scaled_actions=False).actions.item() == 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("saving", [False, True])
 def test_time_limits_are_no_terminals_in_a_buffer_that_does_not_mark_them(saving):
     def remembered(**options):
@@ -246,6 +248,7 @@ def test_collecting_is_right_in_each_autoreset_mode(mode, monkeypatch):
     assert data.terminals.sum() > 15
 
 
+@pytest.mark.slow
 def test_nested_goals_are_refused_by_name():
     with pytest.raises(InputError, match="goal is a Dict"):
         dynuq.collect("FrankaKitchen-v1", 5)

@@ -139,3 +139,26 @@ def test_a_time_limit_that_done_leaves_out_is_found(car):
         read("log.npz")
     assert len(read("log.npz", episode_length=100)) == 594
     assert len(read("log.npz", timeout="done")) == 598
+
+
+def with_placeholders(states):
+    states = states.copy()
+    states[7::50, 0] = -99999
+    return states
+
+
+def test_placeholders_do_not_hide_a_time_limit(car):
+    states = with_placeholders(car.observations)
+    np.savez("log.npz", observations=states, actions=car.actions, done=np.arange(600) == 499)
+    with pytest.raises(InputError, match="--episode-length 100"):
+        read("log.npz")
+
+
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_placeholders_hide_neither_turns_nor_resets(mode):
+    arrays = flat(logged(mode, 4), "next_observations")
+    np.savez("clean.npz", **arrays)
+    np.savez("log.npz", **arrays | {"observations": with_placeholders(arrays["observations"])})
+    with pytest.raises(InputError, match="--envs 4"):
+        read("log.npz")
+    assert read("log.npz", envs=4).terminals.tolist() == read("clean.npz", envs=4).terminals.tolist()

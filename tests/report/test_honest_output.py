@@ -12,10 +12,9 @@ import pytest
 import dynuq
 from dynuq import DataWarning, Transitions, losses
 from dynuq.evaluation import evaluate_rollouts
+from dynuq.training.engine.fast.backend import FastBackend
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
-SMALL = "--epochs 1 --members 2 --width 8"
+SMALL = "--epochs 1 --members 2 --width 8 --no-calibrate"
 
 
 @pytest.fixture
@@ -41,10 +40,13 @@ def flat(text):
     return " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_constant_columns_count_in_no_pooled_score(quick_fit):
     train, val, test = linear(6000, 3, seed=0, constant=3).split()
     model = quick_fit(train, val, epochs=30, width=32)
-    scores, better = (dynuq.evaluate(each, test) for each in (model, dynuq.calibrate(model, val)))
+    scores, better = (
+        dynuq.evaluate(each, test) for each in (model, dynuq.calibrate(model, val, effort=0.05))
+    )
     assert scores.constant_names == ["obs_3", "obs_4", "obs_5"] == list(scores.dimensions)[3:]
     assert scores.coverage[0.5] == pytest.approx(0.5, abs=0.06)
     assert scores.rmse == pytest.approx(0.01, rel=0.1)
@@ -62,6 +64,7 @@ def harsh(mean, variance, target):
     return losses.beta_nll(mean, variance, target, 0.9)
 
 
+@pytest.mark.slow
 def test_each_loss_function_has_a_row_and_a_run_counts_once(cli, slide, quick_fit):
     train, val, test = slide.split()
     test.save("test.npz")
@@ -75,6 +78,7 @@ def test_each_loss_function_has_a_row_and_a_run_counts_once(cli, slide, quick_fi
     assert [(row[1], row[-1]) for row in rows] == [("gentle", "2"), ("harsh", "1"), *[("lambda", "1")] * 2]
 
 
+@pytest.mark.slow
 def test_two_environments_get_their_own_columns(run, cli):
     cli("collect Pendulum-v1 --transitions 600 --out swing.npz")
     cli(f"train swing.npz --out swing {SMALL}")
@@ -89,6 +93,7 @@ def test_two_environments_get_their_own_columns(run, cli):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_does_not_rank_a_recalibration_on_its_own_rows(tmp_path):
     linear(1000, 12, seed=0).save(tmp_path / "data.npz")
     grid = {
@@ -108,6 +113,7 @@ def test_a_sweep_does_not_rank_a_recalibration_on_its_own_rows(tmp_path):
     assert dynuq.sweep(grid, tmp_path / "out", jobs=1, progress=False)[0].ll == pytest.approx(trial.ll)
 
 
+@pytest.mark.slow
 def test_overlap_is_stated_wherever_the_score_is(run, cli):
     shutil.copy("run/model.safetensors", "alone.safetensors")
     result = cli("evaluate alone.safetensors --data data.npz --out report")
@@ -122,6 +128,7 @@ def test_overlap_is_stated_wherever_the_score_is(run, cli):
     assert "test rows are also training rows" in cli(f"train data.npz --test data.npz --out leak {SMALL}").err
 
 
+@pytest.mark.slow
 def test_repeated_episodes_are_noticed_in_a_large_dataset(quick_fit):
     once = dynuq.collect("ObjectSlide", 30_000)
     train, val, test = Transitions.join([once, once]).split()
@@ -134,16 +141,17 @@ def test_repeated_episodes_are_noticed_in_a_large_dataset(quick_fit):
 
 
 def test_a_model_that_was_to_be_replaced_says_so(run, cli, monkeypatch):
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("dynuq.training.engine.fast.backend.FastBackend.train", interrupt)
+        patch.setattr(FastBackend, "train", interrupt)
         cli(f"train data.npz --out run --overwrite --seed 1 {SMALL}")
     result = cli("evaluate run")
     assert ["is the old model" in text for text in (result.out, result.err)] == [True, True]
 
 
+@pytest.mark.slow
 def test_a_moved_run_finds_its_data_by_fingerprint(run, cli, slide):
     before = cli("evaluate run --json").json[0]["ll"]
     shutil.copytree("run", "elsewhere/run")
@@ -151,6 +159,7 @@ def test_a_moved_run_finds_its_data_by_fingerprint(run, cli, slide):
     assert cli("evaluate elsewhere/run --json").json[0]["ll"] == before
 
 
+@pytest.mark.slow
 def test_the_verdict_covers_the_rollouts(cli, quick_fit):
     """Noise in the sensor is drawn anew each step, and so adds up in a rollout as it does not in truth."""
     rng = np.random.default_rng(0)
@@ -171,6 +180,7 @@ def test_the_verdict_covers_the_rollouts(cli, quick_fit):
     assert "30 steps ahead, bands are too wide" in text
 
 
+@pytest.mark.slow
 def test_a_report_removes_its_own_old_figures_and_no_others(run, cli):
     cli("evaluate run --out report")
     Path("report/shift.png").write_text("mine")

@@ -126,7 +126,7 @@ def test_degenerate_runs_still_give_a_report(tmp_path):
     assert next(csv.DictReader((tmp_path / "table.csv").read_text().splitlines()))["ll"] == ""
 
 
-@pytest.mark.parametrize(("chosen", "drawn"), [("none", []), ("pit, qq", ["pit.png", "qq.png"])])
+@pytest.mark.parametrize(("chosen", "drawn"), [("none", []), ("qq, shift", ["qq.png"])])
 def test_the_environment_chooses_the_figures(tmp_path, monkeypatch, chosen, drawn):
     monkeypatch.setenv("DYNUQ_FIGURES", chosen)
     Report({"Data": [summary(scores(noise=NOISE[:200]))]}, []).save(tmp_path)

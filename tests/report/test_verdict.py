@@ -83,7 +83,7 @@ def test_the_page_and_the_printout_open_with_it(curved, tmp_path):
         dynuq.from_function(lambda obs, action: (action**2, 1 + 0 * obs), curved), curved
     )
     assert str(report).split("- ")[1].startswith("The model has an RMSE of")
-    page = report.save(tmp_path).read_text()
+    page = report.save(tmp_path, figures=[]).read_text()
     assert page.index("What to try next") < page.index("<table")
 
 
@@ -124,6 +124,7 @@ def test_a_column_that_stands_still_in_the_scored_rows_does_not_decide_the_verdi
     assert "obs_1" not in text
 
 
+@pytest.mark.slow
 def test_sensor_noise_at_the_first_steps_does_not_decide_the_trust():
     def log(rows, seed):
         rng = np.random.default_rng(seed)

@@ -94,9 +94,8 @@ class Alignment:
 
 def _steps_between_indices(file: File, states: int, actions: int) -> list[int]:
     """If each episode has one more state than actions. The imitation library divides them by `indices`."""
-    cuts = (
-        np.ravel(file.columns["indices"].load()) if states > actions + 1 and "indices" in file.columns else []
-    )
+    divided = states > actions + 1 and "indices" in file.columns
+    cuts = np.ravel(file.columns["indices"].load()) if divided else np.zeros(0)
     steps = np.diff([0, *map(int, cuts), actions])
     return steps.tolist() if len(steps) == states - actions and (steps > 0).all() else []
 

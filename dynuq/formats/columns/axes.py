@@ -37,27 +37,27 @@ def find_axes(name: str, states: np.ndarray, actions: np.ndarray | None, given: 
     longest = max((states.shape[axes.time] for axes in fitting), default=0)
     shortest = 2 if states.ndim == 3 else max(min(10, longest / 2), longest / 20)
     fitting = [axes for axes in fitting if states.shape[axes.time] >= min(shortest, longest)]
-    if len(fitting) < 2:
+    if len(fitting) < 2 or (states.ndim == 2 and states.shape[0] == longest):
         return fitting[0] if fitting else Axes(0)
-    usual, *others = fitting
-    if states.ndim == 2 and states.shape[0] == longest:
-        return usual
+    return _by_the_motion(name, states, fitting)
 
-    sample = states[(slice(_SAMPLE),) * states.ndim].astype(np.float64)
-    sample = sample.clip(*np.nanquantile(sample, [0.005, 0.995]))  # without bad readings
+
+def _by_the_motion(name: str, states: np.ndarray, fitting: list[Axes]) -> Axes:
+    """The first of the `fitting` readings is the usual one, and any other needs clear evidence."""
+    usual, sample = fitting[0], states[(slice(_SAMPLE),) * states.ndim].astype(np.float64)
     if states.ndim == 3 and all(2 not in axes for axes in fitting) and sample[..., 0].size >= _SAMPLE:
-        sample = min(np.moveaxis(sample, 2, 0), key=_disorder)  # speeds may hide what a position shows
+        columns = [_without_extremes(column) for column in np.moveaxis(sample, 2, 0)]
+        sample = min(columns, key=_disorder)  # speeds may hide what a position shows
+    sample = _without_extremes(sample)
     steps = {axes: _apart(sample, axes.time, 1) for axes in fitting}
     ordered = [axes for axes in fitting if steps[axes] < _CLEARLY * _far_apart(sample, axes.time)]
     slowest, second = sorted(fitting, key=steps.__getitem__)[:2]
-    clear = steps[slowest] < _CLEARLY * steps[second]
-    if ordered == [usual] or (clear and slowest == usual):
-        return usual
-    if clear and ordered == [slowest]:
+    if steps[slowest] < _CLEARLY * steps[second] and (slowest == usual or ordered == [slowest]):
         return slowest
-    if states.shape[usual.time] == longest and len(ordered) != 1:
+    is_longest = all(states.shape[usual.time] >= states.shape[axes.time] for axes in fitting)
+    if ordered == [usual] or (is_longest and len(ordered) != 1):
         return usual
-    other = slowest if slowest != usual else others[0]
+    other = fitting[1] if slowest == usual else slowest
     raise InputError(
         f"{name} has shape {states.shape}, and time could run along its axis {usual.time} or, transposed, "
         f"{other.time} (counting from 0).\nConvert with --time-axis {usual.time} or --time-axis {other.time}."
@@ -94,6 +94,11 @@ def _of_stack(shape: tuple[int, ...], actions: np.ndarray | None) -> list[Axes]:
     few = max((shape[axes.time] for axes in usual), default=0)
     longer = [axes for axes in others if few < min(10, shape[axes.time] / 2)]
     return usual + sorted(longer, key=lambda axes: -shape[axes.time])[:1]
+
+
+def _without_extremes(sample: np.ndarray) -> np.ndarray:
+    """One placeholder such as -99999 would outweigh all real steps."""
+    return sample.clip(*np.quantile(np.nan_to_num(sample), [0.01, 0.99]))
 
 
 def _apart(sample: np.ndarray, axis: int, lag: int) -> float:

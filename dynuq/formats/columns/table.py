@@ -1,5 +1,6 @@
 """The one kind of table, with a row for each step."""
 
+import re
 from collections.abc import Sequence
 from copy import copy
 from typing import Self
@@ -116,7 +117,7 @@ class Table:
         fix = f"Repair such cells ({bad.sum()} in all), or split the log there."
         if isinstance(cell, str):
             shown = repr(str(cell[:40])) if cell else "an empty cell"
-            if {*cell} & {*".,"} and wanted == "a finite number":
+            if re.fullmatch(r"-?[0-9]+([.,\s][0-9]+)+", cell) and wanted == "a finite number":
                 fix = "Write numbers without thousands separators, and name the decimal mark with --decimal."
         else:
             shown = str(cell).replace("nan", "NaN")

@@ -15,7 +15,7 @@ from dynuq.formats.files.header import holds_units
 Text = Any  # a column, as a ChunkedArray of strings
 
 _AT_ONCE = 10_000  # cells that are Python strings at one time
-_FOOTER = 12  # rows at most
+_FOOTER, _UNITS = 12, 3  # rows at most, under the data and under a header
 _NUMBER = r"^-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _STARTS_AS_A_NUMBER = r"^[-+−.,]*\d"
 _SUMMARY = (
@@ -46,8 +46,9 @@ def gather(records: Iterable[Sequence[str]], first_row: int, width: int, header:
     """Leaves out empty rows, comments, the `header` where it comes again, and the units under each header."""
     numbered, names = enumerate(records, first_row), _tidied(header)
     chunks: list[list[Any]] = [[] for _ in range(width)]
-    places, section, under_header = [np.zeros((0, 2), dtype=np.int32)], 0, 3 if header else 0
-    usual = 0
+    places = [np.zeros((0, 2), dtype=np.int32)]
+    section = usual = 0
+    under_header = _UNITS if header else 0
     while batch := list(islice(numbered, _AT_ONCE // width + 1)):
         kept, numbers = [], []
         for number, record in batch:
@@ -55,7 +56,7 @@ def gather(records: Iterable[Sequence[str]], first_row: int, width: int, header:
             if not start:
                 continue
             if header and not start[0].isdigit() and _tidied(record) == names:
-                section, under_header = section + 1, 3
+                section, under_header = section + 1, _UNITS
             elif under_header and holds_units(record):
                 under_header -= 1
             elif not _is_comment(record):
@@ -144,11 +145,8 @@ def _without_summaries(cells: Cells) -> Cells:
             summary |= words
         if not words[:-_FOOTER].any() and len(pc.unique(column.filter(words))) == words.sum():
             footer |= words
-        if (
-            index == 0
-            and numbers.mean() > 0.5
-            and numbers[: max(numbers.sum(), len(numbers) - _FOOTER)].all()
-        ):
-            footer |= ~numbers  # the first column labels the rows
+        leading = numbers[: max(numbers.sum(), len(numbers) - _FOOTER)]
+        if index == 0 and numbers.mean() > 0.5 and leading.all():  # the first column labels the rows
+            footer |= ~numbers
     footer = np.logical_and.accumulate((footer | summary | ~with_number)[::-1])[::-1]
     return cells.only(~(summary | footer))

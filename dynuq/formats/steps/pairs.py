@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns.choice import OWN_KEYS
+from dynuq.formats.columns.choice import OWN_KEYS, column_names
 from dynuq.formats.columns.table import Mask, Table
 from dynuq.formats.steps.ends import Ends
 from dynuq.formats.steps.order import Log
@@ -20,14 +20,16 @@ def as_stored(log: Log, after: np.ndarray, ends: Ends) -> Transitions:
     return Transitions(**_arrays(log, True, 0), **marks, next_observations=after, task=_task(log.table))
 
 
-def paired(log: Log, ends: Ends, wanted: np.ndarray, with_moments: bool) -> Transitions:
+def paired(log: Log, ends: Ends, wanted: np.ndarray, gaps: np.ndarray) -> Transitions:
     """Each row with its successor's observation. An episode's last row has no successor.
 
     It is kept if it is terminal, as D4RL's own loader does, since it has the ending and often the reward.
 
     Args:
         wanted: [B], the last rows to keep. Without actions they only record where their episodes ended.
+        gaps: [B], true where rows are missing after this one. Episodes end there too.
     """
+    ends = ends._replace(last=ends.last | gaps)
     if ends.last.all():
         raise InputError(
             f"by {ends.basis}, no episode has two rows, so there is no transition.\n"
@@ -40,7 +42,7 @@ def paired(log: Log, ends: Ends, wanted: np.ndarray, with_moments: bool) -> Tran
         # The reward came with the final state, so it is that of the step before.
         rewards = arrays["rewards"]
         arrays["rewards"] = np.where(np.roll(wanted, -1)[:, None], np.roll(rewards, -1, axis=0), rewards)
-    if with_moments:
+    if gaps.any():
         arrays.setdefault("moments", np.arange(len(kept)))
     arrays = {name: values[kept] for name, values in arrays.items()}
     unknown = ends.last[kept]
@@ -78,12 +80,8 @@ def _arrays(log: Log, used: Mask, lag: int) -> dict[str, Any]:
 
 def _task(table: Table) -> Task | None:
     """It names the columns, unless they are only D4RL's matrices."""
-
-    def columns(names: list[str]) -> list[str]:
-        if names in (["observations"], ["actions"]):
-            return []
-        widths = {name: table.values(name)[0].size for name in names}
-        return [f"{name}_{k}" if width > 1 else name for name, width in widths.items() for k in range(width)]
-
-    obs, actions = columns(table.chosen.obs), columns(table.chosen.actions)
+    obs, actions = (
+        column_names({name: table.values(name)[0].size for name in names if names != [usual]})
+        for names, usual in ((table.chosen.obs, "observations"), (table.chosen.actions, "actions"))
+    )
     return Task("", observation_names=obs, action_names=actions) if obs or actions else None

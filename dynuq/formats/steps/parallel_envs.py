@@ -72,7 +72,7 @@ def _turns_by_likeness(states: np.ndarray) -> int:
         return 1
     reach, rows = _reach_and_sample(len(states))
     sample = states[rows].astype(np.float64)
-    usual = sample.clip(*np.quantile(sample, [0.02, 0.98], axis=0))  # without bad readings
+    usual = sample.clip(*np.quantile(sample, [0.05, 0.95], axis=0))  # without bad readings
     far = 3 * np.abs(usual - np.median(usual, axis=0)).mean(0)
 
     def distance(first: np.ndarray, second: np.ndarray) -> np.ndarray:

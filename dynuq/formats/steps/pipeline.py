@@ -63,7 +63,7 @@ def _without_next(log: Log) -> tuple[Transitions, Ends, Pace]:
     # A last row holds no step if its state is the final one.
     holds_a_step = offset < 0 or (offset == 0 and not lag)
     wanted = (ends.terminal | pairs.paid_only_at_the_end(table, ends)) & holds_a_step
-    return pairs.paired(log, ends._replace(last=ends.last | pace.gaps), wanted, pace.gaps.any()), ends, pace
+    return pairs.paired(log, ends, wanted, pace.gaps), ends, pace
 
 
 def _check_no_action_is_forgotten(table: Table) -> None:

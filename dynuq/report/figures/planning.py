@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.baselines import NAMES
 from dynuq.report.figures.sheet import GUIDE, NewPanel, legend
 from dynuq.report.figures.style import Series
 from dynuq.report.words.reach import TRUSTED_ERROR, share_of_travel
-from dynuq.report.words.standing import by_accuracy, seeds_mean, which_rollouts
+from dynuq.report.words.standing import all_rollouts, by_accuracy, judged_rollouts, seeds_mean, which_rollouts
 
 _MOST_COLUMNS = 48
 _MOST_SHARE = 2.0  # a model that blows up would flatten the others
@@ -18,7 +17,7 @@ _MOST_SHARE = 2.0  # a model that blows up would flatten the others
 
 def rollouts(new: NewPanel, series: list[Series]) -> None:
     """Of the rollouts that the verdict and the findings speak of."""
-    if not (known := [(each, [run.judged for run in runs]) for each in series if (runs := _rollouts(each))]):
+    if not (known := [(each, runs) for each in series if (runs := judged_rollouts(each.summary))]):
         return
     first, first_runs = known[0]
     where, xlabel = which_rollouts(first.summary, first_runs), _steps_label(first)
@@ -70,7 +69,7 @@ def free_runs(new: NewPanel, series: list[Series]) -> None:
 
 def fans(new: NewPanel, series: list[Series]) -> None:
     for each in series:
-        for run in _rollouts(each)[:1]:
+        for run in all_rollouts(each.summary)[:1]:
             travel = np.nanmax(np.abs(run.actual), axis=1)  # [starts, D]
             travel /= np.where(travel.any(0), travel.max(0), 1)
             order = np.argsort(travel.max(1))
@@ -114,10 +113,6 @@ def shift(new: NewPanel, series: list[Series]) -> None:
 def _steps_label(series: Series) -> str:
     seconds = series.summary.runs[0].step_seconds
     return f"steps of {seconds:.3g} s" if seconds else "steps"
-
-
-def _rollouts(series: Series) -> list[RolloutScores]:
-    return [run.rollouts for run in series.summary.runs if run.rollouts]
 
 
 def _by_step(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

@@ -33,7 +33,7 @@ def series_of(summaries: Sequence[Summary]) -> list[Series]:
     own = [_COLOURS[_LOSSES.index(each.loss)] if each.loss in _LOSSES else None for each in summaries]
     spare = cycle([colour for colour in _COLOURS if colour not in own])
     uses, series = Counter[str](), []
-    for summary, label, colour in zip(summaries, labels(summaries), own, strict=True):
+    for (summary, label), colour in zip(labels(summaries).items(), own, strict=True):
         colour = colour if colour and not uses[colour] else next(spare)
         series.append(Series(summary, label, colour, _DASHES[uses[colour] % len(_DASHES)]))
         uses[colour] += 1

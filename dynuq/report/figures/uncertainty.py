@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from dynuq.evaluation.summary import Score, comparable, mean_of, ranked
 from dynuq.report.figures.sheet import GREY, GUIDE, NewPanel, legend, shortened
 from dynuq.report.figures.style import Series, by_strata, with_density
+from dynuq.report.words.standing import relative_rmse
 
 # Colours that no loss has, and that differ in lightness. Miscalibration is drawn as the loss that it is.
 _TERMS = {
@@ -99,7 +100,7 @@ def dimensions(new: NewPanel, series: list[Series]) -> None:
     for first in range(0, len(names), _MOST_DIMENSIONS):
         shown = names[first : first + _MOST_DIMENSIONS]
         errors = new("error of each dimension", xscale="log", xlabel="RMSE / standard deviation")
-        _dots(errors, series, shown, lambda one: one.rmse / one.target_std if one.target_std else None)
+        _dots(errors, series, shown, relative_rmse)
         if dense := with_density(series):
             held = new(
                 "coverage of each dimension", xlim=(0, 1.02), xlabel="share that the 50% interval holds"

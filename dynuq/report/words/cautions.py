@@ -13,7 +13,7 @@ from dynuq.report.words.phrases import first_few
 def cautions(summaries: Sequence[Summary]) -> list[str]:
     """What makes these scores other than those of a finished model on fresh, sound rows."""
     sentences, concerned = list[str](), defaultdict(list)
-    for label, summary in zip(labels(summaries), summaries, strict=True):
+    for summary, label in labels(summaries).items():
         for run in summary.runs:
             sentences += run.cautions
             if overlap := run.evaluation.overlap:

@@ -9,7 +9,7 @@ from dynuq.report.words.cautions import cautions
 from dynuq.report.words.coverage import TOLERANCE, judged_stratum, one_step_coverage, rollout_coverage
 from dynuq.report.words.names import Results, labels
 from dynuq.report.words.phrases import in_steps, listed, number
-from dynuq.report.words.standing import judged_rollouts, which_rollouts
+from dynuq.report.words.standing import judged_rollouts, relative_rmse, which_rollouts
 
 Names = Mapping[Summary, str]
 
@@ -23,7 +23,7 @@ def findings(results: Results) -> dict[str, list[str]]:
     topics = (_accuracy, _largest_column, _lead, _intervals, _rollouts, _floor, _worst_rows, _learned, _shift)
     sentences = {}
     for dataset, summaries in results.items():
-        names = {each: label for each, label in zip(summaries, labels(summaries), strict=True) if each.runs}
+        names = {each: label for each, label in labels(summaries).items() if each.runs}
         sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
     return sentences
 
@@ -35,7 +35,7 @@ def _accuracy(names: Names) -> Iterator[str]:
     if not (order := ranked(list(names), "rmse")):
         return
     best = order[0]
-    share = mean_of(best.evaluations(), lambda one: one.rmse / one.target_std if one.target_std else None)
+    share = mean_of(best.evaluations(), relative_rmse)
     size = f"{share:.1%} of the targets' standard deviation"
     if not math.isfinite(share):
         size = number(best.rmse[0], 3)

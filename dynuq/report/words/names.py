@@ -39,7 +39,7 @@ def run_names(summary: Summary, folder: str = "") -> str:
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1} more"
 
 
-def labels(summaries: Sequence[Summary]) -> list[str]:
+def labels(summaries: Sequence[Summary]) -> dict[Summary, str]:
     """The user's names, or else each summary's loss, with its runs where that would not tell two apart."""
     networks = [each.runs[0].config.get("network") if each.runs else None for each in summaries]
     told_apart = networks if len({*networks}) > 1 else [None] * len(networks)
@@ -47,10 +47,10 @@ def labels(summaries: Sequence[Summary]) -> list[str]:
     names = [run.name for each in summaries for run in each.runs]
     folders = (f"{folder}/" for folder in PurePosixPath(names[0] if names else "").parents)
     folder = next((each for each in folders if all(name.startswith(each) for name in names)), "./")
-    return [
-        label if plain.count(label) == 1 else f"{label} ({run_names(summary, folder)})"
+    return {
+        summary: label if plain.count(label) == 1 else f"{label} ({run_names(summary, folder)})"
         for label, summary in zip(plain, summaries, strict=True)
-    ]
+    }
 
 
 def _label(summary: Summary, network: str | None) -> str:

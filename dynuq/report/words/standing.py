@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dynuq.evaluation import RolloutScores
+from dynuq.evaluation import Evaluation, RolloutScores
 from dynuq.evaluation.baselines import NEGLIGIBLE, share_of
 from dynuq.evaluation.summary import ScoredRun, Summary, mean_of, ranked
 
@@ -14,20 +14,29 @@ AS_GOOD = 0.9  # two errors count as alike unless one is under this share of the
 _LEAST_ROLLOUTS = 20
 
 
+def all_rollouts(summary: Summary) -> list[RolloutScores]:
+    return [run.rollouts for run in summary.runs if run.rollouts]
+
+
 def judged_rollouts(summary: Summary) -> list[RolloutScores]:
-    return [run.rollouts.judged for run in summary.runs if run.rollouts]
+    return [run.judged for run in all_rollouts(summary)]
 
 
 def compared_rollouts(summary: Summary) -> list[RolloutScores]:
     """The judged ones or, if those are too few, all. A model may also go wrong while the object rests."""
     runs = judged_rollouts(summary)
-    return runs if runs and has_enough(runs).any() else [run.rollouts for run in summary.runs if run.rollouts]
+    return runs if runs and has_enough(runs).any() else all_rollouts(summary)
 
 
 def which_rollouts(summary: Summary, runs: Sequence[RolloutScores]) -> str:
     """Words to follow the subject of a sentence about these."""
     moving = any(run.rollouts and run.rollouts.moving in runs for run in summary.runs)
     return " where the object has moved" if moving else ""
+
+
+def relative_rmse(scores: Evaluation) -> float | None:
+    """Over the targets' standard deviation."""
+    return scores.rmse / scores.target_std if scores.target_std else None
 
 
 def seeds_mean(curves: Sequence[np.ndarray]) -> np.ndarray:

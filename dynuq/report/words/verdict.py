@@ -29,7 +29,7 @@ def verdicts(results: Results) -> dict[str, list[str]]:
     """For each dataset, of its most accurate model. Where they do not compare, of each."""
     sentences = {}
     for dataset, summaries in results.items():
-        names, order = dict(zip(summaries, labels(summaries), strict=True)), by_accuracy(summaries)
+        names, order = labels(summaries), by_accuracy(summaries)
         sentences[dataset] = [
             sentence
             for each in (order[:1] if comparable(order) else order)

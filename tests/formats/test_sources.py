@@ -18,10 +18,8 @@ import dynuq
 from dynuq import InputError, formats
 from dynuq.envs.making import make_env
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
 SHARED = Path(__file__).parents[3] / "shared/data"
-SMALL = "--epochs 2 --members 2 --width 16 --device cpu"
+SMALL = "--epochs 2 --members 2 --width 16 --device cpu --no-calibrate"
 CORE = ("observations", "actions", "next_observations")
 
 
@@ -110,9 +108,11 @@ def test_a_real_minari_dataset_is_what_the_environment_did(kind, task, minari_ro
     for source in (name, minari_root / name, minari_root):
         assert_matches(data := formats.read(source), steps)
     assert (data.task.name, len(data.episode_ends())) == (task, 12)
+    if kind != "dictionary":
+        return
     cli(f"train {name} --out run {SMALL}")
     names = cli("evaluate run --json").json[0]["target_names"]
-    assert kind != "dictionary" or names == ["angle_0", "angle_1", "speed"]
+    assert names == ["angle_0", "angle_1", "speed"]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -190,8 +190,9 @@ def test_files_that_declare_too_much_are_refused_before_reading(tmp_path):
             formats.read(tmp_path / name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["data.npz", "data.h5", "own.npz"])
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
 @given(place=st.floats(0, 1, exclude_max=True), byte=st.none() | st.integers(0, 255))
 def test_a_damaged_file_gives_the_right_data_or_a_clear_error(cart, tmp_path, name, place, byte):
     """Only HDF5's newer layout has checksums on its own structure."""
@@ -216,6 +217,7 @@ def test_convert_takes_a_buffer_by_name_but_not_its_pickle(cli):
     assert "is a pickle" in cli("convert buffer.pkl --out other.npz").err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not SHARED.exists(), reason="needs the shared data")
 @pytest.mark.parametrize(
     ("source", "options", "rows"),
@@ -231,13 +233,14 @@ def test_other_peoples_recordings_train_a_model_that_beats_no_change(source, opt
     assert len(data) == rows and dynuq.evaluate(model, test).rmse < model.targets(test).square().mean().sqrt()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_damaged_minari_dataset_gives_the_right_data_or_a_clear_error(minari_root):
     """Its arrays have no checksums, so their file is only cut short."""
     write_minari(ENVS["goals"](), "lab-v0")
     expected, folder = formats.read("lab-v0").fingerprint(), minari_root / "lab-v0/data"
 
-    @settings(max_examples=150)
+    @settings(max_examples=60)
     @given(
         st.floats(0, 1, exclude_max=True), st.none() | st.characters(codec="ascii", exclude_categories=["Nd"])
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.io
+import scipy.signal
 from hypothesis import given, strategies as st
 
 import dynuq
@@ -221,6 +222,16 @@ def test_a_longer_step_uses_every_phase_and_a_split_keeps_them_together(every, e
     owners = np.concatenate([np.full(len(part), k) for k, part in enumerate(parts)])
     in_time = owners[np.argsort(np.concatenate([part.observations[:, 0] for part in parts]))]
     assert (np.diff(in_time) != 0).sum() <= max(episodes - 1, 2)
+
+
+@pytest.mark.parametrize("array", ["actions", "rewards"])
+def test_a_longer_step_leaves_a_placeholder_to_the_screen(array):
+    pushes = np.random.default_rng(0).uniform(-1, 1, 2000)
+    states = scipy.signal.lfilter([0, 0.1], [1, -0.9], np.append(pushes, 0))
+    arrays = {"actions": pushes, "rewards": -(states[1:] ** 2)}
+    arrays[array][700] = -99999
+    data = with_longer_step(dynuq.Transitions(states[:-1], next_observations=states[1:], **arrays), 5)
+    assert [(each.array, each.value) for each in data.bad_readings()] == [(array, -99999)] * 5
 
 
 ROW = np.arange(40.0)
