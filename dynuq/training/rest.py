@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.models.components.features import Features
 from dynuq.models.components.past import Rest
 from dynuq.models.components.trend import LinearPath
@@ -74,7 +75,7 @@ def _holding(
 
 def _examples(features: Features, data: Transitions, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     arrays = (features.past.states(data, rows), data.actions[rows], data.next_observations[rows])
-    states, actions, after = (torch.from_numpy(each.astype(np.float64)) for each in arrays)
+    states, actions, after = map(as_doubles, arrays)
     return features.inputs(states, actions), features.targets(states, after)
 
 

@@ -40,8 +40,9 @@ def train_ensembles(
 ) -> list[TrainingResult]:
     """Train all members as one batch. Plans may differ in `PER_MEMBER_SETTINGS`, in epochs and in rows."""
     config = max((plan.config for plan in plans), key=lambda each: each.epochs or 0)
-    check_training_fits(config, len(plans) * config.members, train)
-    members, device = [member for plan in plans for member in plan.members()], choose_device(config.device)
+    device = choose_device(config.device)
+    check_training_fits(config, len(plans) * config.members, train, device)
+    members = [member for plan in plans for member in plan.members()]
 
     def by_plan(result: TrainingResult) -> list[TrainingResult]:
         return [result.of_plan(index, plan.config) for index, plan in enumerate(plans)]
@@ -77,7 +78,8 @@ def train_members(
         watch: Sees the present weights at each validation. They go on changing.
     """
     assert config.epochs
-    selection, history = Selection(state, config), list[LearningCurve]()
+    selection = Selection(state, config)
+    history: list[LearningCurve] = []
     epoch, stored = checkpoint.read() if checkpoint else (0, {})
     if stored:
         for name, tensor in (state.changing | selection.tensors).items():

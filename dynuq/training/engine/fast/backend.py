@@ -10,7 +10,7 @@ from torch import Tensor
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.config.settings import Config
 from dynuq.training.engine.fast.backprop import tuned_forward
-from dynuq.training.engine.fast.cores import CorePlan, Work
+from dynuq.training.engine.fast.cores import CorePlan, EpochWork
 from dynuq.training.engine.fast.forking import shared
 from dynuq.training.engine.fast.step import TunedStep
 from dynuq.training.engine.members.epoch import Trainer
@@ -70,8 +70,8 @@ class FastBackend:
         plan = CorePlan(own.members, state.ensemble.network, batch, config.epochs * rows // batch, device)
         self._groups, self._scores = plan.groups, shared(_no_scores(len(chosen)))
         trainers = [Trainer(own.select(group), config, TunedStep, tuned_forward) for group in plan.groups]
-        self._epochs: list[Work] = [trainer.steps for trainer in trainers]
-        self._scorings: list[Work] = [
+        self._epochs: list[EpochWork] = [trainer.steps for trainer in trainers]
+        self._scorings: list[EpochWork] = [
             partial(_score, trainer, self._scores[..., group])
             for trainer, group in zip(trainers, plan.groups, strict=True)
         ]
@@ -87,7 +87,7 @@ class FastBackend:
         few = 0 < int(active.sum()) < _LEAST_ACTIVE * len(members)
         return self._on_cpu and few and not any(member.has_users_loss for member in members)
 
-    def _of_groups_with(self, wanted: Tensor, works: list[Work]) -> list[Work]:
+    def _of_groups_with(self, wanted: Tensor, works: list[EpochWork]) -> list[EpochWork]:
         """The work of the groups that have a `wanted` [E] member. The others cost no time."""
         own = wanted[self.stepping]
         return [work for work, group in zip(works, self._groups, strict=True) if own[group].any()]

@@ -47,7 +47,7 @@ _ACTIVATIONS = {
 }
 
 
-class Forward:
+class TunedForward:
     """A forward pass over batches of one size, which reads `parameters` [E, P] as they change.
 
     Activations are held as [E, units + 1, B], and the extra unit is always 1, so that one product applies a
@@ -94,10 +94,10 @@ class Forward:
 
 
 def tuned_forward(ensemble: Ensemble, batch: int) -> Callable[[Tensor], Tensor]:
-    return Forward(ensemble.mlp, ensemble.parameters, batch, torch.float32).forward
+    return TunedForward(ensemble.mlp, ensemble.parameters, batch, torch.float32).forward
 
 
-class Backprop(Forward):
+class Backprop(TunedForward):
     """With a backward pass, which writes the gradient of the parameters straight into `gradient` [E, P]."""
 
     def __init__(

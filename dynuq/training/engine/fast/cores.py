@@ -26,7 +26,7 @@ _THREAD_FLOP = 100e6  # a step needs this much for each thread, or the threads w
 _FORK_FLOP = 2e11  # a training needs this much, or starting processes takes longer than they save
 _CACHED_UNITS = 2**19  # activations of a step that a core's cache holds
 
-Work = Callable[[int], Iterator[None]]
+EpochWork = Callable[[int], Iterator[None]]
 """Takes an epoch, and yields wherever it may be stopped. Its results go to `forking.shared` tensors."""
 
 
@@ -66,7 +66,7 @@ class CorePlan:
             self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
 
     @contextmanager
-    def open(self, works: Sequence[Work]) -> Iterator[Callable[[Sequence[Work], int], None]]:
+    def open(self, works: Sequence[EpochWork]) -> Iterator[Callable[[Sequence[EpochWork], int], None]]:
         """Gives a function that does some of `works` for an epoch. An error or Ctrl-C stops them all."""
         stop, inference = shared(torch.zeros(1, dtype=torch.bool)).numpy(), torch.is_inference_mode_enabled()
 
@@ -76,7 +76,7 @@ class CorePlan:
                     if stop[0]:
                         return
 
-        def run(chosen: Sequence[Work], epoch: int) -> None:
+        def run(chosen: Sequence[EpochWork], epoch: int) -> None:
             if self._count == 1:
                 for work in chosen:
                     do(works.index(work), epoch)

@@ -8,7 +8,7 @@ from torch import Tensor
 _WARM_UP_CALLS = 3
 
 
-class Replay:
+class GraphedCall:
     """Calls `function` as usual a few times, then records it once and replays the recording.
 
     The function must act on tensors in place, and its arguments must keep their shapes.

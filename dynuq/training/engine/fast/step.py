@@ -12,7 +12,7 @@ from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.engine.fast.adam import Adam
 from dynuq.training.engine.fast.backprop import Backprop
-from dynuq.training.engine.fast.graph import Replay
+from dynuq.training.engine.fast.graph import GraphedCall
 from dynuq.training.engine.members.gradient_mask import GradientMask
 from dynuq.training.engine.members.hardware import bf16_share
 from dynuq.training.engine.members.member import runs_of
@@ -67,7 +67,7 @@ class TunedStep:
             backprop.backward(self._data.weighted(gradient, rows), passing)
             self._adam.step(rate_factor)
 
-        return Replay(update) if self._graphed else update
+        return GraphedCall(update) if self._graphed else update
 
     def _loss_gradient(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The gradient of each member's mean loss, with respect to its outputs [E, B, out]."""

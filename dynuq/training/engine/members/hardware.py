@@ -22,7 +22,7 @@ def choose_device(name: str) -> torch.device:
     return checked_device(name)
 
 
-def check_training_fits(config: Config, members: int, train: Examples) -> None:
+def check_training_fits(config: Config, members: int, train: Examples, device: torch.device) -> None:
     """From the sizes alone, so that a mistyped one is refused before anything is allocated."""
     rows, inputs = train.inputs.shape
     outputs = HEADS[config.head].outputs * train.targets.shape[1]
@@ -30,7 +30,6 @@ def check_training_fits(config: Config, members: int, train: Examples) -> None:
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
     # Weights, their gradient, Adam's moments, the best so far, the workers' copies and temporary ones.
     needed = members * (4 * (11 * weights + 5 * activations) + 4 * rows)
-    device = choose_device(config.device)
     if config.cuda_graph and device.type == "cpu":
         raise InputError(
             "cuda_graph needs a GPU, and this runs on the CPU.\nPass --no-cuda-graph (cuda_graph=False)."
