@@ -9,7 +9,6 @@ from pydantic import BeforeValidator
 
 from dynuq._support.validation import Columns, Finite, Names, check_fields
 from dynuq.errors import InputError
-from dynuq.migrations.tasks import present_name as present_name
 from dynuq.physics import Physics
 
 TransitionFunction = Callable[[Any, Any, Any, Any], Any]

@@ -6,7 +6,8 @@ import shlex
 import subprocess
 import sys
 from ctypes.util import find_library
-from dataclasses import replace
+from importlib import import_module
+from inspect import ismodule
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,11 +17,7 @@ import pytest
 from conftest import ROOT, examples, write_minari
 
 import dynuq
-from dynuq.training import fit as fitting
-from dynuq.training.config import schedule
 from dynuq.training.config.settings import SETTINGS
-
-pytestmark = pytest.mark.usefixtures("short_calibration", "short_searches", "short_refits", "short_reports")
 
 README = ROOT / "README.md"
 PAGES = [
@@ -33,16 +30,15 @@ PAGES = [
 SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}
 
 
-@pytest.fixture(autouse=True)
-def _one_epoch(monkeypatch):
-    def one_epoch(*given):
-        return replace(schedule.with_lengths(*given), epochs=1)
-
-    monkeypatch.setattr(fitting, "with_lengths", one_epoch)
-    monkeypatch.setattr("dynuq.jobs.runs.job.with_lengths", one_epoch)
-    monkeypatch.setattr("dynuq.training.search.scorer._HISTORIES", (1,))
+@pytest.fixture
+def short(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts/gpu")
+    with import_module("shortened").shortened():
+        yield
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("short")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page, "python")], ids=lambda page: page.name
 )
@@ -54,6 +50,8 @@ def test_a_pages_python_runs_in_order(page, tmp_path, monkeypatch):
     assert "dynuq" in names
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("short")
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_the_commands_run_in_the_order_of_the_pages(cli, monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
@@ -106,6 +104,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"^::: (.*)", (ROOT / "docs/api.md").read_text("utf-8"), re.MULTILINE)
-    modules = [dynuq, *(getattr(dynuq, name) for name in dir(dynuq) if name not in dynuq.__all__)]
-    public = {getattr(module, name) for module in modules for name in module.__all__} - {dynuq.__version__}
+    modules = [dynuq, *(each for name in dynuq.__all__ if ismodule(each := getattr(dynuq, name)))]
+    named = (getattr(module, name) for module in modules for name in module.__all__)
+    public = {each for each in named if not ismodule(each)} - {dynuq.__version__}
     assert {pkgutil.resolve_name(name) for name in listed} == public

@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 
 import dynuq
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -51,8 +51,8 @@ def test_mbrl_libs_model_env_prefers_the_push_that_saves_the_pole(example):
 @pytest.mark.parametrize(
     ("name", "sizes"), [("layernorm_network", {}), ("model_from_elsewhere", {"steps": 1000})]
 )
-@pytest.mark.usefixtures("short_reports", "short_searches")
-def test_a_users_own_model_gets_a_report_and_swings_up(name, sizes, tmp_path):
+def test_a_users_own_model_gets_a_report_and_swings_up(name, sizes, tmp_path, monkeypatch):
+    monkeypatch.setenv("DYNUQ_FIGURES", "pit")
     main = runpy.run_path(ROOT / f"examples/{name}.py")["main"]
     assert main(transitions=3000, episodes=1, out=tmp_path, **sizes) > -400  # random actions get about -1,200
     assert "Pendulum" in (tmp_path / "report.html").read_text()

@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import SHORT_CALIBRATION
+
+pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[1] / "scripts/gpu"
 
@@ -17,30 +18,33 @@ def run_checks(*arguments, before=""):
 
 @pytest.mark.parametrize("option", ["--pretend", pytest.param("--no-benchmark", marks=pytest.mark.gpu)])
 def test_training_evaluation_planning_and_agents_keep_to_their_device(option):
-    shortening = (
-        f"from unittest.mock import patch\nfor each in {[*SHORT_CALIBRATION.items()]}: patch(*each).start()"
-    )
-    result = run_checks(option, before=shortening)
+    result = run_checks(option)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "passed   agents learn" in result.stdout
 
 
-@pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("torch.ones(2, device=self.device) + torch.ones(2)", "mixes"),
-        ("torch.ones(2, device=self.device).numpy()", "NumPy"),
-        ("torch.rand(2, device=self.device, generator=torch.Generator())", "generator"),
-    ],
-)
-def test_the_stand_in_catches_a_planted_fault(fault, message):
-    planting = f"import dynuq, torch; dynuq.DynamicsModel.predict = lambda self, *_: {fault}"
-    result = run_checks("--pretend", "--only", "each_loss", before=planting)
-    assert result.returncode == 1
-    assert message in result.stdout.strip().splitlines()[-1]
+def test_the_stand_in_catches_planted_faults():
+    program = f"""import sys, torch, pytest
+sys.path.insert(0, {str(FOLDER)!r})
+from pretend import pretending
+with pretending() as gpu:
+    with pytest.raises(Exception, match="mixes"):
+        torch.ones(2, device=gpu) + torch.ones(2)
+    with pytest.raises(Exception, match="NumPy"):
+        torch.ones(2, device=gpu).numpy()
+    with pytest.raises(Exception, match="generator"):
+        torch.rand(2, device=gpu, generator=torch.Generator())
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
-def test_the_checks_need_only_torch_numpy_and_scipy():
+def test_a_failing_check_fails_the_command():
+    planting = "import dynuq; dynuq.DynamicsModel.predict = None"
+    assert run_checks("--pretend", "--only", "each_loss", before=planting).returncode == 1
+
+
+def test_the_checks_need_no_simulator_and_no_file_libraries():
     absent = "safetensors filelock rich typer gymnasium stable_baselines3 matplotlib joblib threadpoolctl"
     hide = f"sys.modules.update(dict.fromkeys({absent.split()}))"
     result = run_checks("--pretend", "--only", "planners", "agents", before=hide)

@@ -7,6 +7,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.version import Version
 
@@ -19,6 +20,7 @@ for module in pkgutil.walk_packages(dynuq.__path__, "dynuq."):
 """
 
 
+@pytest.mark.slow
 def test_every_module_imports_from_the_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(

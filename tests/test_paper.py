@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+from dynuq.training.engine.fast.backend import FastBackend
 from dynuq.training.engine.fast.cores import threads
 
 ROOT = Path(__file__).parents[1]
@@ -48,6 +49,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RESULTS)
 def test_a_script_writes_its_results_and_resumes(name, folder, monkeypatch):
     def run():
@@ -59,10 +61,7 @@ def test_a_script_writes_its_results_and_resumes(name, folder, monkeypatch):
     first = run()
     tables = b"".join(text for each, text in first.items() if each.endswith(".md"))
     assert re.search(rb"\d\.\d", tables) and b"nan" not in tables
-    monkeypatch.setattr(
-        "dynuq.training.engine.fast.backend.FastBackend.train",
-        lambda *given, **more: pytest.fail("it trained"),
-    )
+    monkeypatch.setattr(FastBackend, "train", lambda *given, **more: pytest.fail("it trained"))
     assert run() == first
 
 

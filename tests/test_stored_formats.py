@@ -18,6 +18,7 @@ from dynuq._support.tensor_files import opened, to_bytes
 from dynuq.models.simulation.simulator import Simulator
 from dynuq.training.config.resolve import resolve
 from dynuq.training.data.checked import choose_features
+from dynuq.training.engine.fast.backend import FastBackend
 from dynuq.training.engine.members.hardware import choose_device
 
 V1, V2, V3 = (Path(__file__).parent / "samples" / version for version in ("v1", "v2", "v3"))
@@ -62,7 +63,7 @@ def test_a_version_1_regression_model():
 
 def test_a_version_1_sweep_is_not_trained_again(cli, monkeypatch):
     shutil.copytree(V1, ".", dirs_exist_ok=True)
-    monkeypatch.setattr("dynuq.jobs.sweep.packs.fit_many", None)
+    monkeypatch.setattr(FastBackend, "train", lambda *given: pytest.fail("it trained"))
     (trial,) = cli("sweep grid.toml --out sweep --jobs 1 --json").json
     assert cli(f"evaluate {trial['run']} --part val --json").json[0]["ll"] == pytest.approx(trial["ll"])
 

@@ -1,19 +1,14 @@
 """The Task of a simulation that has a dataset, and no environment to ask."""
 
 from dataclasses import replace
-from typing import Any
 
 from dynuq.errors import warn_of_data
 from dynuq.task import Task
-from dynuq.tasks.resolve import complete_task, without_overruled
+from dynuq.tasks.resolve import without_overruled
 from dynuq.tasks.screen import screen
 from dynuq.transitions import Transitions
 
 _MOST_SCREENED = 50_000  # rows of `starts`; the model's Task has already met all of its training rows
-
-
-def task_for(model: Any, starts: Transitions, given: str | Task | None) -> Task:
-    return simulated_task(complete_task(model.features.task, given), starts, model.learned)
 
 
 def simulated_task(task: Task, starts: Transitions, learned: tuple[str, ...]) -> Task:

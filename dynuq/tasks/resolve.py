@@ -68,10 +68,6 @@ def overridden(task: Task, given: str | Task | None) -> Task:
     return without_overruled(replace(own, overruled=(*own.overruled, *task.overruled)))
 
 
-def complete_task(stored: Task, given: str | Task | None = None) -> Task:
-    return whole(stored) if given is None else overridden(stored, given)
-
-
 def without_overruled(task: Task) -> Task:
     """Without the built-in functions that the data has overruled. A user's own may differ on purpose."""
     dropped: dict[str, Any] = {name: None for name in task.overruled if is_built_in(task, name)}

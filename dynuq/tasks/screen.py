@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynuq.task import Space, Task, TransitionFunction
-from dynuq.tasks.resolve import complete_task, is_built_in, without_overruled
+from dynuq.tasks.resolve import is_built_in, without_overruled
 from dynuq.transitions import Transitions
 
 _FEW = 12  # rows that may be misrecorded; more show how the environment is
@@ -33,20 +33,19 @@ class _Disagreement(NamedTuple):
     changes: dict[str, Any] = {}  # noqa: RUF012
 
 
-def screen(data: Transitions, task: Task, given: str | Task | None = None) -> Screening:
+def screen(data: Transitions, task: Task) -> Screening:
     """For a whole Task, and rows without bad readings. What is already overruled stays so."""
-    stored, task = task, complete_task(task, given)
     sound = np.ones(len(data), bool) if data.next_unknown is None else ~data.next_unknown
     if not sound.any():
-        return Screening(stored, [])
+        return Screening(task, [])
     found = [*_endings(task, data, sound), *_bounds(task, data, sound), *_columns(task, data, sound)]
     if task.reward and data.rewards is not None and "reward" not in task.overruled and _has_goals(task, data):
         found = [*_rewards(task, data, sound), *found]
     for each in found:
-        stored = replace(stored, overruled=(*stored.overruled, *each.overruled), **each.changes)
+        task = replace(task, overruled=(*task.overruled, *each.overruled), **each.changes)
     name = f"the Task {task.name!r}" if task.name else "the Task"
     sentences = [f"the data contradicts {name}: {each.sentence}" for each in found]
-    return Screening(without_overruled(stored), sentences)
+    return Screening(without_overruled(task), sentences)
 
 
 def _rewards(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disagreement]:

@@ -13,10 +13,11 @@ from measuring import against_peer, median_seconds
 from dynuq.losses import OBJECTIVES
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
+from dynuq.training.engine.fast.backend import FastBackend
 from dynuq.training.engine.fast.cores import threads
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.loop import choose_backend
-from dynuq.training.engine.members.epoch import Backend
+from dynuq.training.engine.members.epoch import Trainer
 from dynuq.training.engine.members.hardware import bf16_share, cpu_has_bf16
 from dynuq.training.engine.members.member import Member
 
@@ -30,7 +31,9 @@ SHAPES = {
 }
 
 
-def training(table: Examples, device: torch.device, **settings: object) -> tuple[Backend, torch.Tensor]:
+def training(
+    table: Examples, device: torch.device, **settings: object
+) -> tuple[Trainer | FastBackend, torch.Tensor]:
     """A back end, and the mask of its members."""
     config = Config(epochs=ROUNDS + 1, validate_every=1, **settings)
     members = [

@@ -17,8 +17,8 @@ from stable_baselines3 import SAC, HerReplayBuffer
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
 from dynuq.jobs.agents.learn import LearningJob, learn
-from dynuq.jobs.agents.log import read_curves
 from dynuq.jobs.agents.measure import PROGRESS_EPISODES, measure_policy
+from dynuq.jobs.agents.record import read_curves
 
 TABLE = Path(__file__).parents[2] / "docs/from-scratch.csv"
 COLUMNS = ("experiment", "seed", "real_steps", "episodes", "successes", "air_episodes", "air_successes")

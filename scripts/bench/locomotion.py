@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from dynuq.jobs.agents.learn import LearningJob, learn
-from dynuq.jobs.agents.log import read_curves
+from dynuq.jobs.agents.record import read_curves
 
 TABLE = Path(__file__).parents[2] / "docs/locomotion.csv"
 EVAL_EVERY = 2500

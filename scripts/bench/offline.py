@@ -14,8 +14,9 @@ import numpy as np
 import dynuq
 from dynuq.agents import MBPO, ReturnEstimate
 from dynuq.envs.making import make_env
+from dynuq.jobs.agents.job import LearningJob
+from dynuq.jobs.agents.learn import learn
 from dynuq.jobs.agents.measure import measure_policy
-from dynuq.jobs.agents.offline import OfflineJob, learn_offline
 
 RANDOM_STEPS = {"Pendulum-v1": 10_000, "HalfCheetah-v5": 200_000}
 EPISODES = {"Pendulum-v1": 50, "HalfCheetah-v5": 10, "Hopper-v5": 10}
@@ -48,7 +49,11 @@ def main() -> None:
         data = dynuq.collect(env, RANDOM_STEPS[env]) if random else MBPO.load(arguments.hopper).transitions
         data.save(path := arguments.out / f"{env}.npz", overwrite=True)
         start, episodes = time.perf_counter(), EPISODES[env]
-        result = learn_offline(OfflineJob(path, arguments.out / env, env=env, episodes=episodes, resume=True))
+        result = learn(
+            LearningJob(
+                env, arguments.out / env, kind="mopo", data=path, steps=50_000, episodes=episodes, resume=True
+            )
+        )
         print(f"{env}: {result['mean_return']:.0f} in {time.perf_counter() - start:.0f} s")
         print(f"  {ReturnEstimate(**result['estimate'])}")
         print(f"  the data's mean episode: {data.rewards.sum() / len(data.episode_ends()):.0f}", flush=True)

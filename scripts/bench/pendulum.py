@@ -17,8 +17,8 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.monitor import Monitor
 
 from dynuq.jobs.agents.learn import LearningJob, learn
-from dynuq.jobs.agents.log import read_curves
 from dynuq.jobs.agents.measure import measure_policy
+from dynuq.jobs.agents.record import read_curves
 from dynuq.report.returns import draw_returns
 
 ENV = "Pendulum-v1"

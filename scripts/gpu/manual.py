@@ -12,12 +12,8 @@ import runpy
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager, nullcontext, redirect_stderr, redirect_stdout
-from dataclasses import replace
+from contextlib import chdir, nullcontext, redirect_stderr, redirect_stdout
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 import torch
 
@@ -39,35 +35,6 @@ def run(path: Path) -> None:
         main(**{name: size for name, size in SMALLER.items() if name in inspect.signature(main).parameters})
 
 
-@contextmanager
-def shortened() -> Iterator[None]:
-    """Every part of a training and of a search still runs, and none for long."""
-    from dynuq.agents import ICEM, Planner
-    from dynuq.training.config.schedule import with_lengths
-
-    search, make_planner = ICEM.__call__, Planner.__init__
-
-    def near_sighted(*given: Any, **settings: Any) -> None:
-        make_planner(*given, **settings | {"horizon": 2})
-
-    def once(optimizer: ICEM, *given: Any) -> Any:
-        return search(replace(optimizer, candidates=16, elites=4, iterations=1), *given)
-
-    changes = {
-        "dynuq.training.fit.with_lengths": lambda *given: replace(with_lengths(*given), epochs=1),
-        "dynuq.training.calibration.one_step._STEPS": 5,
-        "dynuq.training.calibration.rollout_noise._STARTS": 8,
-        "dynuq.training.calibration.rollout_noise._WIDENINGS": (0.5,),
-        "dynuq.training.search.scorer._HISTORIES": (1,),
-        "dynuq.agents.Planner.__init__": near_sighted,
-        "dynuq.agents.ICEM.__call__": once,
-    }
-    with ExitStack() as patches:
-        for name, value in changes.items():
-            patches.enter_context(patch(name, value))
-        yield
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--pretend", action="store_true")
@@ -81,6 +48,8 @@ def main() -> None:
     paths = [*pages, *sorted(ROOT.glob("examples/*.py"))]
     if unknown := {*(arguments.only or ())} - {path.stem for path in paths}:
         parser.error(f"no example, and no page with Python, is called {min(unknown)}")
+    from shortened import shortened
+
     failures = 0
     with pretending() if arguments.pretend else nullcontext(), shortened():
         for path in paths:

@@ -65,6 +65,7 @@ def impacts(seed=0, wall=1.0, stiffness=200.0, noise=0.05):
     st.integers(100, 600),
     SEEDS,
 )
+@pytest.mark.slow
 def test_a_simulator_loses_no_row(name, rows, seed):
     data = dynuq.collect(name, rows, seed=seed).replace(task=None)
     assert len(data.sound()) == rows
@@ -105,6 +106,7 @@ def test_a_lasting_jump_a_kick_and_rare_rewards_are_real():
     )
 
 
+@pytest.mark.slow
 def test_a_heaters_effect_is_learned():
     model = dynuq.fit(heater(), epochs=30, **SMALL)
     off, on = model.predict([[21.0], [21.0]], [[0.0], [65535.0]]).mean[:, 0].tolist()
@@ -173,6 +175,7 @@ def results_of(data, probe):
 @pytest.mark.parametrize("array", ["actions", "rewards", "state", "sample_weights"])
 @settings(max_examples=2)
 @given(st.sampled_from([-99999, 1e6]), st.integers(0, 298), st.integers(0, 1))
+@pytest.mark.slow
 def test_a_placeholder_changes_every_result_as_leaving_its_row_out_does(cart, array, value, row, column):
     kept = np.arange(len(cart)) != row
     if array == "state":
@@ -250,12 +253,14 @@ def clean_rmse(pendulum):
 @pytest.mark.filterwarnings("ignore::dynuq.DataWarning")
 @pytest.mark.parametrize("value", [-99999, 321.5, "10σ"])
 @pytest.mark.parametrize("part", [0, 1], ids=["training", "validation"])
+@pytest.mark.slow
 def test_one_bad_reading_does_not_spoil_a_model(pendulum, clean_rmse, part, value):
     *parts, test = pendulum.split()
     parts[part] = logged(parts[part], 5, value, column=2)
     assert dynuq.evaluate(dynuq.fit(*parts, epochs=15, **SMALL), test).rmse < 1.3 * clean_rmse
 
 
+@pytest.mark.slow
 def test_without_robust_every_value_is_kept(pendulum, clean_rmse):
     train, val, test = pendulum.split()
     model = dynuq.fit(logged(train, 5, 1e6), val, epochs=15, robust=False, **SMALL)

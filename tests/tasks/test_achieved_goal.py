@@ -76,7 +76,6 @@ def test_a_model_environment_and_a_planner_see_the_real_observations():
     assert Planner(model).predict(real.reset()[0])[0] > 0
 
 
-@pytest.mark.usefixtures("short_refits")
 def test_mbpo_imagines_it_and_remembers_it(tmp_path):
     agent = MBPO(
         "MultiInputPolicy", "Rover-v0", learning_starts=40, gradient_steps=1, model_settings=TINY, seed=0

@@ -17,7 +17,9 @@ from dynuq.envs import check_task, get_task
 from dynuq.envs.making import make_env
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
 from dynuq.models.components.features import Features
-from dynuq.training import dynamics as dynamics_fitting
+from dynuq.training.config.settings import Config
+from dynuq.training.data.checked import TrainingData, physics_for
+from dynuq.training.dynamics import DynamicsProblem
 
 PANDA = Path(__file__).parents[3] / "shared/data/panda_push.npz"
 SYMMETRIC = Physics(mirrors=[Mirror([0, 1], [0])])
@@ -183,14 +185,10 @@ def test_a_mirror_teaches_the_side_that_the_data_lacks(quick_fit):
     assert errors[0] < errors[1] / 3
 
 
-def test_only_training_rows_are_mirrored(quick_fit, monkeypatch):
-    given, real = [], dynamics_fitting.train_ensembles
-    monkeypatch.setattr(
-        dynamics_fitting, "train_ensembles", lambda *args, **rest: given.extend(args) or real(*args, **rest)
-    )
+def test_only_training_rows_are_mirrored():
     train, val = cart(200), cart(50, seed=1)
-    quick_fit(train, val, task=task_with(SYMMETRIC))
-    positions = [set(examples.inputs[:][:, 0].tolist()) for examples in given[1:3]]
+    problem = DynamicsProblem.of(TrainingData.check(train, val, task_with(SYMMETRIC)), Config())
+    positions = [set(examples.inputs[:][:, 0].tolist()) for examples in problem.examples()]
     assert positions == [{*train.observations[:, 0], *-train.observations[:, 0]}, {*val.observations[:, 0]}]
 
 
@@ -250,7 +248,6 @@ def test_a_relative_scale_is_of_the_gap_and_is_stored(slide, model, tmp_path):
     torch.testing.assert_close(inputs[:, 4], ((obs[:, 2] - obs[:, 0] - 0.4) / 0.3).tanh())
 
 
-def test_plenty_of_data_keeps_the_first_mirror_and_ignores_nothing(fetch, quick_fit, monkeypatch):
-    monkeypatch.setattr("dynuq.training.data.checked._PLENTY", 400)
-    physics = quick_fit(fetch, epochs=1).features.physics
+def test_plenty_of_data_keeps_the_first_mirror_and_ignores_nothing(fetch):
+    physics = physics_for(fetch.task.physics, rows=400_000)
     assert physics == replace(fetch.task.physics, mirrors=fetch.task.physics.mirrors[:1], ignored=())

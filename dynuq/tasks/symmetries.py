@@ -1,1 +1,0 @@
-from dynuq.evaluation.data_checks.symmetries import drop_false_claims as drop_false_claims
