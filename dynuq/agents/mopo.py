@@ -76,9 +76,8 @@ class MOPO(ModelBasedAgent, TunedSAC):
         task = _task_of(data, model, task)
         self.learner.set_task(task, task.name)
 
-        chosen: dict[str, Any] = (
-            for_sac(task) | _OWN_DEFAULTS | {"penalty": float(data.rewards.std())} | given
-        )
+        usual = for_sac(task) | _OWN_DEFAULTS | {"penalty": float(data.rewards.std())}
+        chosen: dict[str, Any] = usual | given
         self.imaginer.settings = RolloutSettings.taken_from(chosen)
         chosen["env"] = _NoEnvironment(task)
         super().__init__(policy, **chosen)
@@ -150,7 +149,7 @@ def _task_of(data: Transitions, model: DynamicsModel | None, given: str | Task |
     else:
         model.features.check_simulates()
         model.features.check(data)
-        task = simulated_task(overridden(whole(model.features.task), given), data, model.learned)
+        task = simulated_task(overridden(model.features.task, given), data, model.learned)
     space = task.action_space
     assert space
     if space.discrete:

@@ -18,8 +18,10 @@ _FORMER_MODULES = {
     "dynuq.envs.tasks": "dynuq.envs",
     "dynuq.models.interface": "dynuq",
 }
-_UNUSED = {"_imagined_at", "_looked_at"}
-# Version 1's MBPO had no such settings, and did this.
+# The record of a run is read from the file by the job itself, and a loaded agent imagines anew.
+_UNUSED = {"recipe", "inputs", "curve", "evaluations", "best_policy", "latest_policy"}
+_UNUSED |= {"_imagined_at", "_looked_at"}
+# Version 1's MBPO had no such settings, and did this. Its other missing ones are as in SAC.
 _MBPO_OF_VERSION_1 = {"return_steps": 1, "refit_growth": 0.1}
 
 

@@ -44,7 +44,10 @@ def test_the_command_resumes_and_its_agent_collects(cli, pole):
     line = f"offline pole.npz --out run {QUICK} --updates"
     first = cli(f"{line} 5").json
     assert (first["mean_return"], first["real_steps"]) == (None, 3000) and first["estimate"]["mean"] > 0
-    assert "--overwrite" in cli(f"{line} 9").err and "another seed" in cli(f"{line} 9 --resume --seed 1").err
+    assert (
+        "--overwrite" in cli(f"{line} 9").err
+        and "other values of --seed" in cli(f"{line} 9 --resume --seed 1").err
+    )
     result = cli(f"{line} 9 --resume --env InvertedPendulum").json
     assert result["mean_return"] > 0 and json.loads(Path("run/result.json").read_text()) == result
     assert MOPO.load("run/agent.zip")._n_updates == 9
@@ -69,7 +72,7 @@ def test_the_command_takes_a_trained_model_and_goals(cli, slide, model):
         ("pole.npz --env Pendulum", "does not match"),
         ("pole.npz --model slide.safetensors", "does not match"),
         ("pole.npz --model slide.safetensors --width 3", "already trained"),
-        ("pole.npz --updates 0", "at least 1"),
+        ("pole.npz --updates 0", "--updates"),
         ("pole.npz --penalty nan", "finite"),
     ],
 )

@@ -144,7 +144,8 @@ def test_learn_starts_from_a_dataset_and_resumes(cli, agent):
     line += " --members 2 --width 32 --epochs 50 --no-calibrate --json --steps"
     assert cli(f"{line} 50").json["real_steps"] == 350
     assert (
-        "--overwrite" in cli(f"{line} 100").err and "another seed" in cli(f"{line} 100 --resume --seed 1").err
+        "--overwrite" in cli(f"{line} 100").err
+        and "other values of --seed" in cli(f"{line} 100 --resume --seed 1").err
     )
     result = cli(f"{line} 100 --resume").json
     assert result["real_steps"] == 400
