@@ -39,6 +39,7 @@ def walks(ends):
     ],
     ids=["by chance", "for certain", "by chance in one region"],
 )
+@pytest.mark.slow
 def test_simulated_episodes_last_as_long_as_the_real_ones(ends, tmp_path):
     data, rng = walks(ends), np.random.default_rng(1)
     dynuq.fit(data, epochs=15, **SMALL).save(tmp_path / "model.safetensors")
@@ -47,6 +48,7 @@ def test_simulated_episodes_last_as_long_as_the_real_ones(ends, tmp_path):
     assert estimate.mean == pytest.approx(data.rewards.sum() / 150, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_goal_that_is_reached_is_replaced_as_in_the_data():
     rng, rows, x, goal = np.random.default_rng(0), [], 0.0, 1.0
     for _ in range(2000):
@@ -80,6 +82,7 @@ def own_distance(run):
 
 
 @pytest.mark.parametrize("objective", [Tracking({0: 0.5, 1: 0.0}), own_distance], ids=["Tracking", "own"])
+@pytest.mark.slow
 def test_a_planner_does_not_drop_the_pole_to_stop_its_cost(default_pole_model, objective):
     env, planner = gym.make("InvertedPendulum-v5"), Planner(default_pole_model, objective=objective)
     obs, falls = env.reset(seed=0)[0], []
@@ -140,6 +143,7 @@ def test_a_planners_settings_are_merged_over_the_tasks(walker, given, expected):
 
 
 @pytest.mark.filterwarnings("ignore::dynuq.DataWarning")
+@pytest.mark.slow
 def test_a_return_is_estimated_on_the_observations_that_the_agent_was_trained_on():
     envs, data = VecNormalize(make_vec_env("Pendulum-v1", seed=0)), dynuq.collect("Pendulum-v1", 400)
     agent = SAC("MlpPolicy", envs, learning_starts=1000, buffer_size=100, seed=0).learn(50)

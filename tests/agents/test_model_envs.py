@@ -124,6 +124,7 @@ def test_her_relabels_goals_unchanged(slide, model):
     assert torch.equal(batch.rewards, reached.float() - 1) and reached.any() and not reached.all()
 
 
+@pytest.mark.slow
 def test_without_a_task_reward_and_termination_are_learned_and_stored(pole, quick_fit, tmp_path):
     rewards = pole.next_observations[:, 2] - pole.actions[:, 0] ** 2
     data = plain(pole, rewards=rewards)

@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 import dynuq
 from dynuq import InputError
 from dynuq.agents import CEM, ICEM, MPPI, Planner
-from dynuq.agents.planning.optimizers import _noise
+from dynuq.agents.planning.coloured_noise import colouring
 from dynuq.collectors.experts import strike
 from dynuq.envs import get_task
 from dynuq.envs.making import make_env
@@ -45,19 +45,21 @@ def test_icem_returns_the_best_plan_it_saw():
 
 @pytest.mark.parametrize("colour", [0, 1, 2])
 def test_noise_has_unit_variance_and_its_power_law(colour):
-    noise = _noise(torch.zeros(1, 1, 32, 1), 4000, colour, torch.Generator().manual_seed(0))[0, :, :, 0]
+    noise = torch.randn(4000, 32, generator=torch.Generator().manual_seed(0)) @ colouring(32, colour).T
     power = torch.fft.rfft(noise).abs().square().mean(0)[1:]
     assert noise.std() == pytest.approx(1, abs=0.03)
     assert np.polyfit(np.log(np.arange(1, 17)), power.log(), 1)[0] == pytest.approx(-colour, abs=0.05)
 
 
 @pytest.mark.parametrize("options", [{}, {"optimizer": "mppi"}, {"particles": 2}])
+@pytest.mark.slow
 def test_balances_the_real_pole_under_evaluate_policy(default_pole_model, options):
     env = Monitor(gym.make("InvertedPendulum-v5", max_episode_steps=40))
     env.reset(seed=0)
     assert evaluate_policy(Planner(default_pole_model, **options), env, 1)[0] == 40  # at random, about 6
 
 
+@pytest.mark.slow
 def test_plans_discrete_actions(quick_fit):
     planner = Planner(quick_fit(dynuq.collect("CartPole", 3000), epochs=30, width=32))
     data = dynuq.collect("CartPole", 70, policy=planner)
@@ -112,12 +114,14 @@ def test_a_batch_gets_each_rows_own_action(pole_model):
     np.testing.assert_allclose(actions, [[2], [-1]], atol=0.05)
 
 
+@pytest.mark.slow
 def test_as_a_collectors_policy_it_does_not_depend_on_jobs(model):
     planner = Planner(model, ICEM(candidates=10, iterations=1), horizon=3)
     one, two = (dynuq.collect("ObjectSlide", 90, policy=planner, jobs=jobs) for jobs in (1, 2))
     assert one.fingerprint() == two.fingerprint() and one.actions.std() > 0.1
 
 
+@pytest.mark.slow
 def test_control_reports_the_real_environment_and_saves_a_video(cli, model):
     model.save("run/model.safetensors")
     line = "control ObjectSlide --model run --episodes 2 --horizon 3 --json"
@@ -158,6 +162,7 @@ def test_final_weight_counts_the_last_step_so_many_times(pole_model):
     assert seen[0].tolist() == [[3.0, 15.0]]
 
 
+@pytest.mark.slow
 def test_recording_leaves_a_mujoco_trajectory_alone(fetch, monkeypatch):
     """Fetch's `render` disturbs the simulation before it draws, so the drawing can be left out."""
     monkeypatch.setenv("MUJOCO_GL", "osmesa")

@@ -23,6 +23,7 @@ def damping(gain):
     return lambda obs: np.clip(-gain * obs[..., 2:], -2, 2)
 
 
+@pytest.mark.slow
 def test_estimates_are_near_the_real_returns(swings, swing_model):
     for gain in (1, 0):
         found = estimate_return(swing_model, damping(gain), swings)

@@ -90,6 +90,7 @@ def test_it_remembers_the_action_that_was_carried_out(late_model):
     assert told.predict(np.array([0.1]))[0] == shown.predict(state)[0]
 
 
+@pytest.mark.slow
 def test_mbpo_imagines_observations_without_their_past():
     settings = {"history": 2, "members": 2, "width": 16, "epochs": 2}
     agent = MBPO("MlpPolicy", "Pendulum-v1", model_settings=settings, rollouts=50, gradient_steps=1)

@@ -47,6 +47,7 @@ def test_no_head_passes_the_floors_ceiling(head, seed, size):
     assert prediction.variance.isfinite().all()
 
 
+@pytest.mark.slow
 def test_heads_fit_the_noise_that_they_are_for(quick_fit):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(4000, 1))
@@ -63,6 +64,7 @@ def test_heads_fit_the_noise_that_they_are_for(quick_fit):
 
 @pytest.mark.parametrize("calibrate", [False, True])
 @pytest.mark.parametrize("head", OTHER_HEADS)
+@pytest.mark.slow
 def test_everything_that_takes_a_model_takes_them(slide, quick_fit, tmp_path, head, calibrate):
     quick_fit(slide, head=head, epochs=6, calibrate=calibrate).save(tmp_path)
     model = dynuq.DynamicsModel.load(tmp_path)

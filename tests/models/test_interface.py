@@ -13,8 +13,6 @@ from dynuq import DynamicsModel, InputError, Prediction, Space, Task, Transition
 from dynuq.agents import ModelEnv, ModelVectorEnv, Planner
 from dynuq.evaluation import evaluate_rollouts
 
-pytestmark = pytest.mark.usefixtures("short_calibration")
-
 NOISE = 0.1
 TASK = Task("walk", action_space=Space((-1.0,), (1.0,)), time_limit=20)
 
@@ -98,7 +96,7 @@ def test_a_model_from_elsewhere_can_be_recalibrated():
     timid = dynuq.from_function(
         lambda obs, action: (action, torch.ones_like(action)), walk(0).replace(rewards=None)
     )
-    better = dynuq.calibrate(dynuq.calibrate(timid, walk(3)), walk(2))
+    better = dynuq.calibrate(dynuq.calibrate(timid, walk(3), effort=0.01), walk(2), effort=0.2)
     assert dynuq.evaluate(timid, walk(1)).coverage[0.5] == 1
     assert dynuq.evaluate(better, walk(1)).coverage[0.5] == pytest.approx(0.5, abs=0.04)
 
@@ -140,7 +138,9 @@ def test_overriding_predict_takes_effect_everywhere(quick_fit, tmp_path, way):
     assert dynuq.evaluate(model, test).rmse > 1
     assert evaluate_rollouts(model, test).rmse[0] > 1
     assert model.simulate([[0.0]], [[0.8]]).mean.item() == pytest.approx(-0.8, abs=0.1)
-    assert dynuq.calibrate(model, test).predict([0.0], [0.8]).mean.item() == pytest.approx(-0.8, abs=0.1)
+    assert dynuq.calibrate(model, test, effort=0.01).predict([0.0], [0.8]).mean.item() == pytest.approx(
+        -0.8, abs=0.1
+    )
     assert Planner(model, horizon=1).predict(np.array([0.8]))[0].item() > 0.4
     for options in ({"uncertainty": False}, {"members": "episode"}):
         envs = ModelVectorEnv(model, data, 50, **options)

@@ -48,6 +48,7 @@ def test_the_correlation_is_found(fitted):
     assert model.persistence.exact.correlation.item() == pytest.approx(correlation, abs=0.12)
 
 
+@pytest.mark.slow
 def test_bands_become_honest_thirty_steps_ahead_and_score_better(fitted):
     _, raw, model, test = fitted
     before, after = (evaluate_rollouts(each, test, starts=800) for each in (raw, model))

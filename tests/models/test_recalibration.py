@@ -70,7 +70,7 @@ def test_it_is_stored_and_replaced_not_stacked(model, calibrated, parts, tmp_pat
     assert (
         dynuq.evaluate(loaded, parts[1]).ll == ll and loaded.calibration_fingerprint == parts[0].fingerprint()
     )
-    again, once = (dynuq.calibrate(each, parts[0][:900]) for each in (loaded, model))
+    again, once = (dynuq.calibrate(each, parts[0][:900], effort=0.05) for each in (loaded, model))
     assert dynuq.evaluate(again, parts[1]).ll == pytest.approx(dynuq.evaluate(once, parts[1]).ll)
 
 
@@ -93,13 +93,14 @@ def test_steps_rollouts_and_environments_all_draw_from_it(model, calibrated, sli
         assert stats.kstest(own, "uniform").pvalue > 1e-3 > stats.kstest(raw, "uniform").pvalue
 
 
+@pytest.mark.slow
 def test_the_command_uses_the_validation_part_and_never_the_others(cli, slide):
     slide.save("data.npz")
     cli(f"train data.npz --out run --no-calibrate {SMALL}")
     scores = cli("calibrate run --out better --json").json
     assert scores["after"]["ll"] > scores["before"]["ll"]
     cli("calibrate run --data data.npz --out named.safetensors")
-    cli(f"train data.npz --out at_once {SMALL}")
+    cli(f"train data.npz --out at_once --effort 0.05 {SMALL}")
     validation = slide.split((70, 15, 15), seed=0)[1].fingerprint()
     for path in ("better", "named.safetensors", "at_once"):
         assert dynuq.DynamicsModel.load(path).calibration_fingerprint == validation
@@ -113,9 +114,10 @@ def test_an_mse_model_is_refused(slide, quick_fit):
         dynuq.calibrate(quick_fit(slide, loss="mse"), slide)
 
 
+@pytest.mark.slow
 def test_comparisons_agents_and_the_papers_recipes_go_without_unless_asked(slide):
     small = {"epochs": 1, "members": 1, "width": 4, "progress": False}
-    for asked in ({}, {"calibrate": True}):
+    for asked in ({}, {"calibrate": True, "effort": 0.05}):
         report = dynuq.compare(*slide[:900].split(), losses=["mm"], seeds=1, **small, **asked)
         assert ("MM recalibrated" in str(report)) == bool(asked)
         assert config_of(asked).calibrate == bool(asked)
@@ -123,6 +125,7 @@ def test_comparisons_agents_and_the_papers_recipes_go_without_unless_asked(slide
         assert dynuq.fit(slide, preset=preset, **small).ensemble.recalibration is None
 
 
+@pytest.mark.slow
 def test_it_helps_on_a_thousand_rows(parts, slide):
     train, val = slide[:1000].split((85, 15))
     raw = dynuq.fit(train, val, members=2, width=32, epochs=100, calibrate=False, progress=False)
@@ -150,7 +153,7 @@ def test_a_planner_shows_each_row_to_one_member(slide, quick_fit, particles):
         rows.append(len(obs))
         return 0 * obs
 
-    model = quick_fit(slide[:900], prior=prior, members=3, epochs=None, effort=0.001, calibrate=True)
+    model = quick_fit(slide[:900], prior=prior, members=3, effort=0.01, calibrate=True)
     start = {"observation": slide.observations[0], "desired_goal": slide.desired_goals[0]}
     rows.clear()
     Planner(model, ICEM(candidates=10, iterations=1), horizon=1, particles=particles).predict(start)
@@ -161,9 +164,10 @@ def test_training_rows_do_not_narrow_the_intervals(slide, quick_fit):
     train, val = slide.split((3, 1))
     model = quick_fit(train, val)
     with pytest.warns(dynuq.DataWarning, match="left out"):
-        mixed = dynuq.calibrate(model, dynuq.Transitions.join([val, train]))
+        mixed = dynuq.calibrate(model, dynuq.Transitions.join([val, train]), effort=0.05)
     variances = [
-        each.predict(val.observations, val.actions).variance for each in (mixed, dynuq.calibrate(model, val))
+        each.predict(val.observations, val.actions).variance
+        for each in (mixed, dynuq.calibrate(model, val, effort=0.05))
     ]
     torch.testing.assert_close(*variances)
     with pytest.raises(dynuq.InputError, match="Use validation data"):

@@ -32,6 +32,7 @@ def pushed_one_way(seed, sign=1):
     return dynuq.Transitions(x[:-1], pushes, x[1:])
 
 
+@pytest.mark.slow
 def test_unrolling_trains_on_the_mirror_images_too(quick_fit):
     task = dynuq.Task("plant", physics=dynuq.Physics(mirrors=[dynuq.Mirror([0], [0])]))
     model = quick_fit(pushed_one_way(0), task=task, unroll=3, epochs=40, batch_size=64)
@@ -39,6 +40,7 @@ def test_unrolling_trains_on_the_mirror_images_too(quick_fit):
     assert mirrored < 2 * seen
 
 
+@pytest.mark.slow
 def test_unrolling_trains_the_variance_by_the_chosen_loss(quick_fit):
     """This loss wants a variance that is far too large."""
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dynuq._support.arrays import as_array
+from dynuq._support.validation import Count, checked
 from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.errors import InputError, unknown
@@ -18,7 +19,7 @@ from dynuq.models.simulation.simulator import Simulator, placed
 from dynuq.task import Task
 from dynuq.tasks import observations
 from dynuq.tasks.of_simulation import simulated_task
-from dynuq.tasks.resolve import overridden, whole
+from dynuq.tasks.resolve import overridden
 from dynuq.transitions import Transitions
 
 
@@ -63,10 +64,10 @@ class ModelEnvBatch:
     ) -> None:
         if members not in ("step", "episode", "mean"):
             raise unknown("choice of members", members, ["step", "episode", "mean"])
-        if count < 1 or (max_episode_steps is not None and max_episode_steps < 1):
-            raise InputError("num_envs and max_episode_steps must be at least 1.")
+        count = checked("num_envs", count, Count)
+        max_episode_steps = checked("max_episode_steps", max_episode_steps, Count | None)
         starts = model.sound_rows(starts, "starts")
-        self.task = simulated_task(overridden(whole(model.features.task), task), starts, model.learned)
+        self.task = simulated_task(overridden(model.features.task, task), starts, model.learned)
         self._measure = uncertainty or bool(penalty) or max_disagreement is not None
         self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
         self._reward, self._success = self.simulator.reward, placed(self.task.success)
@@ -79,24 +80,21 @@ class ModelEnvBatch:
         assert self.task.observation_space and self.task.action_space
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
         self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
-        self._features, self.action_size = model.features, model.features.action_size
-        first = (
-            model.features.past.usable(starts) if start_anywhere else _first_rows(model.features.past, starts)
-        )
-        self._start_states, self._start_goals = model.features.past.states(starts, first), None
-        self._first, self._goal_changes = first, None
+        self._features, self._past = model.features, model.features.past
+        self.action_size = model.features.action_size
+        self._first = self._past.usable(starts) if start_anywhere else _first_rows(self._past, starts)
+        self._start_states = self._past.states(starts, self._first)
+        self._start_goals = self._goals = self._goal_changes = None
         if self.task.goal_space:
             if starts.desired_goals is None:
                 raise InputError(
                     f"{self.task.name} has goals, and starts has no desired_goals. Use data that has."
                 )
-            self._start_goals = starts.desired_goals[first]
+            self._start_goals = starts.desired_goals[self._first]
+            self._goals = np.zeros((count, self.task.goal_space.size), self._dtype)
             self._goal_changes = GoalChanges.of(starts, self.task.achieved_goal)
 
-        self._states = np.zeros((count, model.features.past.width), self._dtype)
-        self._goals = (
-            np.zeros((count, self.task.goal_space.size), self._dtype) if self.task.goal_space else None
-        )
+        self._states = np.zeros((count, self._past.width), self._dtype)
         self._steps, self._member, self._goal_rows = np.zeros((3, count), dtype=np.int64)
         self._goal_rng = np.random.default_rng(0)
         self._generator = torch.Generator(model.device)
@@ -121,20 +119,19 @@ class ModelEnvBatch:
         if not all(np.isfinite(as_array(options.get(name, 0))).all() for name in ("state", "goal")):
             raise InputError("the state and the goal that reset is given must be finite.")
         if np.shape(options.get("state", 0))[-1:] == (self._features.observation_size,):
-            options["state"] = self._features.past.at_rest(
-                torch.tensor(np.array(options["state"]), device="cpu").double()
-            ).numpy()
-        for name, values, starts in (
-            ("state", self._states, self._start_states),
-            ("goal", self._goals, self._start_goals),
-        ):
-            if values is not None and starts is not None:
-                values[rows] = (
-                    np.broadcast_to(options[name], values.shape)[rows] if name in options else starts[drawn]
-                )
-        self._member[rows] = (
-            rng.integers(self.simulator.members, size=len(rows)) if members is None else members
-        )
+            state = torch.from_numpy(np.array(options["state"], np.float64))
+            options["state"] = self._past.at_rest(state).numpy()
+
+        def first(name: str, recorded: np.ndarray) -> np.ndarray:
+            shape = (len(self._states), recorded.shape[1])
+            return np.broadcast_to(options[name], shape)[rows] if name in options else recorded[drawn]
+
+        self._states[rows] = first("state", self._start_states)
+        if self._goals is not None and self._start_goals is not None:
+            self._goals[rows] = first("goal", self._start_goals)
+        if members is None:
+            members = rng.integers(self.simulator.members, size=len(rows))
+        self._member[rows] = members
         self._steps[rows], self._goal_rows[rows] = 0, self._first[drawn]
         self._noise.restart(torch.from_numpy(rows))
         self._started = True
@@ -142,10 +139,7 @@ class ModelEnvBatch:
     def observe(self, rows: int | slice = slice(None)) -> Any:
         """Fresh arrays, in the spaces' dtypes."""
         assert self.task.observation_space
-        state, goal = (
-            self._features.past.present(self._states[rows]).astype(self.task.observation_space.dtype),
-            None,
-        )
+        state = self._past.present(self._states[rows]).astype(self.task.observation_space.dtype)
         if self._goals is None or self.task.goal_space is None:
             return state
         goal = self._goals[rows].astype(self.task.goal_space.dtype)
@@ -164,12 +158,11 @@ class ModelEnvBatch:
         self._features.check_actions(actions, "step was given")
         obs, goal = self._tensor(self._states), self._tensor(self._goals)
         actions = actions.reshape(len(obs), self.action_size)
-        action = self._tensor(
-            actions.copy() if "action_space" in self.task.overruled else actions.clip(*self._action_bounds)
-        )
-        member: Any = (
-            self._tensor(self._member) if self._members == "episode" else {"mean": "mean"}.get(self._members)
-        )
+        bounded = "action_space" not in self.task.overruled
+        action = self._tensor(actions.clip(*self._action_bounds) if bounded else actions.copy())
+        member: Any = "mean" if self._members == "mean" else None
+        if self._members == "episode":
+            member = self._tensor(self._member)
         step = self.simulator.step(obs, action, goal, self._generator, member, self._measure, self._noise)
 
         measured = {
@@ -178,7 +171,7 @@ class ModelEnvBatch:
             "uncertainty": step.uncertainty,
         }
         if self._success:
-            present = self._features.past.present
+            present = self._past.present
             measured["is_success"] = self._success(present(obs), action, present(step.next_obs), goal)
         info = {name: values.cpu().numpy() for name, values in measured.items() if values is not None}
         after, terminated = step.next_obs.cpu().numpy(), step.terminated.cpu().numpy()
@@ -213,9 +206,9 @@ class ModelEnvBatch:
         reward = self._reward(state, action, state, goal).cpu().numpy().astype(np.float64)
         if not self._penalty or info is None:
             return reward
-        return reward - (
-            info.get("penalty", 0) if isinstance(info, Mapping) else [row.get("penalty", 0) for row in info]
-        )
+        if isinstance(info, Mapping):
+            return reward - info.get("penalty", 0)
+        return reward - [row.get("penalty", 0) for row in info]
 
     def _tensor(self, array: np.ndarray | None) -> Any:
         return None if array is None else torch.from_numpy(array).to(self.simulator.device)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dynuq._support.arrays import as_array
+from dynuq._support.validation import Count, checked
 from dynuq.agents.model_env.batch import ModelEnvBatch
 from dynuq.collectors.policies import normaliser_of
 from dynuq.errors import InputError, warn_of_data
@@ -46,9 +47,8 @@ class ReturnEstimate:
 
     def __str__(self) -> str:
         text = f"return in the model {self.mean:.1f} ± {self.spread:.1f} between members"
-        return f"{text}, {self.outside:.0%} of the steps outside the data" + ", not trusted" * bool(
-            self.doubts
-        )
+        text += f", {self.outside:.0%} of the steps outside the data"
+        return text if self.trusted else f"{text}, not trusted"
 
 
 def estimate_return(
@@ -69,37 +69,32 @@ def estimate_return(
         episodes: For each member.
         max_episode_steps: In place of the Task's time limit, or of the data's longest episode.
     """
-    if not (callable(policy) or hasattr(policy, "predict")) or episodes < 1:
-        raise InputError("policy must be a function or have a predict method, and episodes be at least 1.")
+    if not (callable(policy) or hasattr(policy, "predict")):
+        raise InputError("policy must be a function, or have a predict method.")
+    episodes = checked("episodes", episodes, Count)
     data = model.sound_rows(data)
     count, rng = episodes * model.members, np.random.default_rng(seed)
-    simulated = ModelEnvBatch(
-        model,
-        data,
-        count,
-        task=task,
-        members="episode",
-        uncertainty=False,
-        max_episode_steps=max_episode_steps,
-    )
+    options: dict[str, Any] = {"task": task, "max_episode_steps": max_episode_steps}
+    simulated = ModelEnvBatch(model, data, count, members="episode", uncertainty=False, **options)
     simulated.seed_noise(rng)
     simulated.restart(np.arange(count), rng, members=np.arange(count) // episodes)
     run, familiarity = _run(simulated, policy, count), Familiarity(data)
 
     members = run.returns.reshape(model.members, episodes).mean(1)
-    checked = run.steps[rng.permutation(len(run.steps))[:_MOST_CHECKED]]
-    outside, spread = float(familiarity.is_outside(checked).mean()), float(members.std())
+    some_steps = run.steps[rng.permutation(len(run.steps))[:_MOST_CHECKED]]
+    outside, spread = float(familiarity.is_outside(some_steps).mean()), float(members.std())
     ending_outside = familiarity.is_outside(run.endings).sum() / count
-    doubts = [
-        f"{outside:.0%} of the policy's steps lie outside the data" * (outside > _MOST_OUTSIDE),
-        f"{ending_outside:.0%} of the episodes terminate outside the data"
-        * bool(ending_outside > _MOST_ENDING_OUTSIDE),
-        f"the members give returns from {members.min():.1f} to {members.max():.1f}"
-        * bool(spread > _MOST_SPREAD * run.sizes.mean()),
-        f"the model blew up in {run.blown_up} of {count} episodes" * bool(run.blown_up),
-    ]
+    doubts = []
+    if outside > _MOST_OUTSIDE:
+        doubts.append(f"{outside:.0%} of the policy's steps lie outside the data")
+    if ending_outside > _MOST_ENDING_OUTSIDE:
+        doubts.append(f"{ending_outside:.0%} of the episodes terminate outside the data")
+    if spread > _MOST_SPREAD * run.sizes.mean():
+        doubts.append(f"the members give returns from {members.min():.1f} to {members.max():.1f}")
+    if run.blown_up:
+        doubts.append(f"the model blew up in {run.blown_up} of {count} episodes")
     result = ReturnEstimate(
-        float(run.returns.mean()), (*members.tolist(),), spread, outside, (*filter(None, doubts),)
+        float(run.returns.mean()), tuple(members.tolist()), spread, outside, tuple(doubts)
     )
     if result.doubts:
         warn_of_data(

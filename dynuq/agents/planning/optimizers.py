@@ -121,18 +121,14 @@ class MPPI:
 OPTIMIZERS: dict[str, Callable[..., Optimizer]] = {"icem": ICEM, "cem": CEM, "mppi": MPPI}
 
 
-def name_and_keywords(choice: str | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """From a name, or from keywords with the `name` among them. That is "icem" if it is left out."""
-    keywords = {"name": choice} if isinstance(choice, str) else dict(choice)
-    if (name := str(keywords.pop("name", "icem"))) not in OPTIMIZERS:
-        raise unknown("planner", name, OPTIMIZERS)
-    return name, keywords
-
-
-def optimizer_from(choice: str | Mapping[str, Any] | Optimizer) -> Optimizer:
-    if not isinstance(choice, str | Mapping):
+def optimizer_from(choice: Mapping[str, Any] | Optimizer) -> Optimizer:
+    """An optimizer, or its keywords with the `name` among them."""
+    if not isinstance(choice, Mapping):
         return choice
-    name, keywords = name_and_keywords(choice)
+    keywords = dict(choice)
+    name = str(keywords.pop("name", "icem"))
+    if name not in OPTIMIZERS:
+        raise unknown("planner", name, OPTIMIZERS)
     kind = OPTIMIZERS[name]
     return kind(**checked_keywords(keywords, f"setting of {name}", kind))
 

@@ -14,7 +14,6 @@ from dynuq._support.arrays import as_array
 from dynuq._support.memory import check_fits
 from dynuq._support.validation import Natural, NonNegative, checked
 from dynuq.agents.planning.endings import going_on, lost_share, with_charge
-from dynuq.agents.planning.memory import Memory
 from dynuq.agents.planning.objectives import PlanObjective, Trajectories, mean_cost
 from dynuq.agents.planning.optimizers import Optimizer
 from dynuq.agents.planning.settings import planning_settings
@@ -25,7 +24,7 @@ from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.models.simulation.simulator import Simulator, placed
 from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
-from dynuq.tasks.resolve import overridden, whole
+from dynuq.tasks.resolve import overridden
 
 _WORST = 1e30
 
@@ -92,8 +91,7 @@ class Planner:
         self._generator = torch.Generator(model.device).manual_seed(self._seed % 2**64)
         self._plans = torch.empty(0)
         self._steps = np.empty(0, dtype=np.int64)
-        self._start = torch.empty(0)
-        self._memory = Memory()
+        self._state = self._action = torch.empty(0)  # the last ones, the state in the shape that it was given
 
     def set_model(self, model: Model) -> None:
         """Plan through another model from now on. The settings, the plans and the memory are kept.
@@ -116,7 +114,7 @@ class Planner:
         actions = as_array(actions)
         if not len(self._plans) or actions.size != len(self._plans) * self._space.size:
             raise InputError("acted takes an action for each observation that the last predict was given.")
-        self._memory.acted(self._tensor(actions.reshape(len(self._plans), -1), actions.dtype))
+        self._action = self._tensor(actions.reshape(len(self._plans), -1), actions.dtype)
 
     @torch.inference_mode()
     def predict(
@@ -142,34 +140,30 @@ class Planner:
         )
         self._shift_plans(states, starting)
         if obs.shape[-1] != self._features.past.width:
-            obs = self._memory.observe(self._features.past, obs, starting)
+            obs = self._with_past(obs, starting)
 
         cost = partial(self._cost, obs, goal, self._clearance(obs))
         self._plans = self.optimizer(cost, self._plans, self._generator)
         self._steps += 1
-        self._start = obs[0] if states.ndim == 1 else obs
-        first = self._unscale(self._plans[:, 0, 0])
-        self._memory.acted(first)
-        actions = first.cpu().numpy().astype(self._space.dtype)
+        self._state = obs[0] if states.ndim == 1 else obs
+        self._action = self._unscale(self._plans[:, 0, 0])
+        actions = self._action.cpu().numpy().astype(self._space.dtype)
         actions = actions[:, 0] if self._space.discrete else actions
         return (actions[0] if states.ndim == 1 else actions), None
 
     @torch.no_grad()
     def planned(self, particles: int = 256) -> Plan:
         """The plan that the last `predict` chose, and where the model expects it to lead."""
-        if not len(self._start):
+        if not len(self._state):
             raise InputError("there is no plan yet. Call predict first.")
-        actions = (
-            self._unscale(self._plans[:, 0])
-            .to(self._start)
-            .reshape(*self._start.shape[:-1], self.horizon, -1)
-        )
+        actions = self._unscale(self._plans[:, 0]).to(self._state)
+        actions = actions.reshape(*self._state.shape[:-1], self.horizon, -1)
         generator = torch.Generator(self._model.device).manual_seed(self._seed % 2**64)
-        return Plan(actions, simulate(self._model.stepper(), self._start, actions, particles, generator))
+        return Plan(actions, simulate(self._model.stepper(), self._state, actions, particles, generator))
 
     def _use(self, model: Model) -> None:
         """Take all that depends on the model. If it is refused, nothing has changed."""
-        task = overridden(whole(model.features.task), self._given_task)
+        task = overridden(model.features.task, self._given_task)
         simulator = Simulator(model, task, quick=True)
         # An objective of the user's own may need no reward.
         needs_reward = self.objective is mean_cost and not task.cost
@@ -202,6 +196,14 @@ class Planner:
                 )
         return states, goals
 
+    def _with_past(self, obs: Tensor, starting: np.ndarray) -> Tensor:
+        """[V, O] -> [V, W]. `starting` [V] says where an episode begins."""
+        past = self._features.past
+        if len(self._action) != len(obs):
+            return past.at_rest(obs)
+        shifted = past.shifted(torch.atleast_2d(self._state), self._action.to(obs), obs)
+        return past.at_rest(obs).where(torch.tensor(starting, device=obs.device)[:, None], shifted)
+
     def _clearance(self, obs: Tensor) -> Tensor | None:
         """[V, O], if there are limits."""
         if self._limits is None:
@@ -225,7 +227,7 @@ class Planner:
         if starting.all():
             self._generator.manual_seed(zlib.crc32(states.tobytes(), self._seed % 2**32))
         if starting.all() or len(self._plans) != count:
-            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size).float()
+            self._plans = self._low.new_zeros(count, 1, self.horizon, self._space.size, dtype=torch.float32)
             self._steps = np.zeros(count, dtype=np.int64)
             return
         self._plans = torch.cat([self._plans[:, :, 1:], self._plans[:, :, -1:]], dim=2)

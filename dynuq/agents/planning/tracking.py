@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._support.validation import checked
 from dynuq.agents.planning.objectives import Trajectories
 from dynuq.errors import InputError, unknown
 from dynuq.models.components.features import Features
@@ -41,8 +42,8 @@ class Tracking:
     def __post_init__(self) -> None:
         if not isinstance(self.references, Mapping) or not self.references:
             raise InputError('Tracking takes a reference for each column, such as {"angle": values}.')
-        for column in self.weights.keys() - self.references.keys():
-            raise unknown("tracked column", column, map(str, self.references))
+        if strange := [column for column in self.weights if column not in self.references]:
+            raise unknown("tracked column", strange[0], map(str, self.references))
 
     def __call__(self, trajectories: Trajectories) -> Tensor:
         features, states, actions = trajectories.model.features, trajectories.states[1:], trajectories.actions
@@ -80,18 +81,12 @@ class Limits:
         self, features: Features, limits: Mapping[Column, tuple[float | None, float | None]]
     ) -> None:
         self._columns = [column_number(features, column) for column in limits]
-        try:
-            pairs = [
-                (-math.inf if low is None else low, math.inf if high is None else high)
-                for low, high in limits.values()
-            ]
-            sound = all(low < high for low, high in pairs)
-        except (TypeError, ValueError):
-            sound = False
-        if not sound:
-            raise InputError(
-                'limits are (low, high) for each column, such as {"angle": (-0.5, 0.5)}. None is open.'
-            )
+        given = checked("limits (low, high)", list(limits.values()), list[tuple[float | None, float | None]])
+        pairs = [
+            (-math.inf if low is None else low, math.inf if high is None else high) for low, high in given
+        ]
+        if not all(low < high for low, high in pairs):
+            raise InputError('limits are (low, high), such as {"angle": (-0.5, 0.5)}. None is open.')
         self._bounds = torch.tensor(pairs, dtype=torch.float64, device="cpu").T
 
     def __call__(self, trajectories: Trajectories, clearance: Tensor, usual_step: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from dynuq._support.torch_defaults import cpu_by_default
-from dynuq.errors import InputError
+from dynuq._support.validation import Count, checked
 from dynuq.evaluation.baselines import NAMES, baseline_rmse, linear_errors
 from dynuq.evaluation.coverage import LEVELS
 from dynuq.evaluation.multistep.replay import HORIZON, Replay, Windows, replay
@@ -50,12 +50,12 @@ class RolloutScores:
     coverage: dict[float, np.ndarray]
     actual: np.ndarray = field(repr=False)
     quantiles: np.ndarray = field(repr=False)
-    crps: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
+    crps: np.ndarray = field(repr=False)
+    dimension_rmse: np.ndarray = field(repr=False)
+    dimension_coverage: np.ndarray = field(repr=False)
+    baselines: dict[str, np.ndarray] = field(repr=False)
+    usual_change: np.ndarray = field(repr=False)
     moving: "RolloutScores | None" = field(default=None, repr=False)
-    dimension_rmse: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
-    dimension_coverage: np.ndarray = field(default_factory=lambda: np.empty((0, 0)), repr=False)
-    baselines: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
-    usual_change: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)
 
     @property
     def judged(self) -> "RolloutScores":
@@ -100,8 +100,7 @@ def evaluate_rollouts(
         target: As for `evaluate`.
     """
     features, data = model.features, model.sound_rows(data)
-    if horizon < 1 or starts < 1:
-        raise InputError(f"horizon and starts must be at least 1; got {horizon} and {starts}.")
+    horizon, starts = checked("horizon", horizon, Count), checked("starts", starts, Count)
     stepper, generator = model.stepper(), torch.Generator(model.device)
     given, data, scored = data, features.past.attached(data), scored_dimensions(model, target)
     dimensions = [scored[index] for index in varying_dimensions(model, data, scored)]

@@ -28,24 +28,18 @@ def trace(model: Model, data: Transitions, horizon: int, target: str | None, see
     """For rows that have been checked and screened."""
     features, columns = model.features, list(scored_columns(model, target)[1])
     data = features.past.attached(data)
-    later, earlier = (
-        torch.from_numpy(features.past.present(each).astype(np.float64))
-        for each in (data.next_observations, data.observations)
+    states, actions, after = (
+        torch.from_numpy(each.astype(np.float64))
+        for each in (data.observations, data.actions, features.past.present(data.next_observations))
     )
     ahead = steps_ahead(data)
-    changes = features.difference(later, earlier)[:, columns].numpy()
+    changes = features.difference(after, features.past.present(states))[:, columns].numpy()
     rows = _liveliest(changes, ahead, min(horizon, ahead.max()))
     starts, actions, actual = (
-        torch.from_numpy(each.astype(np.float64)).to(model.device)
-        for each in (
-            data.observations[rows[:, 0]],
-            data.actions[rows],
-            features.past.present(data.next_observations[rows]),
-        )
+        each.to(model.device) for each in (states[rows[:, 0]], actions[rows], after[rows])
     )
-    run = simulate(
-        model.stepper(), starts, actions, _PARTICLES, torch.Generator(model.device).manual_seed(seed % 2**64)
-    )
+    generator = torch.Generator(model.device).manual_seed(seed % 2**64)
+    run = simulate(model.stepper(), starts, actions, _PARTICLES, generator)
     actual = run.mean + features.difference(actual, run.mean)
     shown = list(dict.fromkeys([*columns, *range(features.observation_size)]))
     return Traces(

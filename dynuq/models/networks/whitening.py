@@ -18,15 +18,11 @@ class Scaling(NamedTuple):
         """For one member, from rows that come as pieces [B, columns]. `constant` is such a column's std."""
         moments = [(len(part), *torch.var_mean(part.double(), dim=0, correction=0)) for part in chunks]
         counts, variances, means = zip(*moments, strict=True)
-        shares, offsets = (
-            torch.tensor(counts, dtype=torch.float64) / sum(counts),
-            torch.stack(means) - means[0],
-        )
+        shares = torch.tensor(counts, dtype=torch.float64) / sum(counts)
+        offsets = torch.stack(means) - means[0]
         offset = shares @ offsets
-        mean, std = (
-            means[0] + offset,
-            (shares @ (torch.stack(variances) + (offsets - offset).square())).sqrt(),
-        )
+        mean = means[0] + offset
+        std = (shares @ (torch.stack(variances) + (offsets - offset).square())).sqrt()
         # What varies by rounding alone is constant, and is only centred.
         is_constant = std <= 4 * torch.finfo(torch.float64).eps * mean.abs()
         return cls(mean[None, None], std.masked_fill(is_constant, constant)[None, None])

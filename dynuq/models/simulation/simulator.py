@@ -117,13 +117,11 @@ class Simulator:
         dealt = member is None and not measure
         chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
         if obs.is_cpu and len(obs) > chunk:
-            drawn = []
+            given, drawn = (obs, action, normals, generator, member, measure), []
             for start in range(0, len(obs), chunk):
-                own: list[Any] = [
-                    each[start : start + chunk] if isinstance(each, Tensor) else each
-                    for each in (obs, action, normals, generator, member, measure)
-                ]
-                drawn.append(self._draw(*own))
+                rows = slice(start, start + chunk)
+                part: list[Any] = [each[rows] if isinstance(each, Tensor) else each for each in given]
+                drawn.append(self._draw(*part))
             return [torch.cat(column) for column in zip(*drawn, strict=True)]
         if dealt:
             return [self._sample_one_member_a_row(obs, action, normals, generator)]

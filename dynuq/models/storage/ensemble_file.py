@@ -24,7 +24,7 @@ _Group = Layer | Scaling | Recalibration
 
 def describe_ensemble(ensemble: Ensemble) -> dict[str, Any]:
     network = ensemble.network
-    own = (
+    own: dict[str, Any] = (
         {"seeds": network.seeds}
         if isinstance(network, ModuleNetwork)
         else {"activation": ensemble.mlp.activation}
@@ -65,7 +65,7 @@ def read_ensemble(
     code: UserFunctions = NO_CODE,
 ) -> Ensemble:
     """`trained_with` is the name of the user's factory."""
-    stored = _under(prefix, stored)
+    stored = under(prefix, stored)
     if description["head"] not in HEADS:
         raise unknown("head", description["head"], HEADS)
     if "seeds" in description:
@@ -101,7 +101,7 @@ def _modules(
     inputs, outputs = description["sizes"]
     network = ModuleNetwork.build(factory, inputs, outputs, description["seeds"])
     network = replace(network, silent=stored["silent"] if stored["silent"].any() else None)
-    parameters, buffers = network.pack(_under("module.", stored))
+    parameters, buffers = network.pack(under("module.", stored))
     size = float(stored["probe"].abs().max())
     if not torch.allclose(network.probe(parameters, buffers), stored["probe"], rtol=0, atol=1e-4 * size):
         raise InputError(
@@ -115,5 +115,5 @@ def _group(name: str, kind: type[_Group], stored: Mapping[str, Tensor]) -> list[
     return [stored[f"{name}.{field}"] for field in kind._fields]
 
 
-def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}

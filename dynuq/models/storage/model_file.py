@@ -22,7 +22,7 @@ from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.components.trend import LinearPath, Prior, Trend
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.simulation.noise import Persistence, Persistences
-from dynuq.models.storage.ensemble_file import describe_ensemble, ensemble_tensors, read_ensemble
+from dynuq.models.storage.ensemble_file import describe_ensemble, ensemble_tensors, read_ensemble, under
 from dynuq.models.storage.user_functions import UserFunctions, passed_again
 from dynuq.physics import Physics
 from dynuq.task import Task
@@ -90,12 +90,10 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
                 learned, tuple(stored["names"]), stored["uses_goal"], tensors.get("outcomes.chances")
             )
         ensemble = read_ensemble(header["network"], tensors, "", config.get("network"), code)
-        if (features.input_size, len(features.columns)) != (
-            ensemble.network.sizes[0],
-            ensemble.targets.std.shape[2],
-        ):
+        sizes = (ensemble.network.sizes[0], ensemble.targets.std.shape[2])
+        if sizes != (features.input_size, len(features.columns)):
             raise ValueError("its columns are not those of its network")
-        samples = {name: hashes for name, hashes in tensors.items() if name.startswith("seen.")}
+        seen = {part: RowSample(hashes.numpy()) for part, hashes in under("seen.", tensors).items()}
         return {
             "features": features,
             "ensemble": ensemble,
@@ -106,9 +104,7 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
             "calibration_fingerprint": header["data"]["calibration_fingerprint"],
             "cautions": header["data"]["cautions"],
             "persistence": _read_persistence(header, tensors),
-            "seen": {
-                name.removeprefix("seen."): RowSample(hashes.numpy()) for name, hashes in samples.items()
-            },
+            "seen": seen,
         }
 
 

@@ -85,10 +85,6 @@ def write_onnx(model: Model, traced: Model, forward: ForwardPass, path: Path, ov
     return dtype
 
 
-def export(model: Any, path: Path, overwrite: bool) -> torch.dtype:
-    return model.export(path, overwrite=overwrite)
-
-
 def _content(program: Any, model: Model) -> bytes:
     features, proto = model.features, program.model_proto
     _drop_notes(proto)

@@ -66,11 +66,8 @@ def _autocorrelation(model: Model, data: Transitions) -> Tensor:
     rows = torch.from_numpy(np.flatnonzero(data.continues())).to(pit.device)
     earlier, later = normals[rows], normals[rows + 1]
     squares = (earlier.square() + later.square()).sum(0) / 2
-    return (
-        ((earlier * later).sum(0) / (squares + _PRIOR_PAIRS))
-        .clamp(-_MOST_CORRELATION, _MOST_CORRELATION)
-        .float()
-    )
+    correlation = (earlier * later).sum(0) / (squares + _PRIOR_PAIRS)
+    return correlation.clamp(-_MOST_CORRELATION, _MOST_CORRELATION).float()
 
 
 def _widened(measured: Tensor, widening: float) -> Persistence:
