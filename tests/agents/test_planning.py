@@ -185,7 +185,7 @@ def test_recording_leaves_a_mujoco_trajectory_alone(fetch, monkeypatch):
         ("ObjectSlide --model object.safetensors", "--target state"),
         ("ObjectSlide --model run --planner mpp", "Did you mean 'mppi'"),
         ("ObjectSlide --model run --horizon 0", "horizon must be"),
-        ("ObjectSlide --model run --episodes 0", "at least 1"),
+        ("ObjectSlide --model run --episodes 0", "episodes must be"),
         ("ObjectSlide --model run --video out.mp4", "out.gif"),
     ],
 )

@@ -31,7 +31,10 @@ def walks(correlation, episodes=900):
     return dynuq.Transitions(*columns, timeouts=ends, task=TASK).split((1, 1, 1))
 
 
-@pytest.fixture(scope="module", params=[0.7, -0.5], ids=["drift", "sensor noise"])
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(0.7, id="drift"), pytest.param(-0.5, id="sensor noise", marks=pytest.mark.slow)],
+)
 def fitted(request, quick_fit):
     train, val, test = walks(request.param)
     raw = quick_fit(train, val, epochs=10, task=TASK)

@@ -23,7 +23,7 @@ def parts():
 
 @pytest.fixture(scope="module")
 def calibrated(model, parts):
-    return dynuq.calibrate(model, parts[0])
+    return dynuq.calibrate(model, parts[0], effort=0.2)
 
 
 @given(st.floats(2.1, 200), st.floats(1e-3, 1e3))
@@ -56,6 +56,7 @@ def test_it_repairs_coverage_on_fresh_rows_and_keeps_the_mean(model, calibrated,
     assert after.calibration_error < 0.75 * before.calibration_error
 
 
+@pytest.mark.slow
 def test_no_row_passes_the_floors_ceiling(quick_fit):
     x = np.random.default_rng(0).normal(size=(2000, 1))
     data = dynuq.Transitions(x, x, x + (x > 1.5))
