@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.evaluation.cross_fit import CrossFit, folds_of, rows_at_once, rows_to_fit
+from dynuq.evaluation.cross_fit import CrossFit, as_doubles, folds_of, rows_at_once, rows_to_fit
 from dynuq.models.components.features import Features
 from dynuq.models.simulation.steps import roll_out
 from dynuq.physics import Physics
@@ -51,7 +51,7 @@ class LinearBaseline:
         def change_of(step: int, state: Tensor, action: Tensor) -> Tensor:
             return self.change(state, action, rows[step])
 
-        start, actions = self._given(rows[0])[0], _tensor(self._data.actions[rows])
+        start, actions = self._given(rows[0])[0], as_doubles(self._data.actions[rows])
         if len(rows) == 1:  # the targets need not be the whole state then
             changes = [change_of(0, start, actions[0])]
         else:
@@ -69,11 +69,11 @@ class LinearBaseline:
         return change
 
     def _given(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        return _tensor(self._features.past.states(self._data, rows)), _tensor(self._data.actions[rows])
+        return as_doubles(self._features.past.states(self._data, rows)), as_doubles(self._data.actions[rows])
 
     def _targets(self, rows: np.ndarray) -> Tensor:
         return self._features.targets(
-            _tensor(self._data.observations[rows]), _tensor(self._data.next_observations[rows])
+            as_doubles(self._data.observations[rows]), as_doubles(self._data.next_observations[rows])
         )
 
 
@@ -118,11 +118,7 @@ def linear_bias(features: Features, data: Transitions, residuals: np.ndarray) ->
     features, folds = replace(features, physics=Physics()), folds_of(data)
     if (rows := rows_to_fit(np.arange(len(data)), folds, features.without_past.input_size)) is None:
         return np.full(residuals.shape[1], math.nan)
-    present, errors = features.past.present(data.observations[rows]), _tensor(residuals[rows])
-    inputs = features.without_past.inputs(_tensor(present), _tensor(data.actions[rows]))
+    present, errors = features.past.present(data.observations[rows]), as_doubles(residuals[rows])
+    inputs = features.without_past.inputs(as_doubles(present), as_doubles(data.actions[rows]))
     left = errors - CrossFit(inputs, errors, folds[rows])(inputs, folds[rows])
     return (1 - left.square().sum(0) / errors.square().sum(0)).numpy()
-
-
-def _tensor(values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values.astype(np.float64))

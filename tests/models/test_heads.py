@@ -137,10 +137,10 @@ def test_at_beta_0_every_head_has_the_gradient_of_its_nll(head):
 @pytest.mark.parametrize(
     "settings", [{"loss": "mse"}, {"layers": 1, "activation": "tanh"}, *({"head": head} for head in HEADS)]
 )
-def test_a_planner_follows_the_means_that_the_model_predicts(slide, quick_fit, settings, rows):
+def test_the_frozen_pass_predicts_what_the_model_does(slide, quick_fit, settings, rows):
     model = quick_fit(slide, epochs=1, **settings)
     obs, action = (torch.tensor(each[:rows]) for each in (slide.observations, slide.actions))
-    followed = model.forward_pass().frozen().means(obs.expand(2, -1, -1), action.expand(2, -1, -1))
-    torch.testing.assert_close(
-        followed, model.predict(obs, action).members.mean.float(), atol=1e-6, rtol=1e-5
-    )
+    frozen, expected = model.forward_pass().frozen(), model.predict(obs, action).members
+    own_rows = (obs.expand(2, -1, -1), action.expand(2, -1, -1))
+    torch.testing.assert_close(frozen.means(*own_rows), expected.mean.float(), atol=1e-6, rtol=1e-5)
+    torch.testing.assert_close(frozen(*own_rows).variance, expected.variance.float(), atol=0, rtol=1e-4)

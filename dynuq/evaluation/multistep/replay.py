@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 
+from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.models.simulation.stepper import Stepper
 from dynuq.stretches import steps_ahead, steps_behind
 from dynuq.task import Task
@@ -100,7 +101,7 @@ def replay(
     for start in range(0, len(windows.first), at_once):
         lengths, rows = windows.lengths[start : start + at_once], every_row[:, start : start + at_once]
         obs, actions, after = (
-            torch.from_numpy(array[rows].astype(np.float64)).to(stepper.device)
+            as_doubles(array[rows]).to(stepper.device)
             for array in (data.observations, data.actions, data.next_observations)
         )
         states = stepper.rollout(obs[0].repeat(copies, 1), actions.repeat(1, copies, 1), generator)

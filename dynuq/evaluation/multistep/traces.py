@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.evaluation.one_step.evaluate import scored_columns
 from dynuq.models.base import Model
 from dynuq.models.simulation.simulate import simulate
@@ -28,10 +29,8 @@ def trace(model: Model, data: Transitions, horizon: int, target: str | None, see
     """For rows that have been checked and screened."""
     features, columns = model.features, list(scored_columns(model, target)[1])
     data = features.past.attached(data)
-    states, actions, after = (
-        torch.from_numpy(each.astype(np.float64))
-        for each in (data.observations, data.actions, features.past.present(data.next_observations))
-    )
+    states, actions = as_doubles(data.observations), as_doubles(data.actions)
+    after = as_doubles(features.past.present(data.next_observations))
     ahead = steps_ahead(data)
     changes = features.difference(after, features.past.present(states))[:, columns].numpy()
     rows = _liveliest(changes, ahead, min(horizon, ahead.max()))
