@@ -14,10 +14,12 @@ from typing import NamedTuple
 
 from dynuq._support.files import OVERWRITE, check_output_file, check_writable, is_temporary
 from dynuq._support.ownership import check_replaceable, clear_outputs, remove_signed
+from dynuq._support.validation import NonNegative, checked
 from dynuq.errors import InputError, warn_caller
 
 _LOCK = ".dynuq.lock"
-_SAVE_EVERY = 5.0  # seconds, unless the environment variable DYNUQ_SAVE_SECONDS gives others
+_SAVE_EVERY = 5.0  # seconds, unless this environment variable gives others
+_SAVE_VARIABLE = "DYNUQ_SAVE_SECONDS"
 _RESUME = "Pass --resume to go on with it, or --overwrite to start again."
 
 
@@ -122,7 +124,7 @@ class SaveTimer:
     """Says when to save: every few seconds, and so seldom that saving takes a fiftieth of the time."""
 
     def __init__(self) -> None:
-        self._seconds = float(os.environ.get("DYNUQ_SAVE_SECONDS", _SAVE_EVERY))
+        self._seconds = checked(_SAVE_VARIABLE, os.environ.get(_SAVE_VARIABLE, _SAVE_EVERY), NonNegative)
         self._next = time.monotonic() + self._seconds
 
     @property

@@ -46,9 +46,10 @@ _MODEL, _CHECKPOINT, _PAGE = "model.safetensors", "checkpoint.safetensors", "rep
 _TABLES = ("table.md", "table.csv", "table.json")
 _CURVES = ("learning_curve.csv", "evaluations.csv", "learning_curve.png")
 _REPORT = _Output(_PAGE, (*_TABLES, "table.tex", "details.md", "details.tex"))
+_SWEEP = _Output("sweep.json", (*_TABLES, "sensitivity.png", "sensitivity.pdf"))
 _OUTPUTS = (
     _REPORT,
-    _Output("sweep.json", (*_TABLES, "sensitivity.png", "sensitivity.pdf")),
+    _SWEEP,
     _Output("summary.json", ("learning_curve.png",)),
     _Output("agent.zip", ("result.json", _MODEL, *_CURVES)),
     _Output("split.json", (_MODEL, "validation.json", "config.toml", "history.csv")),
@@ -56,6 +57,7 @@ _OUTPUTS = (
 
 RUN = (_MODEL, "split.json", _CHECKPOINT, "config.toml", "history.csv")
 REPORT = (_PAGE, *_REPORT.files)
+SWEEP = (_SWEEP.witness, *_SWEEP.files)
 
 
 def check_replaceable(folder: Path, names: Iterable[str]) -> None:

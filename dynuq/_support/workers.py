@@ -48,8 +48,10 @@ class Processes:
                     deaths = 0
                     yield index, result
             except TerminatedWorkerError:
-                if (deaths := deaths + 1) > 2:
-                    del left[index := next(iter(chosen))]
+                deaths += 1
+                if deaths > 2:
+                    index = next(iter(chosen))
+                    del left[index]
                     deaths = 0
                     yield index, WorkerLostError(_LOST)
 

@@ -20,7 +20,7 @@ from dynuq.errors import InputError
 from dynuq.jobs.agents.job import LearningJob
 from dynuq.jobs.agents.log import LearningLog
 from dynuq.jobs.agents.measure import PROGRESS_EPISODES, check_measurable, measure_policy, unmeasured
-from dynuq.jobs.agents.record import MODEL, OF_A_FINISHED_RUN, RESULT, read_curves, save_figure
+from dynuq.jobs.agents.record import MODEL, OF_A_FINISHED_RUN, RESULT, Record, read_curves, save_figure
 from dynuq.jobs.agents.setups import acting_agent, set_up_offline, set_up_online
 from dynuq.report.records import to_json
 
@@ -49,18 +49,7 @@ def learn(job: LearningJob) -> dict[str, Any]:
             log = LearningLog(job.out, setup, record, report, evaluate)
             agent.learn(max(job.steps - agent.num_timesteps, 0), log, reset_num_timesteps=False)
 
-        facts: dict[str, Any] = {"real_steps": agent.real_steps}
-        if acts:
-            if record.earlier_best(agent):
-                record.consider_policy(agent, evaluate()["mean_return"])
-            facts["policy_steps"] = record.act_by_best(agent)
-            if job.model_settings.get("calibrate", True):
-                agent.recalibrate()
-        else:
-            estimate = estimate_return(
-                agent.dynamics, agent, agent.transitions, task=agent.task, seed=job.seed
-            )
-            facts["estimate"] = asdict(estimate)
+        facts = _choose_policy(job, agent, record, evaluate) if acts else _estimate(job, agent)
         result = (measure(job.episodes, progress=not job.label) if test_envs else unmeasured()) | facts
 
         if acts:  # the final measurement is the curve's last point
@@ -75,6 +64,23 @@ def learn(job: LearningJob) -> dict[str, Any]:
             measure_policy([recorder], agent, min(job.episodes, _VIDEO_EPISODES), job.seed)
             recorder.save(job.video)
     return result
+
+
+def _choose_policy(
+    job: LearningJob, agent: Any, record: Record, evaluate: Callable[[], Any]
+) -> dict[str, Any]:
+    """Make the agent act by its best policy, with a recalibrated model."""
+    if record.earlier_best(agent):
+        record.consider_policy(agent, evaluate()["mean_return"])
+    policy_steps = record.act_by_best(agent)
+    if job.model_settings.get("calibrate", True):
+        agent.recalibrate()
+    return {"real_steps": agent.real_steps, "policy_steps": policy_steps}
+
+
+def _estimate(job: LearningJob, agent: Any) -> dict[str, Any]:
+    estimate = estimate_return(agent.dynamics, agent, agent.transitions, task=agent.task, seed=job.seed)
+    return {"real_steps": agent.real_steps, "estimate": asdict(estimate)}
 
 
 def check_runs(runs: Sequence[LearningJob]) -> Instances:

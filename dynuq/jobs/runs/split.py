@@ -110,7 +110,8 @@ def load_parts(
 
 
 def _whole(path: Path, recorded: Collection[str]) -> Part:
-    data = read_as_recorded(path := locate(path), recorded)
+    path = locate(path)
+    data = read_as_recorded(path, recorded)
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))
 
 

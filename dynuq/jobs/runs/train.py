@@ -138,10 +138,8 @@ def _finished(path: Path, config: Config, recipe: Mapping[str, Any]) -> Dynamics
 
 def _recipes(inputs: Inputs, runs: Mapping[Path, Config]) -> tuple[dict[str, Any], dict[Path, Any]]:
     """That of all the runs, for their checkpoint, and each one's, for its model."""
-    data, content = (
-        (inputs.features.task, inputs.data.train.fingerprint(), inputs.origins),
-        inputs.content_recipe(),
-    )
+    data = (inputs.features.task, inputs.data.train.fingerprint(), inputs.origins)
+    content = inputs.content_recipe()
     stored = [config.stored() for config in runs.values()]
     whole = _recipe(stored, *data) | content | {"orders of the losses": [each["loss"] for each in stored]}
     recipes = {}

@@ -12,7 +12,7 @@ from typing import Any
 from dynuq._support.children import WorkerLostError
 from dynuq._support.claims import Work, claim_work
 from dynuq._support.files import PathLike, is_temporary, reading_json, write_text
-from dynuq._support.ownership import is_signed
+from dynuq._support.ownership import SWEEP, is_signed
 from dynuq._support.progress import progress_bar
 from dynuq._support.recipes import check_same
 from dynuq._support.validation import Count, checked
@@ -39,7 +39,6 @@ from dynuq.training.engine.members.hardware import choose_device
 FORMAT_VERSION = 1
 
 _RECIPE, _SCORES, _PARTIAL = "sweep.json", "validation.json", "partial"
-_WRITES = (_RECIPE, "table.csv", "table.json", "table.md", "sensitivity.png", "sensitivity.pdf")
 
 
 def sweep(
@@ -71,7 +70,7 @@ def sweep(
     plan, out = Grid.read(grid), Path(out)
     on_gpu = scheduler is None and choose_device(plan.shared.device).type == "cuda"
     with (
-        claim_work(out, _WRITES, [_RECIPE], overwrite, resume=not overwrite) as work,
+        claim_work(out, SWEEP, [_RECIPE], overwrite, resume=not overwrite) as work,
         workers(jobs or usual_jobs(on_gpu, threads), scheduler) as spread,
     ):
         inputs = Inputs.load(
@@ -99,7 +98,9 @@ def sweep(
         finished = {name for name in configs if work.resumes and model_path(out / "runs" / name).is_file()}
         for name in sorted(finished):
             check_same(model_header(out / "runs" / name).get("recipe", {}), recipes[name])
-        packs = [{k: v for k, v in each.items() if k not in finished} for each in packed(configs, pack)]
+        packs = [
+            {name: each[name] for name in each if name not in finished} for each in packed(configs, pack)
+        ]
 
         failures = {}
         with progress_bar("configurations", len(configs), progress) as report:
