@@ -189,18 +189,17 @@ def test_load_does_not_ask_for_a_task_that_it_was_given(tmp_path):
     assert MBPO.load(tmp_path / "agent", unknown(), task=task).task.achieved_goal == (2,)
 
 
+def unbounded_pendulum():
+    return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), abs, gym.spaces.Box(-np.inf, np.inf, (1,)))
+
+
 @pytest.mark.parametrize("kind", [PETS, MBPO])
-def test_an_agent_refuses_at_once_what_it_cannot_do(kind):
-    unbounded = gym.wrappers.TransformAction(
-        gym.make("Pendulum-v1"), abs, gym.spaces.Box(-np.inf, np.inf, (1,))
-    )
-    for env, options, message in (
-        (unbounded, {}, "bounds"),
-        ("Pendulum-v1", {"seed": 2**32}, "seed"),
-        ("Pendulum-v1", {"device": "meta"}, "device"),
-    ):
-        with pytest.raises(InputError, match=message):
-            agent_for(kind, env, **options)
+@pytest.mark.parametrize(
+    ("options", "message"), [({}, "bounds"), ({"seed": 2**32}, "seed"), ({"device": "meta"}, "device")]
+)
+def test_an_agent_refuses_at_once_what_it_cannot_do(kind, options, message):
+    with pytest.raises(InputError, match=message):
+        agent_for(kind, "Pendulum-v1" if options else unbounded_pendulum(), **options)
 
 
 @pytest.mark.parametrize("option", ["--horizon 1000000", "--candidates 1000000000", "--particles 100000000"])

@@ -26,6 +26,7 @@ def far_away(tmp_path_factory):
     return data, model, path
 
 
+@pytest.mark.slow
 def test_a_large_offset_keeps_its_precision(far_away):
     data, model, path = far_away
     given = {"observation": model.observations(data[:50]).numpy()[1:], "action": np.zeros((49, 0))}
@@ -33,12 +34,14 @@ def test_a_large_offset_keeps_its_precision(far_away):
     np.testing.assert_allclose(found, [expected.mean, expected.variance], rtol=1e-3, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_file_says_its_time_step(far_away):
     assert (
         onnxruntime.InferenceSession(far_away[2]).get_modelmeta().custom_metadata_map["step_seconds"] == "0.1"
     )
 
 
+@pytest.mark.slow
 def test_the_file_names_no_source_file_of_this_machine(far_away):
     content = far_away[2].read_bytes()
     assert [
@@ -69,7 +72,6 @@ def test_a_recalibrated_mixture_of_the_users_network_with_discrete_actions(tmp_p
     assert_same(model, tmp_path / "model.onnx", data.observations, data.actions)
 
 
-@pytest.mark.slow
 def test_a_history_and_a_prior_go_through_the_commands(cli):
     (data := late_plant()).save("data.npz")
     Path("drag_prior.py").write_text("def drag(obs, action):\n    return -0.1 * obs.sin()\n")

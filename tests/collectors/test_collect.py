@@ -80,6 +80,7 @@ def test_seeds_share_no_episode(name, transitions):
     assert len(set(starts)) == len(starts)
 
 
+@pytest.mark.slow
 def test_experts_succeed_without_noise_and_mix_it_by_default(slide, fetch):
     assert success_rate(dynuq.collect("ObjectSlide", 6000, policy="expert", noise=0)) > 0.9
     assert success_rate(dynuq.collect("FetchPickAndPlace", 400, policy="expert", noise=0)) == 1

@@ -56,6 +56,7 @@ def test_agents_learn_alike_in_turn_side_by_side_and_on_a_cluster(cluster, cli):
     Path("quick.toml").write_text("[agent]\ngradient_steps = 1\nlearning_starts = 40\n[model]\nepochs = 2")
     line = (
         "learn Pendulum --agent mbpo --seeds 2 --episodes 1 --width 8 --config quick.toml --device cpu --json"
+        " --no-calibrate --members 2"
     )
     remote = f"--scheduler {cluster[0].scheduler.address}"
     places = {"in-turn": "--jobs 1", "side-by-side": "--jobs 2", "there": remote}
