@@ -79,6 +79,13 @@ def test_environments_that_take_turns_show_by_their_next_observations():
     assert_happened(read("log.npz"), arrays)
 
 
+def test_environments_that_take_turns_show_by_a_shared_time_limit():
+    arrays = logged(SAME, 4, "MountainCar-v0")
+    np.savez("stacked.npz", **{name: own for name, own in arrays.items() if name != "next_observations"})
+    np.savez("log.npz", **flat(arrays, "next_observations"))
+    assert read("log.npz").fingerprint() == read("stacked.npz").fingerprint()
+
+
 def test_turns_that_nothing_confirms_need_their_number():
     np.savez("log.npz", **flat(arrays := logged(SAME, 4), "next_observations"))
     with pytest.raises(InputError, match="--envs 4"):

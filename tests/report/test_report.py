@@ -145,15 +145,10 @@ def test_a_name_stays_text_in_a_terminal():
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, model, slide):
+def folder(tmp_path_factory, quick_fit, slide):
     """A report with every figure, in which the data, a run and a column all have an awkward name."""
-    named = type(model)(
-        replace(model.features, task=replace(model.task, observation_names=["a", "b", NAME, "d"])),
-        model.ensemble,
-        model.config,
-        "",
-    )
-    named.history = model.history
+    slide = slide.replace(task=replace(slide.task, observation_names=["a", "b", NAME, "d"]))
+    named = quick_fit(slide[1200:], members=3)
     runs = [ScoredRun.measure(name, named, slide[:900], slide[900:1200], "state") for name in (NAME, "other")]
     results, path = (
         {NAME: [Summary("beta-nll", 0.5, 3, [run]) for run in runs]},

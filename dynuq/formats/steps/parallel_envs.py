@@ -32,18 +32,20 @@ def count_turns(table: Table, clock: Clock | None, states: np.ndarray) -> int:
     count, roles = _turns_by_likeness(states), table.chosen.roles
     if count == 1 or (clock and is_even(clock.times[::count]) and not is_even(clock.times)):
         return count
-    ends = [table.flags(roles[role]) for role in ("done", "timeout") if role in roles]
+    ends = [np.flatnonzero(table.flags(roles[role])) for role in ("done", "timeout") if role in roles]
+    for rows in ends:  # they may reach their time limit in the same step
+        if len(rows) and len(rows) % count == 0 and (np.diff(rows.reshape(-1, count)) == 1).all():
+            return count
     if "episode" in roles:
         labels = table.labels(roles["episode"])
-        ends.append(labels[1:] != labels[:-1])
-        if (labels[count:] != labels[:-count]).mean() < ends[-1].mean():
+        changes = labels[1:] != labels[:-1]
+        if (labels[count:] != labels[:-count]).mean() < changes.mean():
             return count
+        ends.append(np.flatnonzero(changes))
     if clock:
-        ends.append(np.diff(clock.times) < 0)
+        ends.append(np.flatnonzero(np.diff(clock.times) < 0))
     # One system's states are alike in this way too, if its episodes or its inputs have that period.
-    periodic = table.layout.episode_length == count or any(
-        {*np.diff(own.nonzero()[0])} == {count} for own in ends
-    )
+    periodic = table.layout.episode_length == count or any({*np.diff(rows)} == {count} for rows in ends)
     if periodic or count > _MOST_IN_DOUBT or (clock and clock.unit != "steps" and is_even(clock.times)):
         return 1
     raise InputError(
