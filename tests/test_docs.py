@@ -24,7 +24,7 @@ PAGES = [
     README,
     *(
         ROOT / link
-        for link in re.findall(r"^\| \[.*?\]\((docs/.*?)\)", README.read_text("utf-8"), re.MULTILINE)
+        for link in re.findall(r"^\| \[.*?\]\((docs/[-\w]*\.md)\)", README.read_text("utf-8"), re.MULTILINE)
     ),
 ]
 SMALLER = {"--transitions": "600", "--episodes": "1", "--steps": "205", "--seeds": "1", "--jobs": "1"}

@@ -1,4 +1,6 @@
-"""Run the GPU checks, and then the benchmark. It needs a checkout, torch, numpy and scipy, and no installing.
+"""Run the GPU checks, and then the benchmark.
+
+It needs a checkout, torch, numpy, scipy, pydantic and lazy-loader, and no installing.
 
 python scripts/gpu/check.py [--no-benchmark]
 python scripts/gpu/check.py --pretend        # the checks alone, on a stand-in that needs no GPU

@@ -19,7 +19,7 @@ from dynuq.envs import get_task
 from dynuq.tasks.built_in import slide_physics
 
 CHECKS: dict[Callable[[torch.device], None], tuple[str, ...]] = {}
-"""Each with the packages that it needs besides torch, numpy and scipy."""
+"""Each with the packages that it needs besides those that check.py names."""
 
 SMALL = {"members": 2, "width": 16, "layers": 2, "epochs": 2, "activation": "silu", "precision": "fp32"}
 SMALL["calibrate"] = False  # the checks that are about it turn it on
