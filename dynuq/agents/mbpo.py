@@ -85,6 +85,7 @@ class MBPO(ModelBasedAgent, TunedSAC):
             policy = SAC.policy_aliases.get(policy, policy)
         super().__init__(policy, env, **chosen)
         self._check_delay(given)
+        self.learner.check_device(self.device)
 
     def train(self, gradient_steps: int, batch_size: int = 64) -> None:
         update_model(self.learner, self)

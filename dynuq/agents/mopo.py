@@ -82,6 +82,7 @@ class MOPO(ModelBasedAgent, TunedSAC):
         chosen["env"] = _NoEnvironment(task)
         super().__init__(policy, **chosen)
         self._check_delay(given)
+        self.learner.check_device(self.device)
 
     def fit_model(self, progress: bool = False) -> DynamicsModel:
         """The model, which is fitted now if there is none yet."""

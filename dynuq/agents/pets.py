@@ -91,6 +91,7 @@ class PETS(ModelBasedAgent):
         if not _init_setup_model:  # `load` fills in the rest
             return
         self._wrap_env(self.env).introduce_to(self.learner, task)
+        self.learner.check_device(self.device)
 
         usual = defaults_for(self.task)
         learning_starts = usual["learning_starts"] if learning_starts is None else learning_starts

@@ -87,6 +87,7 @@ class Imagination(BaseCallback):
         if self._envs is None or self._envs.venv is not self.training_env:
             self._envs = RealEnvs.of(self.training_env)
         self._envs.introduce_to(self.learner, self._given_task)
+        self.learner.check_device(self.model.device)
         observation_space_of(self.task)  # refuses goals that it could not imagine
         self.learner.settle()
         self._on_rollout_start()  # an exception may have ended the last call in the middle of an update

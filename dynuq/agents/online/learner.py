@@ -83,7 +83,6 @@ class ModelLearner:
         assert task.observation_space and task.action_space
         sizes = (task.observation_space.size, task.action_space.size)
         task.check_sizes(*sizes)
-        choose_device(self.config.device)
         if self.data is not None:
             Features(task, *sizes, (), origin).check(self.data, "the dataset")
             if self.data.rewards is None or (task.goal_space and self.data.desired_goals is None):
@@ -101,6 +100,10 @@ class ModelLearner:
                 "Use data of the environment's step, or lengthen a log's step with convert's --every."
             )
         self.time_step = step
+
+    def check_device(self, device: torch.device) -> None:
+        """Refuse now what `update` would, once it is given this device."""
+        choose_device(str(self.model_settings.get("device", device)))
 
     def add(
         self,
