@@ -1,8 +1,6 @@
 import json
-import math
 import re
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +15,9 @@ from scipy import signal
 
 import dynuq
 from dynuq import losses
-from dynuq.agents import ICEM
 from dynuq.cli import main
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
-from dynuq.training.engine.fast import cores
-from dynuq.training.engine.fast.forking import can_fork
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.loop import train_members
 from dynuq.training.engine.members.member import Member
@@ -60,48 +55,6 @@ def quick_fit():
 @pytest.fixture(scope="session")
 def model(slide, quick_fit):
     return quick_fit(slide, epochs=10, members=3)
-
-
-@pytest.fixture
-def short_refits(monkeypatch):
-    monkeypatch.setattr("dynuq.agents.online.refits._FURTHER_STEPS", 100)
-    monkeypatch.setattr("dynuq.agents.online.refits._NEW_STEPS", (100, 100))
-
-
-SHORT_CALIBRATION = {
-    "dynuq.training.calibration.one_step._STEPS": 15,
-    "dynuq.training.calibration.one_step._WIDTH_STEPS": 2,
-    "dynuq.training.calibration.rollout_noise._STARTS": 8,
-    "dynuq.training.calibration.rollout_noise._WIDENINGS": (0.5,),
-    "dynuq.training.calibration.rollout_noise.HORIZON": 6,
-}
-
-
-@pytest.fixture(scope="module")
-def short_calibration():
-    """For a file whose models are recalibrated on the way, and whose tests do not ask how well."""
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in SHORT_CALIBRATION.items():
-            patch.setattr(name, value)
-        yield
-
-
-@pytest.fixture
-def short_reports(monkeypatch):
-    """Reports have few rollouts, and their folders get two figures at most."""
-    monkeypatch.setattr("dynuq.evaluation.multistep.rollouts._MOST_STEPS", 1)
-    monkeypatch.setenv("DYNUQ_FIGURES", "pit,shift")
-
-
-@pytest.fixture
-def short_searches(monkeypatch):
-    """A planner's search is one round of a few plans."""
-    search = ICEM.__call__
-
-    def once(self, *given):
-        return search(replace(self, candidates=16, elites=4, iterations=1), *given)
-
-    monkeypatch.setattr(ICEM, "__call__", once)
 
 
 class Result(NamedTuple):
@@ -177,16 +130,6 @@ def config(**settings):
         "precision": "fp32",
     }
     return Config(**small | settings)
-
-
-@pytest.fixture(params=["threads", "processes"])
-def kind(request, monkeypatch):
-    """Even the smallest training gets workers of this kind."""
-    if request.param == "processes" and not can_fork():
-        pytest.skip("this machine's workers are threads")
-    monkeypatch.setattr(cores, "_PYTHON_FLOP", 1)
-    monkeypatch.setattr(cores, "_FORK_FLOP", 0 if request.param == "processes" else math.inf)
-    return request.param
 
 
 class Diary(gym.Wrapper):
