@@ -1,6 +1,7 @@
-"""Which devices a model can be on, and calling a user's function on the one that it works on."""
+"""The devices that a model can be on, and work that must not depend on torch's global settings."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -25,6 +26,36 @@ def checked_device(name: torch.device | str) -> torch.device:
             "Use --device cpu, or a CUDA build of torch on a machine with a GPU."
         )
     return device
+
+
+@contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """dynuq names the device of whatever belongs on a GPU, and expects the rest on the CPU."""
+    # Setting a default device slows every operation, so it is set only to undo another.
+    with nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu"):
+        yield
+
+
+@contextmanager
+def for_training() -> Iterator[None]:
+    """Also leaves inference mode, whose tensors autograd refuses."""
+    leaving = torch.inference_mode(False) if torch.is_inference_mode_enabled() else nullcontext()
+    with cpu_by_default(), leaving:
+        yield
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the device's global generator, which users' modules draw from, and put it back afterwards."""
+    generator = torch.default_generator
+    if device.type == "cuda":
+        generator = torch.cuda.default_generators[device.index]
+    before = generator.get_state()
+    generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        generator.set_state(before)
 
 
 class Placed:

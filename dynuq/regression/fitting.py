@@ -14,8 +14,8 @@ from torch import Tensor
 
 from dynuq._support.arrays import as_weights
 from dynuq._support.claims import claim_folder
+from dynuq._support.devices import for_training
 from dynuq._support.files import PathLike
-from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError, InputError
 from dynuq.regression.bad_readings import without_absurd_rows
 from dynuq.regression.model import RegressionModel, as_columns

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from dynuq._support.devices import for_training
 from dynuq._support.files import PathLike
-from dynuq._support.torch_defaults import for_training
 from dynuq.errors import DivergenceError, InputError, warn_of_data
 from dynuq.losses import LossFunction
 from dynuq.models.components.trend import PriorFunction

@@ -2,7 +2,7 @@
 
 import torch
 
-from dynuq._support.torch_defaults import for_training
+from dynuq._support.devices import for_training
 from dynuq.errors import InputError
 from dynuq.models.base import Model
 from dynuq.models.components.features import Features

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq._support.devices import for_training, seeded
 from dynuq._support.recipes import digest, probe
 from dynuq._support.references import referent
-from dynuq._support.torch_defaults import for_training, seeded
 from dynuq.distributions import HEADS
 from dynuq.losses import OBJECTIVES
 from dynuq.models.components.features import Features

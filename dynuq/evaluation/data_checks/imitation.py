@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
-from dynuq._support.torch_defaults import cpu_by_default
+from dynuq._support.devices import cpu_by_default
 
 _LEAST_NOISE = 0.004  # of an action's variance; a smaller share that a network misses may be its own error
 _BLOCKS, _EVERY = 40, 4  # every fourth block of neighbouring rows is held out

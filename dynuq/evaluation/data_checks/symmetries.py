@@ -16,7 +16,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._support.torch_defaults import cpu_by_default
+from dynuq._support.devices import cpu_by_default
 from dynuq.evaluation.cross_fit import as_doubles, ridge_weights
 from dynuq.models.components.features import Features
 from dynuq.models.components.mirrors import with_images

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from dynuq._support.torch_defaults import cpu_by_default
+from dynuq._support.devices import cpu_by_default
 from dynuq._support.validation import Count, checked
 from dynuq.evaluation.baselines import NAMES, baseline_rmse, linear_errors
 from dynuq.evaluation.coverage import LEVELS

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._support.torch_defaults import cpu_by_default
+from dynuq._support.devices import cpu_by_default
 from dynuq.distributions import Gaussian, Prediction
 from dynuq.errors import InputError, unknown, warn_of_data
 from dynuq.evaluation.baselines import baseline_rmse, linear_bias, linear_errors

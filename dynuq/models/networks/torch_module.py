@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import pad
 
-from dynuq._support.torch_defaults import for_training, seeded
+from dynuq._support.devices import for_training, seeded
 from dynuq.errors import InputError, noted
 
 NetworkFactory = Callable[[int, int], nn.Module]

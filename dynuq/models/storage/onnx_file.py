@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from dynuq._support.devices import cpu_by_default
 from dynuq._support.files import check_output_file, replacing
-from dynuq._support.torch_defaults import cpu_by_default
 from dynuq.distributions import Distribution
 from dynuq.errors import InputError
 from dynuq.models.base import Model

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from dynuq._support.torch_defaults import for_training
+from dynuq._support.devices import for_training
 from dynuq.distributions import Distribution, Prediction
 from dynuq.errors import InputError
 from dynuq.models.networks.recalibration import KNOTS, Recalibration

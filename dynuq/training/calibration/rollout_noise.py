@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._support.torch_defaults import cpu_by_default
+from dynuq._support.devices import cpu_by_default
 from dynuq.evaluation.multistep.replay import HORIZON, Windows, replay
 from dynuq.evaluation.one_step.evaluate import predictions, scored_dimensions
 from dynuq.models.base import Model

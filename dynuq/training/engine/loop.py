@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from torch import Tensor
 
+from dynuq._support.devices import for_training
 from dynuq._support.progress import progress_bar
-from dynuq._support.torch_defaults import for_training
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.config.settings import Config

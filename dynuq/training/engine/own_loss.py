@@ -2,8 +2,8 @@
 
 import torch
 
+from dynuq._support.devices import seeded
 from dynuq._support.references import referent
-from dynuq._support.torch_defaults import seeded
 from dynuq.losses import OBJECTIVES
 from dynuq.training.config.settings import Config
 
