@@ -13,6 +13,8 @@ import dynuq
 
 pytestmark = pytest.mark.slow
 
+SMALL_SEARCH = {"candidates": 16, "elites": 4, "iterations": 1}
+
 
 @pytest.fixture
 def example(monkeypatch):
@@ -53,6 +55,7 @@ def test_mbrl_libs_model_env_prefers_the_push_that_saves_the_pole(example):
 )
 def test_a_users_own_model_gets_a_report_and_swings_up(name, sizes, tmp_path, monkeypatch):
     monkeypatch.setenv("DYNUQ_FIGURES", "pit")
+    monkeypatch.setattr(dynuq.agents, "Planner", partial(dynuq.agents.Planner, optimizer=SMALL_SEARCH))
     main = runpy.run_path(ROOT / f"examples/{name}.py")["main"]
     assert main(transitions=3000, episodes=1, out=tmp_path, **sizes) > -400  # random actions get about -1,200
     assert "Pendulum" in (tmp_path / "report.html").read_text()

@@ -18,7 +18,8 @@ def run_checks(*arguments, before=""):
 
 @pytest.mark.parametrize("option", ["--pretend", pytest.param("--no-benchmark", marks=pytest.mark.gpu)])
 def test_training_evaluation_planning_and_agents_keep_to_their_device(option):
-    result = run_checks(option)
+    shortening = "from shortened import short_trainings; (short := short_trainings()).__enter__()"
+    result = run_checks(option, before=shortening)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "passed   agents learn" in result.stdout
 

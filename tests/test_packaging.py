@@ -23,12 +23,11 @@ for module in pkgutil.walk_packages(dynuq.__path__, "dynuq."):
 @pytest.mark.slow
 def test_every_module_imports_from_the_wheel_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    shutil.copytree(
-        ROOT,
-        source,
-        symlinks=True,
-        ignore=shutil.ignore_patterns(".*", "build", "demo", "runs", "site", "*.egg-info"),
-    )
+    source.mkdir()
+    for name in ("dynuq", "envs", "collectors"):
+        shutil.copytree(ROOT / name, source / name, symlinks=True)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source],
         check=True,

@@ -15,7 +15,7 @@ from torch import nn
 
 import dynuq
 from dynuq._support.tensor_files import opened, to_bytes
-from dynuq.models.simulation.simulator import Simulator
+from dynuq.models.simulator import Simulator
 from dynuq.training.config.resolve import resolve
 from dynuq.training.data.checked import choose_features
 from dynuq.training.engine.fast.backend import FastBackend

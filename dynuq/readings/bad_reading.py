@@ -104,12 +104,14 @@ def describe_bad_readings(
         dict.fromkeys(int(each.row if numbers is None else numbers[each.row]) for each in bad_readings)
     )
     listed = ", ".join(map(str, rows[:_MOST_LISTED]))
-    listed += f" and {len(rows) - _MOST_LISTED:,} more" * (len(rows) > _MOST_LISTED)
+    if len(rows) > _MOST_LISTED:
+        listed += f" and {len(rows) - _MOST_LISTED:,} more"
+    listed = f"rows {listed}" if len(rows) > 1 else f"row {listed}"
     first = bad_readings[0]
     names = {"actions": task.action_names, "rewards": (), "desired_goals": ()} if task else {}
     own = names.get(first.array, task.observation_names if task else ())
     column = "" if first.array == "rewards" else f", column {own[first.column] if own else first.column},"
     return (
-        f"{source} has suspicious values in row{'s' * (len(rows) > 1)} {listed} (counting from 0).\n"
+        f"{source} has suspicious values in {listed} (counting from 0).\n"
         f"In row {rows[0]}, {first.array}{column} holds {first.value:.6g}, which {first.reason}."
     )

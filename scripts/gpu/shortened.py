@@ -15,19 +15,28 @@ _EFFORT = 0.05
 
 
 @contextmanager
-def shortened() -> Iterator[None]:
-    """Every part of a training, a search and a report still runs, and none for long."""
-    with_lengths, search = resolve.with_lengths, ICEM.__call__
+def short_trainings() -> Iterator[None]:
+    """Every part of a training still runs, and none for long."""
+    with_lengths = resolve.with_lengths
 
     def one_epoch(config: Config, *rows: int) -> Config:
         history = 1 if config.search and config.history is None else config.history
         return replace(with_lengths(config, *rows), epochs=1, effort=_EFFORT, history=history)
 
+    with patch.object(resolve, "with_lengths", one_epoch):
+        yield
+
+
+@contextmanager
+def shortened() -> Iterator[None]:
+    """Trainings are short, a planner's search is one small round, and reports have two figures."""
+    search = ICEM.__call__
+
     def one_round(optimizer: ICEM, *given: Any) -> Any:
         return search(replace(optimizer, candidates=16, elites=4, iterations=1), *given)
 
     with (
-        patch.object(resolve, "with_lengths", one_epoch),
+        short_trainings(),
         patch.object(ICEM, "__call__", one_round),
         patch.dict(os.environ, DYNUQ_FIGURES="pit,shift"),
     ):

@@ -72,6 +72,7 @@ def test_a_recalibrated_mixture_of_the_users_network_with_discrete_actions(tmp_p
     assert_same(model, tmp_path / "model.onnx", data.observations, data.actions)
 
 
+@pytest.mark.slow
 def test_a_history_and_a_prior_go_through_the_commands(cli):
     (data := late_plant()).save("data.npz")
     Path("drag_prior.py").write_text("def drag(obs, action):\n    return -0.1 * obs.sin()\n")

@@ -87,6 +87,7 @@ def test_a_users_own_reward_holds_where_it_is_passed(quick_fit):
         assert step_from(quick_fit(data), data, data.observations[0], [0.5], task=own)[1] == 0.5
 
 
+@pytest.mark.slow
 def test_a_changed_threshold_moves_the_ending(quick_fit):
     env = gym.make("CartPole-v1")
     env.unwrapped.theta_threshold_radians = 0.5

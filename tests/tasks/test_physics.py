@@ -105,6 +105,7 @@ def test_real_fetch_pushes_its_block_as_the_mirror_says(number):
 @pytest.mark.parametrize(
     ("name", "policy"), [("FetchReach", "random"), ("FetchPush", "expert"), ("FetchSlide", "expert")]
 )
+@pytest.mark.slow
 def test_real_fetch_bears_out_its_physics_and_not_a_mirror_that_forgets_the_action(name, policy):
     data, task = dynuq.collect(name, 500, policy=policy), get_task(name)
     check_task(task, data)

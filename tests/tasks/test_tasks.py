@@ -92,6 +92,7 @@ def test_checker_names_what_is_wrong(slide, change, message):
         check_task(replace(get_task("ObjectSlide"), **change), slide)
 
 
+@pytest.mark.slow
 def test_fetch_slides_cost_knows_where_mujoco_stops_the_puck():
     data = dynuq.collect("FetchSlide", 1000, policy="expert")
     states = data.next_observations.reshape(-1, 50, 25)

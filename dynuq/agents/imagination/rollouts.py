@@ -15,7 +15,7 @@ from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
 from dynuq.errors import InputError
 from dynuq.models.base import Model
-from dynuq.models.simulation.simulator import Simulator
+from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.tasks import observations
 from dynuq.tasks.resolve import overridden

@@ -15,7 +15,7 @@ from dynuq.errors import InputError, unknown
 from dynuq.models.base import Model
 from dynuq.models.components.past import Past
 from dynuq.models.simulation.noise import Noise
-from dynuq.models.simulation.simulator import Simulator, placed
+from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Task
 from dynuq.tasks import observations
 from dynuq.tasks.of_simulation import simulated_task

@@ -21,7 +21,7 @@ from dynuq.agents.planning.tracking import Column, Limits, Tracking
 from dynuq.errors import InputError
 from dynuq.models.base import Model
 from dynuq.models.simulation.simulate import Simulation, simulate
-from dynuq.models.simulation.simulator import Simulator, placed
+from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
 from dynuq.tasks.resolve import overridden
