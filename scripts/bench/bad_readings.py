@@ -1,6 +1,6 @@
 """Test RMSE after training with a few wild values, as a multiple of the clean training's.
 
-python scripts/bench/bad_readings.py DATA [--rows 20000]
+python scripts/bench/bad_readings.py DATA [--rows 5000]
 """
 
 import argparse
@@ -30,11 +30,11 @@ def spoil(data: dynuq.Transitions, array: str, value: str, count: int, rng: np.r
     return copy, rows
 
 
-def train(parts: dict, test: dynuq.Transitions) -> tuple[float, set[int]]:
+def train(parts: dict, test: dynuq.Transitions, seed: int = 0) -> tuple[float, set[int]]:
     """The test RMSE, and the rows that warnings named."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model = dynuq.fit(parts["training"], parts["validation"], physics=False, progress=False)
+        model = dynuq.fit(parts["training"], parts["validation"], physics=False, seed=seed, progress=False)
     lists = re.findall(
         r"suspicious values in rows? ([\d, ]+)", " ".join(str(each.message) for each in caught)
     )
@@ -44,12 +44,14 @@ def train(parts: dict, test: dynuq.Transitions) -> tuple[float, set[int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data")
-    parser.add_argument("--rows", type=int, default=20_000)
+    parser.add_argument("--rows", type=int, default=5000)
     arguments = parser.parse_args()
     *parts, test = dynuq.formats.read(arguments.data)[: arguments.rows].split()
     clean, rng = dict(zip(("training", "validation"), parts, strict=True)), np.random.default_rng(0)
     reference, named = train(clean, test)
     print(f"clean: RMSE {reference:.3g}, {len(named)} rows named", flush=True)
+    others = (train(clean, test, seed)[0] / reference for seed in (1, 2, 3))
+    print(f"clean, with other seeds: {', '.join(f'{each:.2f}×' for each in others)}", flush=True)
     cases = [(array, value) for array in ARRAYS for value in VALUES]
     for (array, value), part, count in zip(
         cases, cycle([*clean, *reversed(clean), "training"]), cycle((5, 1, 3)), strict=False
