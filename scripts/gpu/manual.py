@@ -19,6 +19,7 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 SMALLER = {"transitions": 1200, "steps": 20, "episodes": 1}
+LEARNING_STEPS = {"plan_with_a_critic": 260}  # its agent has no model until its random steps are over
 
 
 def blocks(page: Path) -> list[str]:
@@ -32,7 +33,8 @@ def run(path: Path) -> None:
             exec(compile(block, path.name, "exec"), names)
     else:
         main = runpy.run_path(str(path))["main"]
-        main(**{name: size for name, size in SMALLER.items() if name in inspect.signature(main).parameters})
+        sizes = SMALLER | {"steps": LEARNING_STEPS.get(path.stem, SMALLER["steps"])}
+        main(**{name: size for name, size in sizes.items() if name in inspect.signature(main).parameters})
 
 
 def main() -> None:

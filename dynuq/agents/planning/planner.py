@@ -163,6 +163,10 @@ class Planner:
 
     def _use(self, model: Model) -> None:
         """Take all that depends on the model. If it is refused, nothing has changed."""
+        if not isinstance(model, Model):
+            raise InputError(
+                f"a planner takes a dynuq.Model; got {model!r}.\nAn agent has none before its first fit."
+            )
         task = overridden(model.features.task, self._given_task)
         simulator = Simulator(model, task, quick=True)
         # An objective of the user's own may need no reward.
