@@ -17,9 +17,9 @@ from dynuq._support.claims import claim_folder
 from dynuq._support.devices import for_training
 from dynuq._support.files import PathLike
 from dynuq.errors import DivergenceError, InputError
-from dynuq.regression.bad_readings import without_absurd_rows
 from dynuq.regression.model import RegressionModel, as_columns
 from dynuq.regression.runs import holding_out, parse_run, sized
+from dynuq.regression.sound_rows import on_sound_rows
 from dynuq.training.calibration.one_step import fit_recalibration
 from dynuq.training.config.settings import RUNTIME_SETTINGS, SETTINGS, Config
 from dynuq.training.data.examples import Examples
@@ -90,8 +90,7 @@ def fit_many(
         if stored:
             configs = stored.as_begun([plan.config for plan in plans])
             plans = [replace(plan, config=config) for plan, config in zip(plans, configs, strict=True)]
-        if plans[0].config.robust:
-            plans, train, held_out = without_absurd_rows(plans, train, held_out)
+        plans, train, held_out = on_sound_rows(plans, train, held_out)
         show = (lambda epoch, so_far: watch(epoch, [*map(_model, so_far, plans)])) if watch else None
         results = train_ensembles(
             plans, train, held_out, whiten=whiten, progress=progress, checkpoint=stored, watch=show

@@ -303,6 +303,14 @@ def test_regression_leaves_out_placeholders():
     assert model.evaluate(x, x**2).rmse < 0.05
 
 
+def test_rows_of_no_weight_do_not_widen_a_regressions_intervals():
+    x, noise = np.random.default_rng(0).normal(size=(2, 1500))
+    bad = np.arange(1500) % 3 == 0
+    y = np.where(bad, -5 * x, x) + 0.01 * noise
+    model = dynuq.regression.fit(x, y, weights=1.0 - bad, calibrate=True, epochs=30, **SMALL)
+    assert model.predict(x).variance.sqrt().median() < 0.03
+
+
 def test_regression_keeps_a_switch_at_full_scale():
     data = heater()
     x, y = np.hstack([data.observations, data.actions]), data.next_observations - data.observations
