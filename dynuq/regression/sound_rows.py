@@ -15,7 +15,7 @@ from dynuq.transitions import Transitions
 def on_sound_rows(
     runs: list[EnsemblePlan], train: Examples, held_out: Examples | None
 ) -> tuple[list[EnsemblePlan], Examples, Examples | None]:
-    """A run takes others of its own rows twice in place of those left out, since all runs need equally many."""
+    """A run takes others of its own rows twice in place of those left out: all runs need equally many."""
     robust = runs[0].config.robust
     left_out = _left_out(train, "the data", robust)
     runs = [replace(run, rows=_avoiding(run.rows, left_out)) for run in runs]
