@@ -13,18 +13,17 @@ from dynuq.agents.imagination.imaginer import Imaginer
 from dynuq.agents.imagination.settings import RolloutSettings, shows_rollout_settings
 from dynuq.agents.online.base import update_model
 from dynuq.agents.online.forwarded import Forwarded
-from dynuq.agents.online.learner import ModelLearner, Period
+from dynuq.agents.online.learner import HasLearner, ModelLearner, Period
 from dynuq.agents.online.real_envs import RealEnvs, record, restart
 from dynuq.agents.online.refits import QUICK
 from dynuq.envs.spaces import observation_space_of
 from dynuq.errors import InputError
-from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
 
 @shows_rollout_settings
-class Imagination(BaseCallback):
+class Imagination(HasLearner, BaseCallback):
     """Makes SAC, or sb3-contrib's TQC or CrossQ, learn also from a model's rollouts, as `MBPO` does.
 
     Pass it to the agent's `learn` as a callback, and again to each later call. The agent's replay buffer
@@ -35,13 +34,6 @@ class Imagination(BaseCallback):
         rollouts: The fields of `RolloutSettings`.
     """
 
-    task = Forwarded[Task]("learner", "task")
-    dynamics = Forwarded[DynamicsModel | None]("learner", "model")
-    transitions = Forwarded[Transitions | None]("learner", "transitions")
-    real_steps = Forwarded[int]("learner", "real_steps")
-    model_settings = Forwarded[Mapping[str, Any]]("learner", "model_settings")
-    refit_every = Forwarded[float]("learner", "refit_every")
-    refit_growth = Forwarded[float]("learner", "refit_growth")
     blown_up = Forwarded[int]("imaginer", "blown_up")
 
     def __init__(

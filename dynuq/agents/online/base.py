@@ -5,7 +5,6 @@ import os
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Mapping
 from contextlib import nullcontext
 from copy import copy
 from pathlib import Path
@@ -18,7 +17,7 @@ from stable_baselines3.common.type_aliases import RolloutReturn
 
 from dynuq._support.files import check_version, reading, replacing
 from dynuq.agents.online.forwarded import Forwarded, forwarded_names
-from dynuq.agents.online.learner import ModelLearner
+from dynuq.agents.online.learner import HasLearner, ModelLearner
 from dynuq.agents.online.real_envs import RealEnvs, as_env, record
 from dynuq.envs.timing import time_step_of_vec_env
 from dynuq.errors import InputError
@@ -34,7 +33,7 @@ FORMAT_VERSION = 3
 _MODEL, _DATA = "model.safetensors", "transitions.npz"
 
 
-class ModelBasedAgent(OffPolicyAlgorithm):
+class ModelBasedAgent(HasLearner, OffPolicyAlgorithm):
     """An SB3 algorithm that gives each real step to its `learner`.
 
     Attributes:
@@ -43,14 +42,6 @@ class ModelBasedAgent(OffPolicyAlgorithm):
         real_steps: Their number.
     """
 
-    learner: ModelLearner
-    task = Forwarded[Task]("learner", "task")
-    dynamics = Forwarded[DynamicsModel | None]("learner", "model")
-    transitions = Forwarded[Transitions | None]("learner", "transitions")
-    real_steps = Forwarded[int]("learner", "real_steps")
-    model_settings = Forwarded[Mapping[str, Any]]("learner", "model_settings")
-    refit_every = Forwarded[float]("learner", "refit_every")
-    refit_growth = Forwarded[float]("learner", "refit_growth")
     # The file holds forwarded attributes by their names, and these are forwarded only for that.
     _fitted_rows = Forwarded[int]("learner", "fitted_rows")
     _rows_at_new_weights = Forwarded[float]("learner", "rows_at_new_weights")

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field
 
 from dynuq._support.validation import Count, NonNegative, checked
+from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
@@ -212,3 +213,16 @@ def _sound_part(data: Any, robust: bool) -> Transitions:
             "data.bad_readings() and dynuq inspect list them."
         )
     return sound
+
+
+class HasLearner:
+    """An agent or a callback that shows its learner's attributes as its own."""
+
+    learner: ModelLearner
+    task = Forwarded[Task]("learner", "task")
+    dynamics = Forwarded[DynamicsModel | None]("learner", "model")
+    transitions = Forwarded[Transitions | None]("learner", "transitions")
+    real_steps = Forwarded[int]("learner", "real_steps")
+    model_settings = Forwarded[Mapping[str, Any]]("learner", "model_settings")
+    refit_every = Forwarded[float]("learner", "refit_every")
+    refit_growth = Forwarded[float]("learner", "refit_growth")
