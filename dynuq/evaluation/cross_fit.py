@@ -60,7 +60,13 @@ def ridge_weights(terms: Tensor, targets: Tensor, folds: list[Tensor], penalties
     grams = torch.stack([terms[rows].T @ terms[rows] for rows in folds]) / len(terms)
     moments = torch.stack([terms[rows].T @ targets[rows] for rows in folds]) / len(terms)
     grams, moments = grams.sum(0) - grams, moments.sum(0) - moments
-    return torch.stack([torch.linalg.solve(grams + penalty.diag(), moments) for penalty in penalties])
+    # One system at a time: on several threads, torch's batched solver fails on large ones with MKL.
+    weights = [
+        torch.linalg.solve(gram + penalty.diag(), moment)
+        for penalty in penalties
+        for gram, moment in zip(grams, moments, strict=True)
+    ]
+    return torch.stack(weights).unflatten(0, (len(penalties), len(folds)))
 
 
 def as_doubles(values: np.ndarray) -> Tensor:
