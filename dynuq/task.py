@@ -59,6 +59,8 @@ class Task:
         observation_names: One name for each column of the observation.
         action_names: One name for each column of the action.
         object_position: The columns that `target="object"` predicts and `evaluate` scores.
+        effector_position: For each of the object's columns, that of the body which the actions move directly,
+            such as a gripper.
         moving_above: The object moves if it is displaced by more than this on some axis. A simulated
             object is seldom exactly still.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
@@ -92,6 +94,7 @@ class Task:
     observation_names: Names = ()
     action_names: Names = ()
     object_position: Columns = ()
+    effector_position: Columns = ()
     moving_above: float = 1e-4
     achieved_goal: Columns = ()
     goal_apart: bool = False
@@ -122,6 +125,10 @@ class Task:
             raise InputError(f"task {self.name!r}: each of its wraps needs a low bound below a high one.")
         if any(source in self.derived for pair in self.derived.values() for source in pair):
             raise InputError(f"task {self.name!r}: a derived column cannot follow from a derived one.")
+        if len(self.effector_position) not in (0, len(self.object_position)):
+            raise InputError(
+                f"task {self.name!r}: its effector_position needs one column for each of its object_position."
+            )
 
     @property
     def circles(self) -> dict[int, tuple[float, float]]:
@@ -146,7 +153,8 @@ class Task:
                         "Use the task of the environment that the data came from."
                     )
         sources = [source for pair in self.derived.values() for source in pair]
-        observed = (*self.object_position, *self.achieved_goal, *self.circles, *self.derived, *sources)
+        bodies = (*self.object_position, *self.effector_position, *self.achieved_goal)
+        observed = (*bodies, *self.circles, *self.derived, *sources)
         for kind, size, columns in (
             ("observation", observation_size, (*observed, *self.physics.observation_columns)),
             ("action", action_size, self.physics.action_columns),
@@ -175,7 +183,7 @@ class Task:
     def identity(self) -> dict[str, Any]:
         """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
         plain = {name: getattr(self, name) for name in _plain_fields()}
-        for name in ("overruled", "wraps", "goal_apart"):
+        for name in ("overruled", "wraps", "goal_apart", "effector_position"):
             if not plain[name]:
                 del plain[name]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
