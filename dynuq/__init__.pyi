@@ -9,6 +9,7 @@ from . import (
 )
 from ._version import __version__ as __version__
 from .collectors import collect as collect
+from .discovery.discover import discover as discover
 from .distributions import Prediction as Prediction
 from .errors import (
     DataWarning as DataWarning,
