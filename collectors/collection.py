@@ -37,6 +37,7 @@ def collect(
     *,
     policy: Any = "random",
     noise: float | Sequence[float] | None = None,
+    action_repeat: int = 1,
     task: str | Task | None = None,
     seed: int = 0,
     jobs: int = 1,
@@ -47,17 +48,19 @@ def collect(
 
     Args:
         env: "ObjectSlide", "FetchPickAndPlace", a Gymnasium id, an environment, or a function
-            that makes one. Observations are flat or a goal dictionary.
+            that makes one. A dictionary of observations is flattened, and goals are stored apart.
         policy: "random", "expert", the path of a Stable-Baselines3 agent, an object with SB3's
             `predict`, or a function from an observation to an action (or its "module:function").
             A function with a parameter named `rng` is given the episode's NumPy generator.
         noise: Standard deviations of Gaussian action noise; each episode draws one of them.
             By default the experts mix several levels and other policies have none.
+        action_repeat: Each action is held for so many steps, which make one transition.
         task: Replaces the Task that is stored with the data.
         jobs: Processes to use. An environment whose instances may act on one system gets only this one.
         scheduler: The address of a Dask scheduler, whose workers replace the local processes.
     """
-    with Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler) as collection:
+    starting = Collection.start(env, transitions, policy, noise, task, seed, jobs, scheduler, action_repeat)
+    with starting as collection:
         return collection.run(progress)
 
 
@@ -82,12 +85,15 @@ class Collection:
         seed: int,
         jobs: int,
         scheduler: str | None,
+        action_repeat: int = 1,
     ) -> Iterator[Self]:
         """The arguments are `collect`'s."""
         transitions, jobs = checked("transitions", transitions, Count), checked("jobs", jobs, Count)
         levels = None if noise is None else checked("noise", np.ravel(noise).tolist(), list[NonNegative])
         given = None if task is None else get_task(task)
-        plan = RolloutPlan(env, policy, levels, checked("seed", seed, Natural), transitions, given)
+        plan = RolloutPlan(
+            env, policy, levels, checked("seed", seed, Natural), transitions, given, action_repeat
+        )
         with global_generators.restored(), closing(Rollouts(plan)) as rollouts:
             stored = _stored_task(given, rollouts.task)
             spaces = (stored.observation_space, stored.observation_space, stored.action_space)

@@ -41,6 +41,7 @@ class RolloutPlan:
     seed: int
     longest_episode: int
     task: Task | None = None
+    action_repeat: int = 1
 
 
 class _BatchOfOne:
@@ -77,12 +78,7 @@ class Rollouts:
     def __init__(self, plan: RolloutPlan) -> None:
         self.plan, self._opened = plan, ExitStack()
         source = plan.env
-        self._env = self._open() if isinstance(source, str) or callable(source) else source
-        if not isinstance(self._env, gym.Env):
-            raise InputError(
-                f"collect takes one Gymnasium environment; got a {type(self._env).__name__}.\n"
-                "Pass its id or a function that makes one, and jobs= to run several."
-            )
+        self._env = self._open() if isinstance(source, str) or callable(source) else self._wrapped(source)
         self.task, self.time_step = task_of(self._env), time_step_of(self._env)
         self.plain_task = plain_task_of(self._env)
         if may_be_apart(self.task, plan.task) and shows_it_apart(Guarded(self._env)):
@@ -121,16 +117,18 @@ class Rollouts:
     def may_repeat(self) -> bool:
         return repeatable_start(self._env) is not None
 
-    def _open(self) -> Any:
+    def _open(self) -> gym.Env:
         """An instance that stays open to the end, since closing one may switch a shared rig off."""
         source = self.plan.env
-        if isinstance(source, str):
-            env = make_env(source)
-        else:
-            env = source() if callable(source) else deepcopy(source)
-        if isinstance(env, gym.Env):
-            self._opened.callback(env.close)
-        return env
+        return self._opened.enter_context(self._wrapped(source() if callable(source) else deepcopy(source)))
+
+    def _wrapped(self, env: Any) -> gym.Env:
+        if not isinstance(env, str | gym.Env):
+            raise InputError(
+                f"collect takes one Gymnasium environment; got a {type(env).__name__}.\n"
+                "Pass its id or a function that makes one, and jobs= to run several."
+            )
+        return make_env(env, action_repeat=self.plan.action_repeat)
 
     def run(self, block: int) -> Rows:
         """The block's transitions, episode after episode."""

@@ -49,8 +49,8 @@ def on_workers(
 def _portable(rollouts: Rollouts, other_disk: bool) -> RolloutPlan:
     plan = rollouts.plan
     if isinstance(plan.env, str) and rollouts.spec:
-        # An id that the caller registered is unknown to a fresh process, but its spec can travel.
-        plan = replace(plan, env=partial(gym.make, rollouts.spec))
+        # An id that the caller registered is unknown to a fresh process. Its spec travels, with its wrappers.
+        plan = replace(plan, env=partial(gym.make, rollouts.spec), action_repeat=1)
     if other_disk and is_agent_file(plan.policy):
         from dynuq.collectors.sb3 import load_agent
 

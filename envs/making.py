@@ -2,17 +2,21 @@
 
 import contextlib
 import io
-import sys
+import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from dynuq._support.references import load_module
+from dynuq._support.validation import Count, checked
 from dynuq.envs.spaces import describe
+from dynuq.envs.wrappers import ActionRepeat, Flattened, layer_of, with_flat_observations
 from dynuq.errors import InputError
 from dynuq.task import Task
 from dynuq.tasks.resolve import ENV_IDS, TASKS
@@ -20,21 +24,17 @@ from dynuq.tasks.resolve import ENV_IDS, TASKS
 ALTERING_WRAPPERS = (gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
 
 
-def make_env(name: str, render: bool = False) -> gym.Env:
-    """`name` is a built-in Task's, a Gymnasium id, or `module:id` for an id that `module` registers."""
-    module, _, env_id = ENV_IDS.get(name, name).rpartition(":")
-    if module:
-        load_module(module)
-    _register_robotics(env_id)
-    try:
-        return gym.make(env_id, render_mode="rgb_array") if render else gym.make(env_id)
-    except (gym.error.DependencyNotInstalled, ImportError) as error:
-        raise InputError(f"environment {name!r} needs a package that is missing.\n{error}") from None
-    except gym.error.Error as error:
-        raise InputError(
-            f"unknown environment {name!r}. {error}\n"
-            "Use ObjectSlide, FetchPickAndPlace, a Gymnasium id, or module:id for one that you register."
-        ) from None
+def make_env(env: str | gym.Env, render: bool = False, *, action_repeat: int = 1) -> gym.Env:
+    """An environment as dynuq's commands see it. A dictionary of observations is flattened.
+
+    Args:
+        env: An environment, a built-in Task's name, a Gymnasium id, or `module:id` for an id that `module`
+            registers.
+        render: Whether an environment that is given by name can draw frames.
+        action_repeat: Each action is held for so many steps, whose rewards are summed.
+    """
+    made = with_flat_observations(_named(env, render) if isinstance(env, str) else env)
+    return made if checked("action_repeat", action_repeat, Count) == 1 else ActionRepeat(made, action_repeat)
 
 
 def task_of(env: gym.Env) -> Task:
@@ -46,11 +46,15 @@ def task_of(env: gym.Env) -> Task:
 
 
 def plain_task_of(env: gym.Env) -> Task:
-    """The environment's name, spaces and time limit."""
+    """The environment's name, spaces, columns' names and time limit."""
     name, limit = (
         (env.spec.id, env.spec.max_episode_steps) if env.spec else (type(env.unwrapped).__name__, None)
     )
-    return describe(name, env.observation_space, env.action_space, limit)
+    if held := layer_of(env, ActionRepeat):  # it is another system, to which no model of the plain one fits
+        name, limit = f"{name} with --action-repeat {held.repeats}", limit and math.ceil(limit / held.repeats)
+    task, flat = describe(name, env.observation_space, env.action_space, limit), layer_of(env, Flattened)
+    named = flat and flat.observation_space == env.observation_space
+    return replace(task, observation_names=flat.observation_names) if named else task
 
 
 def task_of_spec(spec: Mapping[str, Any], observation_space: gym.Space, action_space: gym.Space) -> Task:
@@ -86,14 +90,39 @@ def check_action_units(recorded: Task | None, real: Task, role: str) -> None:
         )
 
 
-def _register_robotics(env_id: str) -> None:
-    if env_id not in gym.registry and "gymnasium_robotics" not in sys.modules:
-        with contextlib.redirect_stderr(io.StringIO()):  # it prints a notice about other environments
-            import_module("gymnasium_robotics")
+def _named(name: str, render: bool) -> gym.Env:
+    module, _, env_id = ENV_IDS.get(name, name).rpartition(":")
+    if module:
+        load_module(module)
+    _register(env_id)
+    try:
+        return gym.make(env_id, render_mode="rgb_array") if render else gym.make(env_id)
+    except (gym.error.DependencyNotInstalled, ImportError) as error:
+        raise InputError(f"environment {name!r} needs a package that is missing.\n{error}") from None
+    except gym.error.Error as error:
+        raise InputError(
+            f"unknown environment {name!r}. {error}\n"
+            "Use ObjectSlide, FetchPickAndPlace, a Gymnasium id, or module:id for one that you register."
+        ) from None
+
+
+def _register(env_id: str) -> None:
+    """Gymnasium-Robotics and Shimmy register their environments when they are imported."""
+    if env_id in gym.registry:
+        return
+    is_dm_control = env_id.startswith("dm_control/")
+    if is_dm_control and not (find_spec("shimmy") and find_spec("dm_control")):
+        raise InputError(
+            f"environment {env_id!r} needs packages that are missing.\n"
+            "Run in dynuq's folder: pip install '.[dm-control]'"
+        )
+    # One prints a notice about other environments, and the other warns if there is no screen.
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        import_module("shimmy" if is_dm_control else "gymnasium_robotics")
 
 
 def _has_stock_arguments(env_id: str, arguments: dict[str, Any]) -> bool:
-    _register_robotics(env_id)
+    _register(env_id)
     shown = {"render_mode": None}
     return arguments | shown == gym.spec(env_id).kwargs | shown
 

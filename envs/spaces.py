@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from dynuq.envs.wrappers import brief, check_state
 from dynuq.errors import InputError
 from dynuq.task import Space, Task
 from dynuq.tasks.goals import GOAL_KEYS
@@ -19,17 +20,18 @@ def describe(name: str, observation: gym.Space, action: gym.Space, time_limit: i
         goal, observation = observation["desired_goal"], observation["observation"]
     if goal is not None and not isinstance(goal, spaces.Box):
         raise InputError(
-            f"{name}'s goal is {_brief(goal)}; dynuq takes goals that are a Box.\n"
+            f"{name}'s goal is {brief(goal)}; dynuq takes goals that are a Box.\n"
             "Wrap the environment in gymnasium.wrappers.FlattenObservation."
         )
-    if not _is_flat_box(observation):
+    if isinstance(observation, spaces.Dict):
         raise InputError(
-            f"{name}'s observation space is {_brief(observation)}; dynuq takes a flat Box or a goal "
-            "dictionary.\nWrap the environment in gymnasium.wrappers.FlattenObservation."
+            f"{name}'s observations are dictionaries, which a VecEnv's members must flatten themselves.\n"
+            "Make each environment with dynuq.envs.make_env."
         )
+    check_state(f"{name}'s observation space", observation)
     if not (_is_flat_box(action) or isinstance(action, spaces.Discrete)):
         raise InputError(
-            f"{name}'s action space is {_brief(action)}; dynuq takes a flat Box or Discrete.\n"
+            f"{name}'s action space is {brief(action)}; dynuq takes a flat Box or Discrete.\n"
             "Wrap the environment in gymnasium.wrappers.TransformAction."
         )
     return Task(
@@ -51,10 +53,6 @@ def to_gym(space: Space | None) -> gym.Space[Any]:
 
 def _is_flat_box(space: gym.Space) -> bool:
     return isinstance(space, spaces.Box) and len(space.shape) == 1
-
-
-def _brief(space: gym.Space) -> str:
-    return f"a {type(space).__name__}" + (f" of shape {space.shape}" if space.shape else "")
 
 
 def _plain(space: gym.Space) -> Space:

@@ -9,11 +9,16 @@ from dynuq.task import Task
 Settings = dict[str, Any]
 
 
+def episode_steps(task: Task) -> int:
+    """The time limit, or a usual one if the environment ends its episodes by itself."""
+    return task.time_limit or 500
+
+
 def for_sac(task: Task) -> Settings:
     """The horizon 1 / (1 - γ) is a fifth of an episode, as in TD-MPC2 (Hansen et al., 2024)."""
     actions = task.action_space.size if task.action_space else 0
     return {
-        "gamma": min(max(1 - 5 / (task.time_limit or 500), 0.95), 0.995),
+        "gamma": min(max(1 - 5 / episode_steps(task), 0.95), 0.995),
         "learning_rate": 1e-3,
         "tau": 0.02,
         "ent_coef": "auto_0.2",
@@ -24,7 +29,7 @@ def for_sac(task: Task) -> Settings:
 
 def _default(task: Task) -> Settings:
     own = {"refit_every": 250, "refit_growth": 0.01, "gradient_steps": 6, "colour": 1.0}
-    return for_sac(task) | own | {"learning_starts": min(max(task.time_limit or 0, 250), 1000)}
+    return for_sac(task) | own | {"learning_starts": min(max(episode_steps(task), 250), 1000)}
 
 
 def _paper(task: Task) -> Settings:

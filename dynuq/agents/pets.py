@@ -26,7 +26,7 @@ from dynuq.errors import InputError, unknown
 from dynuq.models.components.features import Features
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
-from dynuq.tasks.observations import unpack
+from dynuq.tasks.observations import flattened, unpack
 from dynuq.transitions import Transitions
 
 _DEFAULTS: dict[str, Any] = {
@@ -171,7 +171,7 @@ class PETS(ModelBasedAgent):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, None]:
         """Before the first fit it acts at random, as it does in `learn`."""
-        check_actable(observation)
+        check_actable(observation := flattened(observation))
         if self.dynamics is None:
             states = np.asarray(unpack(observation, self.task)[0])
             space = deepcopy(self.action_space)  # whose own draws `learn` depends on

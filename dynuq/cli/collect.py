@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option
 
-from dynuq.cli.options import Env, Json, Overwrite, Resume, Scheduler, Seed, TaskName
+from dynuq.cli.options import ActionRepeat, Env, Json, Overwrite, Resume, Scheduler, Seed, TaskName
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
@@ -19,6 +19,7 @@ def collect(
         str | None,
         Option(help="Levels of Gaussian action noise, one drawn an episode. Experts: 0.1,0.2,0.4,0.6."),
     ] = None,
+    action_repeat: ActionRepeat = 1,
     jobs: Annotated[int, Option(help="Processes. The data does not depend on it.")] = 1,
     scheduler: Scheduler = None,
     task: TaskName = None,
@@ -35,7 +36,7 @@ def collect(
         levels = None if noise is None else [float(level) for level in noise.split(",")]
     except ValueError:
         raise InputError(f"--noise takes numbers, such as 0.1,0.4; got {noise!r}.") from None
-    starting = Collection.start(env, transitions, policy, levels, task, seed, jobs, scheduler)
+    starting = Collection.start(env, transitions, policy, levels, task, seed, jobs, scheduler, action_repeat)
     data = collect_into(out, starting, overwrite, resume)
     episodes = len(data.episode_ends())
     if json:

@@ -6,7 +6,17 @@ from typing import Annotated, Any
 from typer import Option
 
 from dynuq.cli.control import in_words, measured_text
-from dynuq.cli.options import Device, Env, Json, Overwrite, Scheduler, Seed, TaskName, with_settings
+from dynuq.cli.options import (
+    ActionRepeat,
+    Device,
+    Env,
+    Json,
+    Overwrite,
+    Scheduler,
+    Seed,
+    TaskName,
+    with_settings,
+)
 from dynuq.errors import unknown
 from dynuq.report.records import to_json
 
@@ -23,7 +33,8 @@ def learn(
         Option(help="The folder for the agent, its model and its curves. By default runs/ENV-AGENT."),
     ] = None,
     agent: Annotated[str, Option(help="pets or mbpo.")] = "pets",
-    steps: Annotated[int, Option(help="Steps to take in the environment, not counting --data.")] = 5000,
+    steps: Annotated[int, Option(help="Actions to take in the environment, not counting --data.")] = 5000,
+    action_repeat: ActionRepeat = 1,
     data: Annotated[Path | None, Option(help="A dataset to start from.")] = None,
     episodes: Annotated[int, Option(help="Episodes on which the final agent is measured.")] = 10,
     eval_every: Annotated[
@@ -73,6 +84,7 @@ def learn(
         out,
         kind=agent,
         steps=steps,
+        action_repeat=action_repeat,
         data=data,
         task=task,
         envs=envs,

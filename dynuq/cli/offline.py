@@ -5,7 +5,7 @@ from typer import Option
 
 from dynuq.cli.control import in_words
 from dynuq.cli.learn import HIDDEN_SETTINGS
-from dynuq.cli.options import Data, Device, Json, Overwrite, Seed, TaskName, with_settings
+from dynuq.cli.options import ActionRepeat, Data, Device, Json, Overwrite, Seed, TaskName, with_settings
 from dynuq.errors import InputError
 from dynuq.report.records import to_json
 
@@ -17,6 +17,7 @@ def offline(
     env: Annotated[
         str | None, Option("--env", metavar="ENV", help="An environment in which to measure the result.")
     ] = None,
+    action_repeat: ActionRepeat = 1,
     model: Annotated[Path | None, Option(help="A training folder or a model file to use.")] = None,
     updates: Annotated[int, Option(min=1, help="Gradient updates of the agent.")] = 50_000,
     penalty: Annotated[
@@ -50,6 +51,7 @@ def offline(
         out,
         kind="mopo",
         steps=updates,
+        action_repeat=action_repeat,
         data=data,
         model=model,
         episodes=episodes,

@@ -21,6 +21,7 @@ Scheduler = Annotated[
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 
 Env = Annotated[str, Argument(metavar="ENV", help="ObjectSlide, FetchPickAndPlace or any Gymnasium id.")]
+ActionRepeat = Annotated[int, Option(min=1, help="Steps of the environment for which each action is held.")]
 Data = Annotated[
     Path, Argument(metavar="DATA", help="An npz or HDF5 file, or a Minari dataset's id or folder.")
 ]

@@ -1,16 +1,16 @@
 """Observations that are dictionaries, as flat columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns.choice import column_names
 from dynuq.task import Task
 from dynuq.tasks.achieved_goal import is_apart, may_be_apart, with_goal_apart
 from dynuq.tasks.goals import GOAL_KEYS
+from dynuq.tasks.observations import column_names, leaves
 from dynuq.transitions import Transitions
 
 
@@ -28,9 +28,9 @@ def flatten(observations: Any) -> Flat:
     if isinstance(observations, Mapping) and observations.keys() == GOAL_KEYS:
         goals, achieved = (flatten(observations[key]).values for key in ("desired_goal", "achieved_goal"))
         return flatten(observations["observation"])._replace(goals=goals, achieved=achieved)
-    leaves = list(_leaves("", observations))
-    names = column_names({key: block.shape[1] for key, block in leaves if key})
-    return Flat(np.concatenate([block for _, block in leaves], axis=1), names)
+    blocks = {key: _columns(key, np.asarray(array)) for key, array in leaves(observations)}
+    names = column_names({key: block.shape[1] for key, block in blocks.items() if key})
+    return Flat(np.hstack([*blocks.values()]), names)
 
 
 def with_achieved(data: Transitions, before: np.ndarray | None, after: np.ndarray | None) -> Transitions:
@@ -49,13 +49,9 @@ def with_achieved(data: Transitions, before: np.ndarray | None, after: np.ndarra
     )
 
 
-def _leaves(key: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, Mapping | tuple):
-        for name, item in sorted(value.items()) if isinstance(value, Mapping) else enumerate(value):
-            yield from _leaves(f"{key}.{name}" if key else str(name), item)
-    elif (array := np.asarray(value)).ndim > 2:
+def _columns(key: str, array: np.ndarray) -> np.ndarray:
+    if array.ndim > 2:
         raise InputError(
             f"{key or 'an observation'} has shape {array.shape[1:]}, and dynuq takes flat states only."
         )
-    else:
-        yield key, array.reshape(len(array), -1)
+    return array.reshape(len(array), -1)

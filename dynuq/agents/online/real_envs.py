@@ -1,5 +1,6 @@
 """The real environments of an agent: what they are, and the steps that truly happened in them."""
 
+import pickle
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -21,6 +22,7 @@ from dynuq.envs.guard import Guarded, checked_action, checked_observation, check
 from dynuq.envs.making import ALTERING_WRAPPERS, check_action_units, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
 from dynuq.envs.timing import time_step_of_vec_env
+from dynuq.envs.wrappers import layer_of
 from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
 from dynuq.task import Task
@@ -136,7 +138,7 @@ class RealEnvs(VecEnvWrapper):
         """What any step or reset changes, whoever asks for it."""
         inner = self.unwrapped
         if isinstance(inner, DummyVecEnv):
-            return None, [(_elapsed_steps(env), env.np_random.bit_generator.state) for env in inner.envs]
+            return None, [(_elapsed_steps(env), pickle.dumps(env.np_random)) for env in inner.envs]
         return inner.reset_infos if isinstance(inner, SubprocVecEnv) else None, []
 
     def _step(self, index: int, after: Any, reward: float, done: bool, info: dict) -> dict[str, Any] | None:
@@ -181,13 +183,13 @@ def _pick(observations: Any, index: int) -> Any:
 
 
 def as_env(env: Any) -> Any:
-    """SB3 takes Gymnasium's ids. This adds the built-in Tasks' names."""
+    """SB3 takes Gymnasium's ids. This adds the built-in Tasks' names, and flattens dictionaries."""
     if isinstance(env, gym.vector.VectorEnv):
         raise InputError(
             "an agent takes Stable-Baselines3's vector environments, and this is Gymnasium's.\n"
             "Pass stable_baselines3.common.env_util.make_vec_env(name, n_envs), or one environment."
         )
-    return make_env(env) if isinstance(env, str) else env
+    return make_env(env) if isinstance(env, str | gym.Env) else env
 
 
 def restart(agent: Any) -> None:
@@ -240,6 +242,4 @@ class _Member(gym.Env):
 
 
 def _elapsed_steps(env: gym.Env) -> int | None:
-    while isinstance(env, gym.Wrapper) and not isinstance(env, gym.wrappers.TimeLimit):
-        env = env.env
-    return getattr(env, "_elapsed_steps", None)
+    return getattr(layer_of(env, gym.wrappers.TimeLimit) or env.unwrapped, "_elapsed_steps", None)

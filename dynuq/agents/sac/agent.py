@@ -17,6 +17,7 @@ from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.agents.sac.update import TunedUpdate
 from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError
+from dynuq.tasks.observations import flattened
 
 Colour = Annotated[float, Field(ge=0, le=10)]
 
@@ -56,7 +57,7 @@ class TunedSAC(SAC):
         self._noise: list[torch.Tensor] = []
 
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
-        check_actable(observation)
+        check_actable(observation := flattened(observation))
         return super().predict(observation, *args, **kwargs)
 
     def policy_state(self) -> Any:

@@ -1,6 +1,6 @@
 """What each of a file's columns is for."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -59,11 +59,6 @@ def select(names: Sequence[str], patterns: Sequence[str], option: str) -> list[s
         if len({*map(plain, found)}) < len(found):
             raise InputError(f"two columns that match {pattern!r} have the same name. Rename one.")
     return matching(names, *patterns)
-
-
-def column_names(widths: Mapping[str, int]) -> list[str]:
-    """Of arrays side by side. Column 2 of `log` is `log_2`."""
-    return [f"{name}_{k}" if width > 1 else name for name, width in widths.items() for k in range(width)]
 
 
 def listed(names: Sequence[str]) -> str:

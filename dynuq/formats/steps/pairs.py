@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from dynuq.errors import InputError
-from dynuq.formats.columns.choice import OWN_KEYS, column_names
+from dynuq.formats.columns.choice import OWN_KEYS
 from dynuq.formats.columns.table import Mask, Table
 from dynuq.formats.steps.ends import Ends
 from dynuq.formats.steps.order import Log
 from dynuq.task import Task
+from dynuq.tasks.observations import column_names
 from dynuq.transitions import Transitions
 
 

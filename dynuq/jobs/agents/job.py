@@ -42,6 +42,7 @@ class LearningJob:
     _: KW_ONLY
     kind: str = "pets"
     steps: int = 5000
+    action_repeat: int = 1
     data: Path | None = None
     model: Path | None = None
     task: str | None = None

@@ -31,7 +31,7 @@ def learn(job: LearningJob) -> dict[str, Any]:
     """Learn until `job.steps`, and then measure the agent on fresh episodes."""
     _check_outputs(job)
     acts = job.kind != "mopo"
-    with job.claim() as work, _instances_of(job.env) as open_env, ExitStack() as stack:
+    with job.claim() as work, _instances_of(job) as open_env, ExitStack() as stack:
         record = job.record()
         setup = (set_up_online if acts else set_up_offline)(job, record, open_env)
         agent, test_envs = setup.agent, setup.test_envs
@@ -86,7 +86,7 @@ def _estimate(job: LearningJob, agent: Any) -> dict[str, Any]:
 def check_runs(runs: Sequence[LearningJob]) -> Instances:
     """Refuse what `learn` would, before any run starts. They have one environment, which is tried."""
     _check_outputs(runs[0])
-    with _instances_of(runs[0].env) as open_env:
+    with _instances_of(runs[0]) as open_env:
         first = open_env()
         check_measurable(first, runs[0].episodes, runs[0].seed)
         found = try_instances(first, open_env)
@@ -106,7 +106,8 @@ def _check_outputs(job: LearningJob) -> None:
 
 
 @contextmanager
-def _instances_of(env: str | None) -> Iterator[Callable[..., gym.Env]]:
+def _instances_of(job: LearningJob) -> Iterator[Callable[..., gym.Env]]:
     """A function that opens one. All stay open to the end, since closing one may switch a shared rig off."""
+    make = partial(make_env, str(job.env), action_repeat=job.action_repeat)
     with ExitStack() as stack:
-        yield lambda render=False: stack.enter_context(closing(make_env(str(env), render)))
+        yield lambda render=False: stack.enter_context(closing(make(render)))

@@ -11,6 +11,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from dynuq import formats
 from dynuq._support.progress import announce
 from dynuq._support.recipes import probe
+from dynuq.agents.mbpo_presets import episode_steps
 from dynuq.agents.pets import defaults_for
 from dynuq.collectors.instances import Instances, first_steps, try_instances
 from dynuq.envs.making import check_action_units, task_of
@@ -112,7 +113,7 @@ def _between_evaluations(job: LearningJob, real: Task, alone: bool) -> int:
     """SAC's policy swings, and is quick to evaluate. A planner is slow to evaluate, and so is a rig."""
     if job.eval_every is not None:
         return job.eval_every
-    usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * (real.time_limit or 0)
+    usual = _STEPS_PER_EVALUATED_STEP * job.eval_episodes * episode_steps(real)
     if job.kind == "pets" or alone:
         return usual
     return min(usual, max(job.steps // _MBPO_EVALUATIONS, _LEAST_BETWEEN))
@@ -122,7 +123,6 @@ def _environments(job: LearningJob, real: Task, steps: int) -> int:
     """By default as many as finish an episode each between two refits, and share the steps evenly."""
     if job.envs or job.kind != "pets":
         return job.envs or 1
-    assert real.time_limit
     refit_every = job.settings.get("refit_every", defaults_for(overridden(real, job.task))["refit_every"])
-    most = min(min(refit_every, steps) // real.time_limit, _SIDE_BY_SIDE)
+    most = min(min(refit_every, steps) // episode_steps(real), _SIDE_BY_SIDE)
     return next((count for count in range(most, 1, -1) if steps % count == 0), 1)
