@@ -97,10 +97,14 @@ def completed(
     config: Config,
     progress: bool,
     sibling: DynamicsModel | None = None,
+    init: DynamicsModel | None = None,
 ) -> DynamicsModel:
     """With its learned reward, which it shares with a completed `sibling`, and its recalibration."""
     train, val = data.usable(config.robust)
-    reward = sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress)
+    earlier = init and init.reward_model
+    reward = (
+        sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress, earlier)
+    )
     model = replace(model, reward_model=reward)
     if config.calibrate and model.ensemble.has_variance:
         return recalibrated(model, val.with_known_next())

@@ -136,7 +136,7 @@ def fit_one(
             "training further did not improve init on the validation rows, so its weights stay.\n"
             "Give more rows or epochs, or a lower learning_rate."
         )
-    return completed(problem.unrolled_model(result, config, progress), data, config, progress)
+    return completed(problem.unrolled_model(result, config, progress), data, config, progress, init=init)
 
 
 @for_training()

@@ -1,6 +1,8 @@
 """Learn the reward and the termination that a Task leaves out."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,19 +14,31 @@ from torch import Tensor
 from dynuq.models.base import Model
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.networks.ensemble import Ensemble
+from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Computed, Examples, as_examples
 from dynuq.training.engine.ensembles import EnsemblePlan
+from dynuq.training.engine.initial_state import is_outgrown
 from dynuq.training.engine.loop import train_ensembles
 from dynuq.transitions import Transitions
 
 _CHUNK = 2**15
+_NEW_STEPS = 1500
 
 
 def fit_reward_model(
-    model: Model, train: Transitions, val: Transitions, config: Config, progress: bool = False
+    model: Model,
+    train: Transitions,
+    val: Transitions,
+    config: Config,
+    progress: bool = False,
+    earlier: RewardModel | None = None,
 ) -> RewardModel | None:
-    """One small network, for as many epochs as the dynamics get. None if there is nothing to learn."""
+    """One small network, for as many epochs as the dynamics get. None if there is nothing to learn.
+
+    Args:
+        earlier: That of a model which is trained further. Such a training is too short for new weights.
+    """
     task = model.features.task
     wanted = {
         "reward": (task.reward is None or "reward" in task.overruled) and train.rewards is not None,
@@ -50,11 +64,23 @@ def fit_reward_model(
         loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
     )
     parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
+    init = earlier and _to_continue(earlier, names, parts[0])
+    if init:
+        small = replace(small, learning_rate=config.learning_rate)
+    elif earlier:
+        epochs = math.ceil(config.effort * _NEW_STEPS / steps_an_epoch(small, len(train)))
+        small = replace(small, epochs=max(epochs, small.epochs or 0))
     plan, label = EnsemblePlan(small, seeds=[config.seed % 2**32]), f"{' and '.join(names)}, epoch"
-    (result,) = train_ensembles([plan], parts[0], parts[1], progress=progress, label=label)
+    (result,) = train_ensembles([plan], parts[0], parts[1], init=init, progress=progress, label=label)
     trained = result.survivors(small)
     chances = _chances(trained.ensemble, parts) if "terminated" in names else None
     return RewardModel(trained.ensemble, names, train.desired_goals is not None, chances)
+
+
+def _to_continue(earlier: RewardModel, names: Sequence[str], train: Examples) -> Ensemble | None:
+    """Its weights, unless the problem has changed, as when the first reward has been found."""
+    same = earlier.names == names and earlier.ensemble.inputs.mean.shape[-1] == train.inputs.shape[1]
+    return earlier.ensemble if same and not is_outgrown(earlier.ensemble, train) else None
 
 
 @torch.no_grad()
