@@ -14,12 +14,13 @@ from gymnasium.vector import AutoresetMode
 from dynuq.collectors import global_generators
 from dynuq.collectors.instances import Instances, repeatable_start, try_instances
 from dynuq.collectors.policies import make_policy
+from dynuq.envs.goal_probe import with_goal_found
 from dynuq.envs.guard import Guarded, checked_observation, checked_reward
 from dynuq.envs.making import make_env, plain_task_of, task_of
 from dynuq.envs.timing import time_step_of
 from dynuq.errors import InputError
 from dynuq.task import Task
-from dynuq.tasks.achieved_goal import may_be_apart, shows_it_apart, state_of, with_goal_apart
+from dynuq.tasks.achieved_goal import may_be_apart, state_of
 
 Rows = dict[str, np.ndarray]
 """Transitions under the dataset format's keys."""
@@ -81,8 +82,8 @@ class Rollouts:
         self._env = self._open() if isinstance(source, str) or callable(source) else self._wrapped(source)
         self.task, self.time_step = task_of(self._env), time_step_of(self._env)
         self.plain_task = plain_task_of(self._env)
-        if may_be_apart(self.task, plan.task) and shows_it_apart(Guarded(self._env)):
-            self.task = self.plain_task = with_goal_apart(self.task)
+        if may_be_apart(self.task, plan.task):
+            self.task = self.plain_task = with_goal_found(self.task, Guarded(self._env))
         self._touching = (plan.task and plan.task.touching) or self.task.touching
         self.policy = make_policy(plan.policy, self._env, self.task)
         self.noise = list(self.policy.noise if plan.noise is None else plan.noise)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator
 
-from dynuq._support.validation import Columns, Finite, Names, check_fields
+from dynuq._support.validation import Columns, Finite, Names, NonNegative, check_fields
 from dynuq.errors import InputError
 from dynuq.physics import Physics
 
@@ -63,8 +63,11 @@ class Task:
             such as a gripper.
         moving_above: The object moves if it is displaced by more than this on some axis. A simulated
             object is seldom exactly still.
+        push_distance: The effector pushes the object toward its goal from so far behind. With 0, it carries it.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
-        goal_apart: Those are the last columns, and the environment's own `observation` lacks them. dynuq
+        goal_radius: Says that the reward falls with the distance from the goal, and is highest within this one.
+            Without a `reward` or a `cost`, planners then follow a shaped distance.
+        goal_apart: The achieved goal is the last columns, and the environment's own `observation` lacks them. dynuq
             fills it in.
         angles: Columns in radians that wrap around at ±π.
         wraps: `{column: (low, high)}` for columns that wrap around at other bounds, such as a compass's 0 and
@@ -96,7 +99,9 @@ class Task:
     object_position: Columns = ()
     effector_position: Columns = ()
     moving_above: float = 1e-4
+    push_distance: NonNegative = 0.0
     achieved_goal: Columns = ()
+    goal_radius: NonNegative | None = None
     goal_apart: bool = False
     angles: Columns = ()
     wraps: Mapping[int, tuple[Finite, Finite]] = field(default_factory=dict, hash=False)
@@ -177,15 +182,26 @@ class Task:
         names += ("goal_apart", "achieved_goal") if other.goal_apart else ()
         return replace(self, **{name: getattr(self, name) or getattr(other, name) for name in names})
 
+    def with_goal_of(self, other: "Task") -> Self:
+        """This task, with what `other` knows of the goal and of the bodies wherever it states nothing."""
+        known: dict[str, Any] = {"achieved_goal": self.achieved_goal or other.achieved_goal}
+        known["goal_radius"] = other.goal_radius if self.goal_radius is None else self.goal_radius
+        if not self.effector_position and self.object_position in ((), other.object_position):
+            bodies = ("object_position", "effector_position", "push_distance")
+            known |= {name: getattr(self, name) or getattr(other, name) for name in bodies}
+        return replace(self, **known)
+
     def to_json(self) -> dict[str, Any]:
         return self.identity() | ({"physics": self.physics.to_json()} if self.physics else {})
 
     def identity(self) -> dict[str, Any]:
         """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
         plain = {name: getattr(self, name) for name in _plain_fields()}
-        for name in ("overruled", "wraps", "goal_apart", "effector_position"):
+        for name in ("overruled", "wraps", "goal_apart", "effector_position", "push_distance"):
             if not plain[name]:
                 del plain[name]
+        if self.goal_radius is None:
+            del plain["goal_radius"]
         return plain | {name: plain[name] and plain[name].to_json() for name in _SPACES}
 
     @classmethod

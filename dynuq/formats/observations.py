@@ -8,7 +8,7 @@ import numpy as np
 
 from dynuq.errors import InputError
 from dynuq.task import Task
-from dynuq.tasks.achieved_goal import is_apart, may_be_apart, with_goal_apart
+from dynuq.tasks.achieved_goal import matches, may_be_apart, with_goal_apart
 from dynuq.tasks.goals import GOAL_KEYS
 from dynuq.tasks.observations import column_names, leaves
 from dynuq.transitions import Transitions
@@ -37,7 +37,7 @@ def with_achieved(data: Transitions, before: np.ndarray | None, after: np.ndarra
     """With each row's achieved goals as further columns, if the observations do not hold them."""
     if before is None or after is None or not may_be_apart(task := data.spaces()):
         return data
-    if not is_apart(data.observations, before):
+    if matches(data.observations, before).any(1).all():
         return data
     task = replace(
         data.task or Task(""), observation_space=task.observation_space, goal_space=task.goal_space

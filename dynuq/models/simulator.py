@@ -136,7 +136,7 @@ class Simulator:
             return [change]
         epistemic = prediction.epistemic
         variances = torch.stack([epistemic, epistemic + prediction.aleatoric])
-        spreads = (variances / self.target_std.square()).mean(-1).sqrt()
+        spreads = spread_of(variances, self.target_std)
         return [change, *spreads.nan_to_num(_BLOWN_UP, _BLOWN_UP), variances[1]]
 
     def _sample_one_member_a_row(
@@ -154,6 +154,11 @@ class Simulator:
         members = self.stepper(dealt(obs), dealt(action))
         drawn = sample_with(members, None if normals is None else dealt(normals), generator).flatten(0, 1)
         return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
+
+
+def spread_of(variances: Tensor, target_std: Tensor) -> Tensor:
+    """[..., D] -> [...]: a standard deviation in units of the targets', as a root mean square over D."""
+    return (variances / target_std.square()).mean(-1).sqrt()
 
 
 def placed(function: TransitionFunction | None) -> TransitionFunction | None:

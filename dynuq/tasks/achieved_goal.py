@@ -4,16 +4,12 @@ Such values follow the observation's own columns in a dataset, and the Task then
 """
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dynuq.task import Space, Task
-
-_MOST_STEPS = 5
-_PARTS = ("observation", "achieved_goal")
 
 
 def state_of(observation: Mapping[str, Any], task: Task) -> Any:
@@ -24,9 +20,9 @@ def state_of(observation: Mapping[str, Any], task: Task) -> Any:
     return np.concatenate([state, observation["achieved_goal"]], axis=-1, dtype=space.dtype)
 
 
-def is_apart(states: np.ndarray, achieved: np.ndarray) -> bool:
-    """Whether a column of `achieved` [B, G] is in none of `states` [B, O]."""
-    return not all(np.isclose(states, own[:, None], 1e-5, 1e-7).all(0).any() for own in achieved.T)
+def matches(states: np.ndarray, achieved: np.ndarray) -> np.ndarray:
+    """[G, O]: whether a column of `achieved` [B, G] is one of `states` [B, O]."""
+    return np.array([np.isclose(states, own[:, None], 1e-5, 1e-7).all(0) for own in achieved.T])
 
 
 def may_be_apart(real: Task, given: Task | None = None) -> bool:
@@ -38,18 +34,6 @@ def may_be_apart(real: Task, given: Task | None = None) -> bool:
         return True
     stated = given.observation_space.size if given.observation_space else len(given.observation_names)
     return stated != size and max(given.achieved_goal, default=size) >= size
-
-
-def shows_it_apart(env: Any) -> bool:
-    """By a reset of a Gymnasium environment and, while its achieved goal is still zero, a few steps."""
-    seen, actions = [deepcopy(env.reset()[0])], deepcopy(env.action_space)
-    actions.seed(0)
-    while len(seen) <= _MOST_STEPS and not np.any([each["achieved_goal"] for each in seen], axis=0).all():
-        observation, _, terminated, truncated, _ = env.step(actions.sample())
-        seen.append(deepcopy(observation))
-        if terminated or truncated:
-            break
-    return is_apart(*(np.reshape([each[key] for each in seen], (len(seen), -1)) for key in _PARTS))
 
 
 def with_goal_apart(task: Task) -> Task:

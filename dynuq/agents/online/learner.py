@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pydantic import Field
 from dynuq._support.validation import Count, NonNegative, checked
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
+from dynuq.discovery.discover import discover
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.dynamics import DynamicsModel
@@ -165,7 +167,7 @@ class ModelLearner:
     @property
     def held_out(self) -> Transitions | None:
         """The tenth of `transitions` on which fits validate. No row changes sides as the data grows."""
-        return self._parts()[1] if self.real_steps else None
+        return self._parts(self._known_task())[1] if self.real_steps else None
 
     def update(self, seed: int = 0, device: torch.device | str = "auto") -> bool:
         """Refit the model if enough rows are new, and say whether it did."""
@@ -175,10 +177,11 @@ class ModelLearner:
         if new_rows < due:
             return False
         init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
-        train, val = self._parts()
+        task = self._known_task() if init else self._discovered_task()
+        train, val = self._parts(task)
         usual = self.refits.settings(self.config, len(train), len(val), new_rows if init else None)
         config = with_defaults(self.config, usual | {"device": str(device), "seed": seed * 2**32 + rows})
-        self.model = refit(config, train, val, self.task, init=init, watch=self.model_settings.get("watch"))
+        self.model = refit(config, train, val, task, init=init, watch=self.model_settings.get("watch"))
         self.fitted_rows = rows
         if init is None:
             self.rows_at_new_weights = rows
@@ -190,10 +193,25 @@ class ModelLearner:
         if model and held_out and model.ensemble.has_variance and not self.config.calibrate:
             self.model = recalibrated(model, model.sound_rows(held_out).with_known_next())
 
-    def _parts(self) -> tuple[Transitions, Transitions]:
+    def _discovered_task(self) -> Task:
+        """`task`, with what all the rows show. A policy may hide the effector, so an earlier find counts."""
         data = self.transitions
         assert data
-        return parts_of(data, self._all_places(), self.task, self.config)
+        if not self.config.physics or "paper" in self.config.preset:
+            return self.task
+        return discover(data).with_goal_of(self._known_task())
+
+    def _known_task(self) -> Task:
+        """`task`, with what was discovered when the model's weights were new."""
+        if self.model is None:
+            return self.task
+        found = self.model.features.task
+        return replace(self.task.with_goal_of(found), derived=found.derived, physics=found.physics)
+
+    def _parts(self, task: Task) -> tuple[Transitions, Transitions]:
+        data = self.transitions
+        assert data
+        return parts_of(data, self._all_places(), task, self.config)
 
     def _all_places(self) -> np.ndarray:
         """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -18,6 +19,7 @@ from stable_baselines3.common.vec_env import (
 
 from dynuq.agents.online.learner import ModelLearner
 from dynuq.collectors.instances import Instances, try_instances
+from dynuq.envs.goal_probe import with_goal_found
 from dynuq.envs.guard import Guarded, checked_action, checked_observation, checked_reward, same_observation
 from dynuq.envs.making import ALTERING_WRAPPERS, check_action_units, make_env, task_of, task_of_spec
 from dynuq.envs.spaces import describe
@@ -26,7 +28,7 @@ from dynuq.envs.wrappers import layer_of
 from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
 from dynuq.task import Task
-from dynuq.tasks.achieved_goal import laid_out_like, may_be_apart, shows_it_apart, with_goal_apart
+from dynuq.tasks.achieved_goal import laid_out_like, may_be_apart
 from dynuq.tasks.observations import unpack
 from dynuq.tasks.resolve import get_task, overridden
 from dynuq.transitions import Transitions
@@ -100,7 +102,7 @@ class RealEnvs(VecEnvWrapper):
                 "an agent refits too often to search. Give history and unroll, and no preset logs."
             )
         real = self._task(given, learner.data)
-        learner.set_task(overridden(real, given), real.name)
+        learner.set_task(overridden(real, given).with_goal_of(real), real.name)
         if learner.data is not None and given is None:  # no Task overrules the bounds
             check_action_units(learner.data.task, real, "the dataset")
         learner.set_time_step(time_step_of_vec_env(self.venv))
@@ -109,12 +111,14 @@ class RealEnvs(VecEnvWrapper):
         """The environments' own. Unless these say where the achieved goal is, that takes a reset."""
         real = self._declared_task()
         stated = get_task(given) if given else data and data.task
+        if not may_be_apart(real):
+            return real
+        self.last, found = None, with_goal_found(real, _Member(self.venv, 0))
         if stated and stated.goal_apart:
-            return laid_out_like(real, stated)
-        if may_be_apart(real, stated or None) and may_be_apart(real, data.spaces() if data else None):
-            self.last = None
-            return with_goal_apart(real) if shows_it_apart(_Member(self.venv, 0)) else real
-        return real
+            real = laid_out_like(real, stated)
+        elif may_be_apart(real, stated or None) and may_be_apart(real, data.spaces() if data else None):
+            return found
+        return replace(real, goal_radius=found.goal_radius) if found.goal_apart else real.with_goal_of(found)
 
     def _declared_task(self) -> Task:
         inner, own = self.unwrapped, (self.observation_space, self.action_space)
@@ -231,6 +235,15 @@ class _Member(gym.Env):
 
     def step(self, action: Any) -> Any:
         return self._envs.env_method("step", action, indices=self._index)[0]
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        """Only for methods."""
+        return partial(self._call, name)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        if not self._envs.has_attr(name):  # a worker's process would end
+            raise AttributeError(name)
+        return self._envs.env_method(name, *arguments, indices=self._index)[0]
 
     @property
     def np_random(self) -> np.random.Generator:

@@ -25,6 +25,7 @@ from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
 from dynuq.tasks.resolve import overridden
+from dynuq.tasks.shaping import with_shaped_cost
 
 _WORST = 1e30
 
@@ -167,7 +168,8 @@ class Planner:
             raise InputError(
                 f"a planner takes a dynuq.Model; got {model!r}.\nAn agent has none before its first fit."
             )
-        task = overridden(model.features.task, self._given_task)
+        own = model.features.task
+        task = with_shaped_cost(overridden(own, self._given_task).with_goal_of(own))
         simulator = Simulator(model, task, quick=True)
         # An objective of the user's own may need no reward.
         needs_reward = self.objective is mean_cost and not task.cost
