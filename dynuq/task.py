@@ -63,12 +63,12 @@ class Task:
             such as a gripper.
         moving_above: The object moves if it is displaced by more than this on some axis. A simulated
             object is seldom exactly still.
-        push_distance: The effector pushes the object toward its goal from so far behind. With 0, it carries it.
+        push_distance: The effector pushes the object to its goal from so far behind. With 0, it carries it.
         achieved_goal: In a goal environment, the columns that are its `achieved_goal`.
-        goal_radius: Says that the reward falls with the distance from the goal, and is highest within this one.
-            Without a `reward` or a `cost`, planners then follow a shaped distance.
-        goal_apart: The achieved goal is the last columns, and the environment's own `observation` lacks them. dynuq
-            fills it in.
+        goal_radius: Says that the reward falls with the distance from the goal, and is highest within this
+            distance. Without a `reward` or a `cost`, planners then follow a shaped distance.
+        goal_apart: The achieved goal is the last columns, and the environment's own `observation` lacks them.
+            dynuq fills it in.
         angles: Columns in radians that wrap around at ±π.
         wraps: `{column: (low, high)}` for columns that wrap around at other bounds, such as a compass's 0 and
             360. Training adds those that the data shows to these two fields.

@@ -17,7 +17,7 @@ _DIRECTIONS = 6
 
 
 def with_goal_found(task: Task, env: gym.Env) -> Task:
-    """With `achieved_goal` and `goal_radius`. It takes a reset and, while the goal is still zero, a few steps."""
+    """With `achieved_goal` and `goal_radius`. It takes a reset, and a few steps if the goal is zero."""
     seen, actions = [deepcopy(env.reset()[0])], deepcopy(env.action_space)
     actions.seed(0)
     while len(seen) <= _MOST_STEPS and not np.any([each["achieved_goal"] for each in seen], axis=0).all():

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from dynuq.cli.options import Device, Env, Json, Network, Overwrite, Prior, Seed, TaskName
+from dynuq.cli.options import ActionRepeat, Device, Env, Json, Network, Overwrite, Prior, Seed, TaskName
 from dynuq.report.records import to_json
 
 
@@ -11,6 +11,7 @@ def control(
     env: Env,
     model: Annotated[Path, Option(help="A training folder or a model file.")],
     episodes: Annotated[int, Option(help="Episodes to run.")] = 10,
+    action_repeat: ActionRepeat = 1,
     planner: Annotated[str | None, Option(help="icem, cem or mppi. By default the Task's.")] = None,
     horizon: Annotated[int | None, Option(help="Steps to look ahead. By default the Task's.")] = None,
     penalty: Annotated[
@@ -38,6 +39,7 @@ def control(
         episodes,
         seed,
         optimizer={"name": planner, "candidates": candidates, "iterations": iterations},
+        action_repeat=action_repeat,
         task=task,
         video=video,
         device=device,

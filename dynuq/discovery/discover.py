@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dynuq.discovery.bodies import contact_physics, with_bodies
 from dynuq.discovery.columns import achieved_goal, derived_columns
+from dynuq.discovery.handling import push_distance
 from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
 from dynuq.physics import Physics
@@ -27,4 +28,5 @@ def discover(data: Transitions) -> Task:
     kept = {*task.achieved_goal, *task.object_position, *task.effector_position, *task.circles}
     task = with_bodies(replace(task, derived=task.derived or derived_columns(data, kept)), data)
     stated = {name: value for name, value in vars(task.physics).items() if value}
-    return replace(task, physics=Physics(**vars(contact_physics(task, data)) | stated))
+    task = replace(task, physics=Physics(**vars(contact_physics(task, data)) | stated))
+    return replace(task, push_distance=task.push_distance or push_distance(task, data))

@@ -22,6 +22,7 @@ def control(
     seed: int,
     *,
     optimizer: dict[str, Any] | None = None,
+    action_repeat: int = 1,
     task: str | None = None,
     video: Path | None = None,
     device: str = "auto",
@@ -30,13 +31,13 @@ def control(
     **planning: Any,
 ) -> dict[str, Any]:
     """Plan through a stored model. `planning` are `Planner`'s keywords. What is None is left to the Task."""
+    check_measurable(episodes, seed)
     if video:
         prepare_video(video, overwrite)
     model = read_run(run, code)[0].to(choose_device(device))
     model.features.check_simulates()
 
-    with closing(make_env(env_name, render=bool(video))) as env:
-        check_measurable(env, episodes, seed)
+    with closing(make_env(env_name, bool(video), action_repeat=action_repeat)) as env:
         real = checked_task_of(env, model.features)
         if task is None:
             check_action_units(model.task, real, "the model")

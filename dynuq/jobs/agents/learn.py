@@ -29,7 +29,7 @@ _VIDEO_EPISODES = 4
 
 def learn(job: LearningJob) -> dict[str, Any]:
     """Learn until `job.steps`, and then measure the agent on fresh episodes."""
-    _check_outputs(job)
+    _check_options(job)
     acts = job.kind != "mopo"
     with job.claim() as work, _instances_of(job) as open_env, ExitStack() as stack:
         record = job.record()
@@ -85,10 +85,9 @@ def _estimate(job: LearningJob, agent: Any) -> dict[str, Any]:
 
 def check_runs(runs: Sequence[LearningJob]) -> Instances:
     """Refuse what `learn` would, before any run starts. They have one environment, which is tried."""
-    _check_outputs(runs[0])
+    _check_options(runs[0])
     with _instances_of(runs[0]) as open_env:
         first = open_env()
-        check_measurable(first, runs[0].episodes, runs[0].seed)
         found = try_instances(first, open_env)
         alone = found is not Instances.SEPARATE
         for run in runs:
@@ -96,7 +95,8 @@ def check_runs(runs: Sequence[LearningJob]) -> Instances:
     return found
 
 
-def _check_outputs(job: LearningJob) -> None:
+def _check_options(job: LearningJob) -> None:
+    check_measurable(job.episodes, job.seed)
     if job.video:
         prepare_video(job.video, job.overwrite or job.resumes)
     if job.tensorboard:

@@ -8,18 +8,18 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dynuq._support.progress import progress_bar
+from dynuq._support.progress import announce, progress_bar
 from dynuq._support.validation import Count, Natural, checked
 from dynuq.envs.guard import Guarded
 from dynuq.envs.making import task_of
 from dynuq.envs.timing import time_step_of
-from dynuq.errors import InputError
 from dynuq.models.components.features import Features
 from dynuq.task import Task
 from dynuq.tasks.achieved_goal import laid_out_like
 
 # Collection numbers a seed's episodes from 0, so these are never in a dataset, nor among each other.
 TEST_EPISODES, PROGRESS_EPISODES = 2**31, 2**31 + 2**30
+_LONGEST_EPISODE = 10_000  # steps, where nothing says that an episode ever ends
 
 
 @dataclass
@@ -45,14 +45,14 @@ def measure_policy(
     Episodes run side by side in the copies `envs`, which is quicker. The first runs alone, and so do all that
     `ms_per_step` is of.
     """
-    envs = [Guarded(env) for env in envs]
+    guarded = [Guarded(env) for env in envs]
     done: list[_Episode] = []
     seconds: list[float] = []
     with progress_bar("episode", episodes, progress) as report:
         while len(done) < episodes:
             count = min(len(envs), episodes - len(done)) if done else 1
             seeds = [seed << 32 | first + len(done) + k for k in range(count)]
-            finished, times = _side_by_side(envs, policy, seeds)
+            finished, times = _side_by_side(guarded, policy, seeds)
             done += finished
             if count == 1:
                 seconds += times
@@ -93,23 +93,22 @@ def checked_task_of(env: gym.Env, features: Features) -> Task:
     return real
 
 
-def check_measurable(env: gym.Env, episodes: int, seed: int) -> None:
+def check_measurable(episodes: int, seed: int) -> None:
     checked("--episodes", episodes, Count)
     checked("--seed", seed, Natural)
-    if task_of(env).time_limit is None:
-        raise InputError(
-            "the environment has no time limit, so an episode may never end.\n"
-            "Register it with max_episode_steps."
-        )
 
 
 def _side_by_side(
-    envs: Sequence[gym.Env], policy: Any, seeds: list[int]
+    envs: Sequence[Guarded], policy: Any, seeds: list[int]
 ) -> tuple[list[_Episode], list[float]]:
     """An episode for each seed, and the seconds of each call of the policy."""
     episodes = [_Episode(env.reset(seed=seed)[0]) for env, seed in zip(envs, seeds, strict=False)]
     state, seconds = None, list[float]()
+    longest = task_of(envs[0].env).time_limit or _LONGEST_EPISODE
     while not all(each.is_over for each in episodes):
+        if len(seconds) == longest:
+            announce(f"An episode was cut after {longest:,} steps, since the environment has no time limit.")
+            break
         observations = _stacked([each.observation for each in episodes])
         starts = np.full(len(seeds), not seconds)
         start = time.perf_counter()

@@ -19,7 +19,7 @@ from dynuq.envs.timing import time_step_of
 from dynuq.envs.video import Recorder
 from dynuq.errors import InputError
 from dynuq.jobs.agents.job import LearningJob, Setup
-from dynuq.jobs.agents.measure import check_measurable, checked_task_of
+from dynuq.jobs.agents.measure import checked_task_of
 from dynuq.jobs.agents.record import MODEL, Record
 from dynuq.jobs.runs.folder import model_header, read_run
 from dynuq.jobs.runs.split import read_as_recorded
@@ -36,7 +36,6 @@ _MBPO_EVALUATIONS, _LEAST_BETWEEN = 10, 250
 
 def set_up_online(job: LearningJob, record: Record, open_env: Callable[..., gym.Env]) -> Setup:
     first = open_env(render=bool(job.video))
-    check_measurable(first, job.episodes, job.seed)
     if job.video:
         Recorder(first).check()
     real, found = task_of(first), try_instances(first, open_env)
@@ -101,7 +100,6 @@ def set_up_offline(job: LearningJob, record: Record, open_env: Callable[..., gym
 
     test_envs = [open_env()] if job.env else []
     for env in test_envs:
-        check_measurable(env, job.episodes, job.seed)
         sizes = (data.observations.shape[1], data.actions.shape[1])
         features = Features(agent.task, *sizes, (), agent.task.name, time_step=data.time_step)
         check_action_units(data.task, checked_task_of(env, features), "the dataset")
