@@ -13,6 +13,7 @@ COMMANDS = (
     "train data.npz --out run --epochs 3 --history 1 --linear",
     "evaluate run --out report",
     "export run --out model.onnx",
+    "export run --out model.c",
     "control InvertedPendulum-v5 --model run --episodes 1 --horizon 2 --candidates 16 --video pole.gif",
     "collect FetchPush --transitions 200 --out fetch.npz",
     "offline data.npz --out offline --model run --updates 5",

@@ -5,6 +5,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from dynuq._support.tracing import is_traced
 from dynuq.errors import InputError
 from dynuq.models.components.features import Features
 
@@ -18,7 +19,7 @@ def as_batch(features: Features, obs: Values, action: Values, device: torch.devi
     try:
         if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
             batch = torch.broadcast_tensors(obs[..., :0], action[..., :0])[0].shape[:-1]
-            if not torch.compiler.is_compiling():
+            if not is_traced():
                 features.check_actions(action, "the model was given")
             return obs.expand(*batch, -1), action.expand(*batch, -1)
     except (IndexError, RuntimeError):

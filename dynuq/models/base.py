@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,8 +14,10 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
 from dynuq.models.arguments import Values, as_batch, as_episodes, as_floats, with_past
 from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.components.past import Rows
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
+from dynuq.models.export.casadi_function import to_casadi
 from dynuq.models.forward import ForwardPass
 from dynuq.models.simulation.noise import Persistences
 from dynuq.models.simulation.simulate import Simulation, simulate
@@ -23,6 +25,9 @@ from dynuq.models.simulation.stepper import Stepper
 from dynuq.models.simulation.steps import drawn_change
 from dynuq.task import Task
 from dynuq.transitions import Transitions
+
+if TYPE_CHECKING:
+    import casadi
 
 
 @dataclass(eq=False, repr=False)
@@ -44,6 +49,7 @@ class Model(ABC):
         calibration_fingerprint: That of the data it was recalibrated on, or None if it was not.
         persistence: How its simulations' noise carries over from step to step, or None if it does not.
         cautions: Warnings about its training data, which its reports repeat.
+        sample_rows: A few of its training rows, on which its exports are checked.
     """
 
     features: Features
@@ -53,6 +59,7 @@ class Model(ABC):
     reward_model: RewardModel | None = None
     calibration_fingerprint: str | None = None
     seen: dict[str, RowSample] = field(default_factory=dict)
+    sample_rows: Rows | None = None
     persistence: Persistences | None = None
     cautions: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
@@ -193,6 +200,14 @@ class Model(ABC):
             )
         of_obs, of_action = (torch.stack(each).movedim(1, -2) for each in zip(*jacobians, strict=True))
         return of_obs, of_action
+
+    def to_casadi(self) -> "casadi.Function":
+        """The step as a CasADi function: (observation, action) -> (next observation, variance).
+
+        The next observation is that of `step` without noise, and the variance [O] is that of its columns.
+        docs/deploying.md has an example.
+        """
+        return to_casadi(self)
 
     def with_past(self, observations: Values, actions: Values) -> Tensor:
         """The last of K observations [..., K, O] with its past, given the K - 1 actions between them.

@@ -1,6 +1,5 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
-from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -15,11 +14,11 @@ from dynuq.distributions.prediction import predict_by_rows
 from dynuq.models.arguments import Values
 from dynuq.models.base import Model
 from dynuq.models.components.trend import PriorFunction, Trend
+from dynuq.models.export.file import write_export
 from dynuq.models.forward import ForwardPass
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.torch_module import NetworkFactory
 from dynuq.models.storage.model_file import model_bytes, model_path, read_model, write_model
-from dynuq.models.storage.onnx_file import exportable, write_onnx
 from dynuq.models.storage.user_functions import UserFunctions
 
 
@@ -71,14 +70,11 @@ class DynamicsModel(Model):
         return self.ensemble.hidden(self.features.inputs(*self.as_batch(obs, action)))
 
     def export(self, path: PathLike, *, overwrite: bool = False) -> torch.dtype:
-        """Write the mean and the variance of `predict` as an ONNX file, and return the dtype of its inputs.
+        """Write the model's step as C if the path ends in .c, and else as an ONNX file.
 
-        docs/deploying.md describes the file.
+        It returns the dtype of the file's inputs. docs/deploying.md describes both files.
         """
-        model = copy(self).to("cpu")
-        traced = copy(model)
-        traced.ensemble = exportable(model.ensemble)
-        return write_onnx(model, traced, model._forward, Path(path), overwrite)  # noqa: SLF001
+        return write_export(self, Path(path), overwrite)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write one safetensors file. Given a folder, write `model.safetensors` in it."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from dynuq._support.devices import checked_device
+from dynuq._support.tracing import is_traced
 from dynuq.distributions import Distribution, Gaussian, Point, Prediction
 from dynuq.distributions.prediction import predict_by_rows
 from dynuq.errors import InputError
@@ -64,7 +65,7 @@ class FunctionModel(Model):
         if result[1] is None:
             return Point(mean)
         variance = self._checked("variance", result[1], obs)
-        if variance.shape != mean.shape or (variance < 0).any():
+        if variance.shape != mean.shape or (not is_traced() and (variance < 0).any()):
             raise InputError(
                 "the function's variance must have the mean's shape, and cannot be negative.\n"
                 "If it is a log-variance, return its exponential."

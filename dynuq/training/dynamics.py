@@ -7,6 +7,7 @@ from typing import Self
 from dynuq._support.references import Reference
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import Features, target_columns
+from dynuq.models.components.past import Rows
 from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.components.trend import Trend
 from dynuq.models.dynamics import DynamicsModel
@@ -81,6 +82,7 @@ class DynamicsProblem:
             ensemble=result.ensemble,
             trend=self.trend and self.trend.to(result.ensemble.parameters.device),
             seen=dict(self.seen),
+            sample_rows=Rows.sample(self.train),
             cautions=list(self.cautions),
             history=result.history.records(),
         )

@@ -6,6 +6,7 @@ from dynuq._support.devices import for_training
 from dynuq.errors import InputError
 from dynuq.models.base import Model
 from dynuq.models.components.features import Features
+from dynuq.models.components.past import Rows
 from dynuq.models.external import DynamicsFunction, FunctionModel
 from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
@@ -50,6 +51,7 @@ def from_function(
     target_std = Whitening.fit(as_examples(features, data.with_known_next())).targets.std[0, 0]
     name = name or getattr(function, "__name__", type(function).__name__).strip("<>")
     model = FunctionModel(features, function, target_std, dtype or torch.get_default_dtype(), name).to(device)
+    model.sample_rows = Rows.sample(data.with_known_next())
     with torch.no_grad():
         model.config["members"] = len(model.predict(data.observations[:3], data.actions[:3]).members.mean)
     config = with_lengths(Config(device="cpu"), len(data), len(data))
