@@ -30,8 +30,10 @@ def far_away(tmp_path_factory):
 def test_a_large_offset_keeps_its_precision(far_away):
     data, model, path = far_away
     given = {"observation": model.observations(data[:50]).numpy()[1:], "action": np.zeros((49, 0))}
-    found, expected = onnxruntime.InferenceSession(path).run(None, given), model.predict(*given.values())
-    np.testing.assert_allclose(found, [expected.mean, expected.variance], rtol=1e-3, atol=1e-6)
+    *moments, after = onnxruntime.InferenceSession(path).run(None, given)
+    expected = model.predict(*given.values())
+    np.testing.assert_allclose(moments, [expected.mean, expected.variance], rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(after, model.step(*given.values(), noise=False), rtol=0, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -58,6 +60,8 @@ def assert_same(model, path, obs, actions):
         (mean, variance), expected = session.run(["mean", "variance"], given), model.predict(*given.values())
         np.testing.assert_allclose(mean, expected.mean, rtol=1e-4, atol=1e-6)
         np.testing.assert_allclose(variance, expected.variance, rtol=1e-3)
+        (after,) = session.run(["next_observation"], given)
+        np.testing.assert_allclose(after, model.step(*given.values(), noise=False), rtol=1e-4, atol=1e-6)
 
 
 def with_buffers(inputs, outputs):

@@ -5,7 +5,7 @@ Without a history, it is the observation itself.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,25 @@ from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
 Array = TypeVar("Array", np.ndarray, Tensor)
+
+_SAMPLE_ROWS = 32
+
+
+class Rows(NamedTuple):
+    """What `predict` takes: observations with their past [B, W], and actions [B, A]."""
+
+    observations: Tensor
+    actions: Tensor
+
+    @classmethod
+    def sample(cls, attached: Transitions) -> Self:
+        """A few from all over what `Past.attached` gave, in float64 on the CPU."""
+        chosen = np.linspace(0, len(attached) - 1, _SAMPLE_ROWS).round().astype(int)
+        arrays = (attached.observations, attached.actions)
+        return cls(*(torch.from_numpy(each[chosen].astype(np.float64)) for each in arrays))
+
+    def to(self, dtype: torch.dtype) -> Self:
+        return type(self)(*(each.to(dtype) for each in self))
 
 
 class Rest(NamedTuple):
