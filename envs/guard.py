@@ -13,7 +13,12 @@ class Guarded(gym.Wrapper):
     """An environment may reuse the arrays that it returns, and change those that it is given."""
 
     def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**options)
+        try:
+            observation, info = self.env.reset(**options)
+        except ValueError:  # NumPy's old generator, which DM Control uses, takes seeds of 32 bits
+            if (seed := options.get("seed") or 0) < 2**32:
+                raise
+            return self.reset(**options | {"seed": int(np.random.SeedSequence(seed).generate_state(1)[0])})
         return checked_observation(observation, self.observation_space), info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
