@@ -1,4 +1,3 @@
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,7 +19,6 @@ from dynuq.cli.options import (
 from dynuq.errors import unknown
 from dynuq.report.records import to_json
 
-_AGENTS = ("pets", "mbpo")
 HIDDEN_SETTINGS = ("search", "cuda_graph", "fast", "drop_last", "initialization", "dropout")
 """Settings of the model that an agent's help leaves out."""
 
@@ -32,7 +30,9 @@ def learn(
         Path | None,
         Option(help="The folder for the agent, its model and its curves. By default runs/ENV-AGENT."),
     ] = None,
-    agent: Annotated[str, Option(help="pets or mbpo.")] = "pets",
+    agent: Annotated[
+        str | None, Option(help="pets or mbpo. By default the one that suits the environment.")
+    ] = None,
     steps: Annotated[int, Option(help="Actions to take in the environment, not counting --data.")] = 5000,
     action_repeat: ActionRepeat = 1,
     data: Annotated[Path | None, Option(help="A dataset to start from.")] = None,
@@ -73,16 +73,15 @@ def learn(
 ) -> str:
     """Learn a model and act with it, in the real environment."""
     from dynuq.jobs.agents import learn as learning
+    from dynuq.jobs.agents.choice import ONLINE_AGENTS, choose_agent, usual_folder
     from dynuq.jobs.agents.config import agent_settings
     from dynuq.jobs.agents.study import learn_several
 
-    if agent not in _AGENTS:
-        raise unknown("agent", agent, _AGENTS)
-    out = out or Path("runs", re.sub(r"[^\w.]+", "-", f"{env}-{agent}"))
+    if agent and agent not in ONLINE_AGENTS:
+        raise unknown("agent", agent, ONLINE_AGENTS)
     job = learning.LearningJob(
         env,
-        out,
-        kind=agent,
+        Path(),
         steps=steps,
         action_repeat=action_repeat,
         data=data,
@@ -98,6 +97,8 @@ def learn(
         resume=resume,
         overwrite=overwrite,
     )
+    agent = agent or choose_agent(job, out, config)
+    job = replace(job, kind=agent, out=(out := out or usual_folder(env, agent)))
     by_loss = agent_settings(agent, config, settings | {"loss": loss})
     if seeds == len(by_loss) == 1 and scheduler is None:
         return measured_text(learning.learn(replace(job, settings=next(iter(by_loss.values())))), json, out)

@@ -21,7 +21,7 @@ def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> 
 
     `options` are the model's, and outrank the file. One that is None is not given. The agent checks them all.
     """
-    agent, planner, model = _read_tables(file) if file else ({}, {}, {})
+    agent, planner, model = read_tables(file) if file else ({}, {}, {})
     for name, table in zip(_TABLES, (agent, planner, model), strict=True):
         if taken := table.keys() & _NOT_FROM_A_FILE:
             raise InputError(
@@ -45,7 +45,8 @@ def agent_settings(kind: str, file: Path | None, options: Mapping[str, Any]) -> 
     }
 
 
-def _read_tables(file: Path) -> list[dict[str, Any]]:
+def read_tables(file: Path) -> list[dict[str, Any]]:
+    """The agent's, the planner's and the model's."""
     stored = read_toml(file)
     for name, table in stored.items():
         if not isinstance(table, dict):
