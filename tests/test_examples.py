@@ -75,3 +75,8 @@ def test_lqr_balances_the_real_pole(monkeypatch):
 def test_a_prior_helps_beyond_the_training_range(example):
     without, with_prior = example("known_physics")(episodes=50)
     assert with_prior < without / 2
+
+
+def test_ipopt_swings_the_real_pendulum_up():
+    main = runpy.run_path(ROOT / "examples/mpc_with_casadi.py")["main"]
+    assert main(transitions=2000, episodes=1, steps=80) > -400  # hanging for as long costs about 700

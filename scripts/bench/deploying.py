@@ -1,11 +1,13 @@
-"""One row through `predict` and through ONNX Runtime, on one thread, and how a history's cost grows.
+"""One row through `predict` and through each export, on one thread, and how a history's cost grows.
 
 python scripts/bench/deploying.py runs/slide
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import resource
+import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -18,28 +20,47 @@ from measuring import median_seconds
 
 import dynuq
 
-CALLS = 200
+CALLS = 20
 
 
-def one_row(run: Path) -> None:
+def one_row(run: Path, folder: Path) -> None:
     model, options = dynuq.DynamicsModel.load(run), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    with tempfile.TemporaryDirectory() as folder:
-        model.export(path := Path(folder, "model.onnx"))
-        session = onnxruntime.InferenceSession(path, options)
-    row = {each.name: np.zeros((1, each.shape[1]), np.float32) for each in session.get_inputs()}
+    model.export(folder / "model.onnx")
+    session, step = onnxruntime.InferenceSession(folder / "model.onnx", options), model.to_casadi()
+    model.export(folder / "model.c")
+    subprocess.run(
+        ["gcc", "-O2", "-shared", "-fPIC", "model.c", "-o", "model.so", "-lm"], cwd=folder, check=True
+    )
+    library = ctypes.CDLL(str(folder / "model.so"))
+
+    obs, action = (each[:1].numpy() for each in model.sample_rows)
+    single = {"observation": np.float32(obs), "action": np.float32(action)}
+    size = obs.size * max(obs.size, action.size)
+    results, work = np.empty((4, size)), np.empty(ctypes.c_int.in_dll(library, "model_work_size").value)
+    given, into = [obs.ctypes, action.ctypes], [each.ctypes for each in results]
 
     def predict() -> tuple[torch.Tensor, torch.Tensor]:
-        prediction = model.predict(*row.values())
+        prediction = model.predict(*single.values())
         return prediction.mean, prediction.variance
 
-    for ours, theirs in zip(predict(), session.run(None, row), strict=True):
-        print(f"Largest relative difference: {np.abs(theirs / ours.numpy() - 1).max():.1e}")
-    work = {"predict": predict, "ONNX Runtime": lambda: session.run(None, row)}
-    repeated = {name: lambda call=call: [call() for _ in range(CALLS)] for name, call in work.items()}
+    calls = {
+        "predict": predict,
+        "ONNX Runtime": lambda: session.run(None, single),
+        "CasADi": lambda: step(obs[0], action[0]),
+        "C": lambda: library.model_step(*given, *into[:2], work.ctypes),
+        "linearize": lambda: model.linearize(*single.values()),
+        "C's Jacobians": lambda: library.model_jacobians(*given, *into, work.ctypes),
+    }
+    calls["C"]()
+    found = {"ONNX Runtime": calls["ONNX Runtime"]()[2], "C": results[:1, : obs.size]}
+    for name, after in found.items():
+        error = np.abs(after - model.step(obs, action, noise=False).numpy()).max()
+        print(f"{name}: the next observation differs by at most {error:.1e}")
+    repeated = {name: lambda call=call: [call() for _ in range(CALLS)] for name, call in calls.items()}
     seconds = median_seconds(repeated, 9, torch.device("cpu"))
     for name, taken in seconds.items():
-        print(f"{name:<14}{1e6 * taken / CALLS:6.0f} µs, {seconds['predict'] / taken:.1f}× predict")
+        print(f"{name:<14}{1e6 * taken / CALLS:6.0f} µs, {taken / seconds['predict']:.2f} of predict's time")
 
 
 def cost(rows: int, history: int) -> tuple[float, int]:
@@ -59,7 +80,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("run", type=Path)
     torch.set_num_threads(1)
-    one_row(parser.parse_args().run)
+    with tempfile.TemporaryDirectory() as folder:
+        one_row(parser.parse_args().run, Path(folder))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for history in (0, 32):
             few, many = (pool.submit(cost, rows, history).result() for rows in (30_000, 300_000))

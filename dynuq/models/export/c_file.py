@@ -53,14 +53,15 @@ def _jacobians(step: "casadi.Function", inputs: dict[str, "casadi.MX"]) -> dict[
     size, total = step.numel_in(0), step.numel_in()
     at_once = min(total, _COLUMNS_AT_ONCE)
     rounds = math.ceil(total / at_once)
-    directions = casadi.densify(casadi.DM.eye(at_once * rounds))
-    unused = [casadi.MX(*step.size_out(index)) for index in range(step.n_out())]
-    loop = step.forward(at_once).map(rounds)
-    wholes = loop(*inputs.values(), *unused, directions[:size, :], directions[size:total, :])
+    both, directions = casadi.MX.sym("both", total), casadi.MX.sym("directions", total, at_once)
+    results = casadi.vertcat(*step.call(casadi.vertsplit(both, [0, size, total]), True))
+    some = casadi.Function("some", [both, directions], [casadi.jtimes(results, both, directions)])
+    identity = casadi.densify(casadi.DM.eye(at_once * rounds))[:total, :]
+    whole = some.map(rounds)(casadi.vertcat(*inputs.values()), identity)
     # C stores a matrix by rows, and CasADi by columns.
     return {
-        f"{result}_by_{name}": casadi.densify(whole[:, columns].T)
-        for result, whole in zip(step.name_out(), wholes, strict=True)
+        f"{result}_by_{name}": casadi.densify(whole[rows, columns].T)
+        for result, rows in zip(step.name_out(), (slice(0, size), slice(size, None)), strict=True)
         for name, columns in zip(inputs, (slice(0, size), slice(size, total)), strict=True)
     }
 

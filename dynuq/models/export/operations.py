@@ -113,10 +113,10 @@ def _affine(product: Callable[..., MX]) -> Callable[..., MX]:
 
 def _gather(column: Column, tensor: Tensor, dim: int, index: Tensor, **_: Any) -> MX:
     """For an index that depends on the arguments, every choice is written out."""
-    chosen, choices = column(index), range(tensor.shape[dim])
-    return sum(
-        if_else(chosen == k, column(tensor.gather(dim, torch.full_like(index, k))), 0) for k in choices
-    )
+    dim %= tensor.ndim
+    within = tensor[tuple(slice(None if axis == dim else size) for axis, size in enumerate(index.shape))]
+    chosen, choices = column(index), (column(each.expand(index.shape)) for each in within.split(1, dim))
+    return sum(if_else(chosen == k, choice, 0) for k, choice in enumerate(choices))
 
 
 _SAME = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp expm1 log log10 log1p sqrt erf"
@@ -173,3 +173,10 @@ _OTHERS: dict[str, Callable[..., MX]] = {
     "_to_copy": lambda column, x, dtype=None, **_: _cast(column(x), x.dtype, dtype),
     "copy": lambda column, x, source, *_: _cast(column(source.expand(x.shape)), source.dtype, x.dtype),
 }
+DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
+    torch.ops.aten.max.default: torch.amax,
+    torch.ops.aten.min.default: torch.amin,
+    torch.ops.aten.max.dim: lambda x, *how: (x.amax(*how), x.argmax(*how)),
+    torch.ops.aten.min.dim: lambda x, *how: (x.amin(*how), (-x).argmax(*how)),
+}
+"""Those that torch lacks."""

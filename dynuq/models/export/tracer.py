@@ -18,7 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from dynuq._support.tracing import tracing
-from dynuq.models.export.operations import translated
+from dynuq.models.export.operations import DECOMPOSITIONS, translated
 from dynuq.models.export.step import unexportable
 
 _READ_NO_VALUES = {"_unsafe_view", "unsafe_split", "empty_like", "full_like", "ones_like", "zeros_like"}
@@ -135,7 +135,7 @@ class _Translation(TorchDispatchMode):
 
     def _decomposed(self, operation: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
         """torch can write most of its operations, such as a LayerNorm's, with simpler ones."""
-        simpler = getattr(operation, "impl_aten", None) or decomposition_table.get(operation)
+        simpler = _simpler(operation)
         if simpler is None or operation in self._decomposing:
             name = [*self._decomposing, operation][0].overloadpacket.__name__
             raise unexportable(f"CasADi has nothing for this use of torch's {name!r}")
@@ -144,6 +144,14 @@ class _Translation(TorchDispatchMode):
             result = simpler(*args, **kwargs)
         self._decomposing.pop()
         return result
+
+
+def _simpler(operation: Any) -> Callable[..., Any] | None:
+    if operation.namespace == "prims":  # which torch's decompositions are written in
+        return operation.impl_aten
+    if operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
+        return operation.decompose
+    return DECOMPOSITIONS.get(operation) or decomposition_table.get(operation)
 
 
 class _NoEscape(TorchFunctionMode):
