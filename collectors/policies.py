@@ -3,7 +3,9 @@
 import hashlib
 import inspect
 import os
+import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -104,7 +106,8 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
 
     def act(batch: Any, rng: np.random.Generator, first: bool) -> np.ndarray:
         observation = {key: batch[key][0] for key in batch} if isinstance(batch, dict) else batch[0]
-        action = np.asarray(choose(observation, rng, first))
+        with _one_thread():
+            action = np.asarray(choose(observation, rng, first))
         if action.dtype.kind not in "biuf" or action.size != space.size or not np.isfinite(action).all():
             raise InputError(
                 f"policy {name} returned {action.tolist()}, and must return {space.size} finite numbers."
@@ -114,6 +117,15 @@ def _from_object(name: str, policy: Any, env: gym.Env, space: Space) -> Policy:
         return action.reshape(1, -1)
 
     return Policy(name, act)
+
+
+def _one_thread() -> AbstractContextManager[None]:
+    """Torch rounds differently with each number of threads, and a worker may have fewer than its caller."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from dynuq._support.devices import threads
+
+    return threads(1)
 
 
 def _remembering(agent: Any) -> Act:

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import torch
 
+from dynuq._support.devices import threads
 from dynuq.training.engine.fast.backend import FastBackend
-from dynuq.training.engine.fast.cores import threads
 
 ROOT = Path(__file__).parents[1]
 SCRIPTS = ROOT / "scripts/paper"

@@ -12,6 +12,17 @@ from dynuq.errors import InputError
 _Place = tuple[torch.device, torch.dtype]
 
 
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Have torch use so many threads for the caller's operations."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def checked_device(name: torch.device | str) -> torch.device:
     try:
         device = torch.device(name)

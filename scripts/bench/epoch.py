@@ -10,11 +10,11 @@ import peer
 import torch
 from measuring import against_peer, median_seconds
 
+from dynuq._support.devices import threads
 from dynuq.losses import OBJECTIVES
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.fast.backend import FastBackend
-from dynuq.training.engine.fast.cores import threads
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.loop import choose_backend
 from dynuq.training.engine.members.epoch import Trainer

@@ -10,6 +10,7 @@ from stable_baselines3.common.monitor import Monitor
 
 import dynuq
 from dynuq import InputError
+from dynuq._support.devices import threads
 from dynuq.agents import CEM, ICEM, MPPI, Planner
 from dynuq.agents.planning.coloured_noise import colouring
 from dynuq.collectors.experts import strike
@@ -117,7 +118,8 @@ def test_a_batch_gets_each_rows_own_action(pole_model):
 @pytest.mark.slow
 def test_as_a_collectors_policy_it_does_not_depend_on_jobs(model):
     planner = Planner(model, ICEM(candidates=10, iterations=1), horizon=3)
-    one, two = (dynuq.collect("ObjectSlide", 90, policy=planner, jobs=jobs) for jobs in (1, 2))
+    with threads(2):  # as on most machines, while each worker has one
+        one, two = (dynuq.collect("ObjectSlide", 90, policy=planner, jobs=jobs) for jobs in (1, 2))
     assert one.fingerprint() == two.fingerprint() and one.actions.std() > 0.1
 
 

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
+from dynuq._support.devices import threads
 from dynuq.evaluation.cross_fit import ridge_weights
-from dynuq.training.engine.fast.cores import threads
 
 
 def test_ridge_weights_of_many_terms_are_right_on_two_threads():

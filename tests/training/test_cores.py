@@ -17,10 +17,11 @@ from hypothesis import given, strategies as st
 from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
+from dynuq._support.devices import threads
 from dynuq.losses import objective_from
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.engine.fast import products
-from dynuq.training.engine.fast.cores import CorePlan, threads
+from dynuq.training.engine.fast.cores import CorePlan
 from dynuq.training.engine.fast.forking import can_fork, shared
 from dynuq.training.engine.fast.products import product
 from dynuq.training.engine.initial_state import starting_state

@@ -14,6 +14,7 @@ from joblib import cpu_count
 from dynuq import formats
 from dynuq._support.children import WorkerLostError
 from dynuq._support.claims import claim_work
+from dynuq._support.devices import threads
 from dynuq._support.files import replacing, write_text
 from dynuq._support.progress import announce
 from dynuq._support.workers import Processes, usual_jobs, workers
@@ -24,7 +25,6 @@ from dynuq.jobs.agents.learn import check_runs, learn
 from dynuq.jobs.agents.record import CHECKPOINT, FIGURE, OF_A_FINISHED_RUN, WRITES, read_curves, save_figure
 from dynuq.report.records import to_json
 from dynuq.report.words.names import loss_label
-from dynuq.training.engine.fast.cores import threads
 from dynuq.training.engine.members.hardware import choose_device
 from dynuq.transitions import Transitions
 

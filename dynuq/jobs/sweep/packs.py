@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from dynuq._support.devices import threads
 from dynuq.errors import DivergenceError, InputError
 from dynuq.evaluation.bootstrap import episode_numbers
 from dynuq.evaluation.one_step.evaluate import scores_of
@@ -14,7 +15,6 @@ from dynuq.training.calibration.calibrate import recalibrated_one_step
 from dynuq.training.config.settings import PER_MEMBER_SETTINGS, Config
 from dynuq.training.data.checked import TrainingData
 from dynuq.training.engine.checkpoint import Checkpoint
-from dynuq.training.engine.fast.cores import threads
 from dynuq.training.fit import fit_many
 
 _FOLDS = 4

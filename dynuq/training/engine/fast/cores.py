@@ -16,6 +16,7 @@ from itertools import pairwise
 import torch
 
 from dynuq._support.children import WorkerLostError
+from dynuq._support.devices import threads
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.engine.fast.forking import Forks, can_fork, keep_forks_from_hanging, shared
 from dynuq.training.engine.fast.products import single_blas_thread
@@ -28,17 +29,6 @@ _CACHED_UNITS = 2**19  # activations of a step that a core's cache holds
 
 EpochWork = Callable[[int], Iterator[None]]
 """Takes an epoch, and yields wherever it may be stopped. Its results go to `forking.shared` tensors."""
-
-
-@contextmanager
-def threads(count: int) -> Iterator[None]:
-    """Have torch use so many threads for the caller's operations."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 class CorePlan:
