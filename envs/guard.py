@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from dynuq.envs.wrappers import layer_of
 from dynuq.errors import InputError
 
 
@@ -18,6 +19,8 @@ class Guarded(gym.Wrapper):
         except ValueError:  # NumPy's old generator, which DM Control uses, takes seeds of 32 bits
             if (seed := options.get("seed") or 0) < 2**32:
                 raise
+            if checker := layer_of(self.env, gym.wrappers.PassiveEnvChecker):
+                checker.checked_reset = False  # it fails later unless it has seen a whole reset
             return self.reset(**options | {"seed": int(np.random.SeedSequence(seed).generate_state(1)[0])})
         return checked_observation(observation, self.observation_space), info
 
