@@ -9,6 +9,7 @@ from conftest import late_plant
 from torch import nn
 
 import dynuq
+from dynuq.models.export.rows import needs_float64
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +52,31 @@ def test_the_file_names_no_source_file_of_this_machine(far_away):
         for text in (Path(dynuq.__file__).parent.as_posix(), '.py"', "site-packages")
         if text.encode() in content
     ] == []
+
+
+@pytest.mark.parametrize("offset", [0, 5.4e6])
+def test_a_large_column_that_the_network_ignores_still_needs_float64_for_the_next_observation(
+    offset, quick_fit
+):
+    pushes = np.random.default_rng(0).uniform(-1, 1, (400, 1))
+    places = offset + 0.1 * np.r_[0, pushes.cumsum()][:, None]
+    task = dynuq.Task("Rover", physics=dynuq.Physics(ignored=[0]))
+    model = quick_fit(dynuq.Transitions(places[:-1], pushes, places[1:], task=task))
+    assert model.features.physics.ignored
+    assert needs_float64(model, model.sample_rows) == bool(offset)
+
+
+@pytest.mark.slow
+def test_a_model_of_some_columns_has_an_onnx_file_without_a_next_observation_and_no_c_file(
+    cli, pole, quick_fit
+):
+    quick_fit(pole, target="0,1", layers=1).save("model.safetensors")
+    assert "--target state" in cli("export model.safetensors --out model.c").err
+    assert cli("export model.safetensors --out model.onnx").status == 0
+    assert [each.name for each in onnxruntime.InferenceSession("model.onnx").get_outputs()] == [
+        "mean",
+        "variance",
+    ]
 
 
 def assert_same(model, path, obs, actions):

@@ -116,11 +116,11 @@ def _gather(column: Column, tensor: Tensor, dim: int, index: Tensor, **_: Any) -
     dim %= tensor.ndim
     within = tensor[tuple(slice(None if axis == dim else size) for axis, size in enumerate(index.shape))]
     chosen, choices = column(index), (column(each.expand(index.shape)) for each in within.split(1, dim))
-    return sum(if_else(chosen == k, choice, 0) for k, choice in enumerate(choices))
+    return reduce(operator.add, (if_else(chosen == k, choice, 0) for k, choice in enumerate(choices)))
 
 
 _SAME = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp expm1 log log10 log1p sqrt erf"
-_ELEMENTWISE: dict[str, Callable[..., MX]] = {
+_ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(casadi, name) for name in (*_SAME.split(), "floor", "ceil", "sign", "hypot", "fmod")},
     **{name: getattr(operator, name) for name in ("mul", "neg", "pow", "eq", "ne", "lt", "le", "gt", "ge")},
     **{

@@ -18,6 +18,7 @@ from dynuq.models.components.past import Rows
 from dynuq.models.forward import ForwardPass
 
 _TINY = 1e-60  # the root of 0 has no derivative
+_USE_TORCH = "Write your network or prior with torch's functions alone, and torch.where in place of if."
 
 
 class Exportable(Protocol):
@@ -91,7 +92,10 @@ def check_same(model: Exportable, rows: Rows, found: Mapping[str, Tensor], toler
         if name == "next_observation":  # an angle at one of its bounds may come out at the other
             error[:, : len(scale)] = features.difference(*map(features.past.present, (theirs, ours)))
         if not ((error.abs() <= allowed) | ours.isnan()).all():
-            raise unexportable(f"its {name} comes out differently on rows that were not traced")
+            raise unexportable(
+                f"its {name} comes out differently on rows that were not traced",
+                "Your network or prior must treat each row alone, draw no random numbers, and stay in torch.",
+            )
 
 
 def facts(model: Exportable) -> dict[str, Any]:
@@ -111,8 +115,7 @@ def require(*packages: str) -> None:
         raise InputError(f"exporting needs {missing[0]}.\nInstall it: pip install 'dynuq[export]'.")
 
 
-def unexportable(cause: object) -> InputError:
+def unexportable(cause: object, fix: str = _USE_TORCH) -> InputError:
     return InputError(
-        f"this model cannot be exported: {str(cause).strip().splitlines()[0].rstrip('.')}.\n"
-        "Write your network or prior with torch's functions alone, and torch.where in place of if."
+        f"this model cannot be exported: {str(cause).strip().splitlines()[0].rstrip('.')}.\n{fix}"
     )

@@ -35,7 +35,9 @@ def trace(
     shadows, arguments = _Shadows(), [each.clone() for each in example]
     for argument, symbol in zip(arguments, symbols, strict=True):
         shadows.assign(argument, symbol)
-    with tracing(), _NoEscape(shadows), _Translation(shadows):
+    # oneDNN would compute an LSTM as one opaque operation.
+    plain = torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    with plain, tracing(), _NoEscape(shadows), _Translation(shadows):
         results = function(*arguments)
     return [shadows.column(each) for each in results]
 
@@ -138,7 +140,10 @@ class _Translation(TorchDispatchMode):
         simpler = _simpler(operation)
         if simpler is None or operation in self._decomposing:
             name = [*self._decomposing, operation][0].overloadpacket.__name__
-            raise unexportable(f"CasADi has nothing for this use of torch's {name!r}")
+            raise unexportable(
+                f"CasADi has nothing for this use of torch's {name!r}",
+                "Write that part with arithmetic, matrix products and torch.where, or export an ONNX file.",
+            )
         self._decomposing.append(operation)
         with self:
             result = simpler(*args, **kwargs)

@@ -42,6 +42,15 @@ def with_buffers(inputs, outputs):
     )
 
 
+class Recurrent(nn.Module):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.cell, self.last = nn.LSTM(1, 3, batch_first=True), nn.Linear(3, outputs)
+
+    def forward(self, x):
+        return self.last(self.cell(x[..., None])[0][:, -1])
+
+
 def drag(obs, action):
     change = torch.zeros_like(obs)
     change[:, 0] = -0.1 * obs[:, 0].sin() + 0.01 * action[:, 0].clamp(-0.5, 0.5)
@@ -57,6 +66,7 @@ CALIBRATED = {"calibrate": True, "effort": 0.05}
         {"activation": "relu", **CALIBRATED},
         {"activation": "tanh", "head": "student-t", **CALIBRATED},
         pytest.param({"activation": "silu", "head": "mixture", **CALIBRATED}, marks=pytest.mark.slow),
+        {"network": Recurrent, "width": None},
         {"loss": "mse", "members": 1},
         {"history": 2, "cubic": True, "prior": drag},
         pytest.param({"network": with_buffers, "width": None}, marks=pytest.mark.slow),
