@@ -25,18 +25,18 @@ from dynuq.transitions import Transitions
 
 _LEAST_ROWS, _MOST_ROWS, _MOST_SEARCHED = 100, 3000, 200_000
 _LEAST_CHANGING, _MOST_CHANGING, _MOST_GROUPS = 40, 1000, 3
-_AT_REST = 0.05  # of the root mean square of a column's change
-_SELDOM, _TOGETHER = 0.5, 0.5  # shares of all rows, and of those in which either of two columns changes
+AT_REST = 0.05  # of the root mean square of a column's change
+SELDOM, _TOGETHER = 0.5, 0.5  # shares of all rows, and of those in which either of two columns changes
 _FOLDS, _LONGEST_PIECE, _LEAST_PIECES = 3, 25, 40
 _UNITS, _GAPS = 192, 4
 _RIDGES = ((1e-3, 1e-3), (1e-2, 0.1), (0.1, 10.0))  # on the inputs and on the units
 _FARTHEST = 3.5  # of a standardised value, so that a few wild rows decide nothing
 _MARGIN = 0.1  # of an input's range
-_ROUNDING = 1e-7  # of the largest column's variation; a simulator leaves such jitter in what stands still
+ROUNDING = 1e-7  # of the largest column's variation; a simulator leaves such jitter in what stands still
 _SHARE, _STANDARD_ERRORS = 0.1, 3.0  # a false claim loses this much of a target's variance, and not by chance
 
 
-class _Trial(NamedTuple):
+class Trial(NamedTuple):
     """Some rows, and the targets that are judged on them.
 
     Attributes:
@@ -62,7 +62,7 @@ def drop_false_claims(physics: Physics, features: Features, data: Transitions) -
     if len(rows) < _LEAST_ROWS:
         return physics, []
     plain = replace(features, physics=Physics())
-    trials = [(trial, _squared_errors(plain, data, trial)) for trial in _trials(plain, data, rows)]
+    trials = [(trial, _squared_errors(plain, data, trial)) for trial in trials_of(plain, data, rows)]
     for words, claim in claims:
         for trial, without in trials:
             errors = _squared_errors(replace(features, physics=claim), data, trial)
@@ -77,7 +77,7 @@ def drop_false_claims(physics: Physics, features: Features, data: Transitions) -
     return physics, sentences
 
 
-def _trials(features: Features, data: Transitions, rows: np.ndarray) -> Iterator[_Trial]:
+def trials_of(features: Features, data: Transitions, rows: np.ndarray) -> Iterator[Trial]:
     rng, length = np.random.default_rng(0), min(len(rows) // _LEAST_PIECES, _LONGEST_PIECE)
 
     def some(rows: np.ndarray, most: int) -> np.ndarray:
@@ -92,22 +92,22 @@ def _trials(features: Features, data: Transitions, rows: np.ndarray) -> Iterator
         features.targets(*map(as_doubles, (searched.observations, searched.next_observations))).abs().numpy()
     )
     usual = np.sqrt(np.mean(size**2, axis=0))
-    varies = usual >= _ROUNDING * usual.max()
-    yield _Trial(*in_pieces(sample), np.flatnonzero(varies).tolist(), "the change in {}")
-    for targets, changes in _seldom_changing(varies & (size > _AT_REST * usual)):
+    varies = usual >= ROUNDING * usual.max()
+    yield Trial(*in_pieces(sample), np.flatnonzero(varies).tolist(), "the change in {}")
+    for targets, changes in _seldom_changing(varies & (size > AT_REST * usual)):
         changing = some(rows[changes], _MOST_CHANGING)
-        yield _Trial(*in_pieces(changing), targets, "the change in {}, where it moves,")
+        yield Trial(*in_pieces(changing), targets, "the change in {}, where it moves,")
         rested = ~np.roll(changes & searched.continues(), 1)
         if len(starts := some(rows[rested & changes], _MOST_CHANGING)) >= _LEAST_CHANGING:
             both = np.union1d(starts, some(rows[rested & ~changes], _MOST_CHANGING))
-            yield _Trial(*in_pieces(both), targets, "whether {} starts to move", np.isin(both, starts))
+            yield Trial(*in_pieces(both), targets, "whether {} starts to move", np.isin(both, starts))
 
 
 def _seldom_changing(changes: np.ndarray) -> list[tuple[list[int], np.ndarray]]:
     """Given a mask [B, D], the groups of targets that change seldom and together, each with its mask [B]."""
     counts, groups = changes.sum(0), list[tuple[list[int], np.ndarray]]()
     for target in np.argsort(-counts, kind="stable").tolist():
-        if not _LEAST_CHANGING <= counts[target] < _SELDOM * len(changes):
+        if not _LEAST_CHANGING <= counts[target] < SELDOM * len(changes):
             continue
         own = changes[:, target]
         for targets, rows in groups:
@@ -119,7 +119,7 @@ def _seldom_changing(changes: np.ndarray) -> list[tuple[list[int], np.ndarray]]:
     return groups[:_MOST_GROUPS]
 
 
-def _clearly_worse(errors: Tensor, without: Tensor, trial: _Trial, claim: Physics) -> int | None:
+def _clearly_worse(errors: Tensor, without: Tensor, trial: Trial, claim: Physics) -> int | None:
     """The target that loses most, of those that clearly lose. Both errors are [B, D].
 
     A mirror only adds rows, which cannot hurt if it is true. The other claims take inputs away, which also
@@ -158,7 +158,7 @@ def _without(physics: Physics, claim: Physics) -> Physics:
     )
 
 
-def _squared_errors(features: Features, data: Transitions, trial: _Trial) -> Tensor:
+def _squared_errors(features: Features, data: Transitions, trial: Trial) -> Tensor:
     """[rows, targets], as shares of the targets' variances, of a ridge regression on inputs and random units.
 
     Each real row is predicted by a fit to the other folds' rows and their mirror images. Each target gets the
@@ -191,7 +191,7 @@ def _squared_errors(features: Features, data: Transitions, trial: _Trial) -> Ten
 def _within_range(inputs: Tensor, real: Tensor) -> Tensor:
     """A mask [B]. An image far from every real row contradicts none, and would only strain the regression."""
     low, high = real.aminmax(dim=0)
-    margin = _MARGIN * (high - low) + _ROUNDING * (high - low).norm()
+    margin = _MARGIN * (high - low) + ROUNDING * (high - low).norm()
     return ((inputs >= low - margin) & (inputs <= high + margin)).all(1)
 
 
