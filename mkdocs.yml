@@ -7,7 +7,7 @@ theme:
   highlightjs: false
 nav:
   - index.md
-  - Getting started: [tutorial.md, extending.md, from-mbrl-lib.md]
+  - Getting started: [tutorial.md, your-goals.md, extending.md, from-mbrl-lib.md]
   - Manual:
       - collecting.md
       - own-data.md

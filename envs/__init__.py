@@ -6,11 +6,13 @@ from dynuq.envs.task_check import check_task
 from dynuq.tasks.built_in.slide_physics import EPISODE_STEPS
 from dynuq.tasks.resolve import get_task
 
-__all__ = ["check_task", "get_task"]
+__all__ = ["check_task", "get_task", "make_env"]
 
 # A server that only trains may have no Gymnasium, and still needs the Tasks.
 if find_spec("gymnasium"):
     import gymnasium
+
+    from dynuq.envs.making import make_env
 
     for _name, _noise in (("ObjectSlide", 0.0), ("NoisyObjectSlide", 0.02)):
         gymnasium.register(
