@@ -103,7 +103,7 @@ def completed(
 ) -> DynamicsModel:
     """With its learned reward, which it shares with a completed `sibling`, and its recalibration."""
     train, val = data.usable(config.robust)
-    earlier = init and init.reward_model
+    earlier = init.reward_model if init else None
     reward = (
         sibling.reward_model if sibling else fit_reward_model(model, train, val, config, progress, earlier)
     )

@@ -64,7 +64,7 @@ def fit_reward_model(
         loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
     )
     parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
-    init = earlier and _to_continue(earlier, names, parts[0])
+    init = _to_continue(earlier, names, parts[0]) if earlier else None
     if init:
         small = replace(small, learning_rate=config.learning_rate)
     elif earlier:

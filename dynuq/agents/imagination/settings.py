@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import Field
 
-from dynuq._support.validation import Count, Finite, Share, check_fields, checked
+from dynuq._support.validation import Count, Finite, NonNegative, Share, check_fields, checked
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.errors import InputError
 
@@ -33,6 +33,8 @@ class RolloutSettings:
         return_steps: A critic's target sums the rewards of so many imagined steps, as far as a rollout goes.
         real_ratio: The share of real transitions in each batch.
         penalty: Each imagined reward is lowered by `penalty` × the model's uncertainty, as in MOPO.
+        curiosity: While rewards are too rare to learn from, steps earn a bonus of this weight for the
+            members' disagreement.
     """
 
     rollouts: Count | None = None
@@ -44,6 +46,7 @@ class RolloutSettings:
     return_steps: Count = 5
     real_ratio: Share = 0.5
     penalty: Finite = 0.0
+    curiosity: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_fields(self)
