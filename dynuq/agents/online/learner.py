@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 from pydantic import Field
 
 from dynuq._support.validation import Count, NonNegative, checked
+from dynuq.agents.online.finds import known_task, with_finds
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
 from dynuq.discovery.discover import discover
@@ -167,7 +167,7 @@ class ModelLearner:
     @property
     def held_out(self) -> Transitions | None:
         """The tenth of `transitions` on which fits validate. No row changes sides as the data grows."""
-        return self._parts(self._known_task())[1] if self.real_steps else None
+        return self._parts(known_task(self.task, self.model))[1] if self.real_steps else None
 
     def update(self, seed: int = 0, device: torch.device | str = "auto") -> bool:
         """Refit the model if enough rows are new, and say whether it did."""
@@ -177,7 +177,7 @@ class ModelLearner:
         if new_rows < due:
             return False
         init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
-        task = self._known_task() if init else self._discovered_task()
+        task = self._task_to_fit(rows, further=init is not None)
         train, val = self._parts(task)
         usual = self.refits.settings(self.config, len(train), len(val), new_rows if init else None)
         config = with_defaults(self.config, usual | {"device": str(device), "seed": seed * 2**32 + rows})
@@ -193,20 +193,15 @@ class ModelLearner:
         if model and held_out and model.ensemble.has_variance and not self.config.calibrate:
             self.model = recalibrated(model, model.sound_rows(held_out).with_known_next())
 
-    def _discovered_task(self) -> Task:
-        """`task`, with what all the rows show. A policy may hide the effector, so an earlier find counts."""
-        data = self.transitions
+    def _task_to_fit(self, rows: int, further: bool) -> Task:
+        """`task`, with what the rows show. They are searched anew whenever they have grown by half."""
+        known, data = known_task(self.task, self.model), self.transitions
         assert data
         if not self.config.physics or "paper" in self.config.preset:
             return self.task
-        return discover(data).with_goal_of(self._known_task())
-
-    def _known_task(self) -> Task:
-        """`task`, with what was discovered when the model's weights were new."""
-        if self.model is None:
-            return self.task
-        found = self.model.features.task
-        return replace(self.task.with_goal_of(found), derived=found.derived, physics=found.physics)
+        if further and int(math.log(rows, 1.5)) == int(math.log(self.fitted_rows or 1, 1.5)):
+            return known
+        return with_finds(known, discover(data))
 
     def _parts(self, task: Task) -> tuple[Transitions, Transitions]:
         data = self.transitions
