@@ -17,6 +17,7 @@ nav:
       - uncertainty.md
       - agents.md
       - hardware.md
+      - adapting.md
       - deploying.md
       - learning.md
       - mbpo.md

@@ -18,6 +18,7 @@ from .errors import (
     InputError as InputError,
 )
 from .evaluation import evaluate as evaluate
+from .evaluation.monitoring.monitor import Monitor as Monitor
 from .jobs.runs.compare import compare as compare
 from .jobs.runs.evaluate import make_report as make_report
 from .jobs.runs.folder import load_run as load_run, save_run as save_run
@@ -28,6 +29,7 @@ from .models.simulation.simulate import Simulation as Simulation
 from .physics import Mirror as Mirror, Physics as Physics, Scale as Scale
 from .report.report import Report as Report
 from .task import Space as Space, Task as Task
+from .training.adaptation.adapt import adapt as adapt
 from .training.calibration.calibrate import calibrate as calibrate
 from .training.fit import fit as fit
 from .training.from_function import from_function as from_function

@@ -15,8 +15,8 @@ from dynuq.cli.output import printing
 from dynuq.errors import DivergenceError, InputError
 
 _COMMANDS = (
-    *("demo", "collect", "train", "evaluate", "compare", "calibrate", "control", "learn", "offline", "sweep"),
-    *("convert", "inspect", "export"),
+    *("demo", "collect", "train", "evaluate", "compare", "calibrate", "adapt", "control", "learn", "offline"),
+    *("sweep", "convert", "inspect", "export"),
 )
 """In the order of `--help`. Each is the function of that name in the module of that name."""
 
