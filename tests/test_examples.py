@@ -80,3 +80,10 @@ def test_a_prior_helps_beyond_the_training_range(example):
 def test_ipopt_swings_the_real_pendulum_up():
     main = runpy.run_path(ROOT / "examples/mpc_with_casadi.py")["main"]
     assert main(transitions=2000, episodes=1, steps=80) > -400  # hanging for as long costs about 700
+
+
+def test_a_planner_that_adapts_to_a_load_tracks_as_well_as_before(example, tmp_path, monkeypatch):
+    monkeypatch.setattr(dynuq.agents, "Planner", partial(dynuq.agents.Planner, optimizer={"iterations": 1}))
+    found = example("adapt_to_a_load")(transitions=2000, third=40, figure=tmp_path / "errors.png")
+    assert 0 < found["alarms"][0] <= 20
+    assert found["adapted"] < min(1.5 * found["before"], found["stale"] / 1.5)

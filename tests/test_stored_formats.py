@@ -221,6 +221,11 @@ def test_a_version_3_model_keeps_its_step_its_rest_its_wraps_and_its_chances():
     assert chances.sum() == pytest.approx(3)
 
 
+def test_a_version_3_model_keeps_its_adaptation():
+    prediction = dynuq.DynamicsModel.load(V3 / "adapted.safetensors").predict([0.3, -0.2], [0.5])
+    assert (prediction.mean.item(), prediction.variance.item()) == pytest.approx((0.202552, 1.03314e-4), 1e-4)
+
+
 def test_a_version_3_agent():
     agent = dynuq.agents.PETS.load(V3 / "pets.zip", "Pendulum-v1", device="cpu")
     change = agent.dynamics.predict(np.float32([1, 0, 0.5]), [1.0]).mean

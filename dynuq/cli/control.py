@@ -20,6 +20,12 @@ def control(
     particles: Annotated[int | None, Option(help="Noisy trajectories a member; 0 follows its mean.")] = None,
     candidates: Annotated[int | None, Option(help="Plans tried in an iteration.")] = None,
     iterations: Annotated[int | None, Option(help="Iterations of the search at each step.")] = None,
+    adapt: Annotated[
+        bool, Option("--adapt", help="Adapt the model whenever the system has changed.")
+    ] = False,
+    val: Annotated[
+        Path | None, Option(help="With --adapt: validation data, in place of the run's own.")
+    ] = None,
     video: Annotated[Path | None, Option(help="A .gif to write, of the first 1,000 frames.")] = None,
     task: TaskName = None,
     seed: Seed = 0,
@@ -41,6 +47,8 @@ def control(
         optimizer={"name": planner, "candidates": candidates, "iterations": iterations},
         action_repeat=action_repeat,
         task=task,
+        adapt=adapt,
+        val=val,
         video=video,
         device=device,
         overwrite=overwrite,
@@ -69,4 +77,12 @@ def in_words(measured: dict[str, Any]) -> str:
         text += f", after {measured['real_steps']:,} real steps"
         if measured.get("policy_steps", measured["real_steps"]) < measured["real_steps"]:
             text += f" (its best policy, from step {measured['policy_steps']:,})"
-    return text
+    return "\n".join([text, *_of_alarms(measured["alarms"])]) if "alarms" in measured else text
+
+
+def _of_alarms(alarms: list[dict[str, Any]]) -> list[str]:
+    return [
+        f"Step {alarm['step']:,}: alarm in {', '.join(alarm['columns'])}."
+        + (f" The model was adapted at step {alarm['adapted']:,}." if alarm["adapted"] else "")
+        for alarm in alarms
+    ] or ["No alarm: the system behaved like the model."]

@@ -28,7 +28,7 @@ Data = Annotated[
 Val = Annotated[Path | None, Option(help="Validation data. With it, all of DATA trains.")]
 Test = Annotated[Path | None, Option(help="Test data, in place of a part of DATA.")]
 Other = Annotated[
-    Path | None, Option(help="Data from another policy, to see if the members' disagreement detects it.")
+    Path | None, Option(help="Data from another policy or a changed system, to see if it is detected.")
 ]
 TaskName = Annotated[str | None, Option(help="A built-in Task's name, or module:attribute for your own.")]
 Network = Annotated[str | None, Option(help="module:factory, for a model that was trained with it.")]

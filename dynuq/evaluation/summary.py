@@ -25,7 +25,7 @@ Score = Callable[[Any], float | None]
 class ScoredRun:
     """The scores of one model.
 
-    `rollouts` is None if the model cannot simulate. `shift` is None without other data, or with one member.
+    `rollouts` is None if the model cannot simulate. `shift` is None without other data.
     `cautions` are sentences that must be shown beside the scores. `is_log` says that the data is of no
     environment that dynuq knows.
     """
@@ -59,7 +59,7 @@ class ScoredRun:
         if model.features.covers_state:
             rollouts = evaluate_rollouts(model, data, horizon=horizon, target=target, seed=seed)
             traces = trace(model, data, horizon, target, seed)
-        shift = detect_shift(model, data, other) if other and model.members > 1 else None
+        shift = detect_shift(model, data, other) if other else None
         config = model.config | {"calibrate": model.calibration_fingerprint is not None}
         cautions = [f"{each[0].upper()}{each[1:]}".replace("\n", " ") for each in model.cautions]
         is_log = model.features.task.observation_space is None

@@ -19,7 +19,7 @@ from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
 from dynuq.models.export.casadi_function import to_casadi
 from dynuq.models.forward import ForwardPass
-from dynuq.models.simulation.noise import Persistences
+from dynuq.models.simulation.noise import Persistence, Persistences
 from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.models.simulation.stepper import Stepper
 from dynuq.models.simulation.steps import drawn_change
@@ -246,7 +246,7 @@ class Model(ABC):
         return sound
 
     def overlap(self, data: Transitions) -> dict[str, float]:
-        """The shares of these rows that the model met in "training", "validation" and "recalibration".
+        """The shares of these rows that it met in "training", "validation", "recalibration" or "adaptation".
 
         Shares under 1% are left out. The share of a part with over 8,192 rows is estimated from a sample.
         """
@@ -279,6 +279,8 @@ class Model(ABC):
             per_member = quick and forward.ensemble.recalibration is not None
             forward = replace(forward.frozen(), per_member=per_member)
         persistence = self.persistence and (self.persistence.quick if per_member else self.persistence.exact)
+        if offset := forward and forward.offset:
+            persistence = (persistence or Persistence(offset.correlation)).at_least(offset.correlation)
         bounds = None if "observation_space" in task.overruled else task.observation_space
         if bounds and not any(map(math.isfinite, (*bounds.low, *bounds.high))):
             bounds = None

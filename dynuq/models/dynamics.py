@@ -13,6 +13,7 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.distributions.prediction import predict_by_rows
 from dynuq.models.arguments import Values
 from dynuq.models.base import Model
+from dynuq.models.components.correction import Correction
 from dynuq.models.components.trend import PriorFunction, Trend
 from dynuq.models.export.file import write_export
 from dynuq.models.forward import ForwardPass
@@ -31,6 +32,7 @@ class DynamicsModel(Model):
 
     ensemble: Ensemble
     trend: Trend | None = None
+    correction: Correction | None = None
 
     def predict(self, obs: Values, action: Values) -> Prediction:
         return predict_by_rows(self._forward, *self.as_batch(obs, action))
@@ -43,7 +45,7 @@ class DynamicsModel(Model):
 
     @property
     def _forward(self) -> ForwardPass:
-        return ForwardPass(self.features, self.ensemble, self.trend)
+        return ForwardPass(self.features, self.ensemble, self.trend, self.correction)
 
     @property
     def members(self) -> int:
@@ -63,6 +65,7 @@ class DynamicsModel(Model):
 
     def to(self, device: torch.device | str) -> Self:
         self.ensemble, self.trend = self.ensemble.to(device), self.trend and self.trend.to(device)
+        self.correction = self.correction and self.correction.to(device)
         return super().to(device)
 
     def hidden(self, obs: Values, action: Values) -> Tensor:
@@ -81,7 +84,7 @@ class DynamicsModel(Model):
         write_model(path, self.to_bytes(), overwrite)
 
     def to_bytes(self) -> bytes:
-        return model_bytes(self, self.ensemble, self.trend)
+        return model_bytes(self, self.ensemble, self.trend, self.correction)
 
     @classmethod
     def load(

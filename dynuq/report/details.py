@@ -21,7 +21,7 @@ _PART_NOTE = "“In 50%” is the share of outcomes in the central 50% interval.
 _SCORE_TITLES = ["CRPS", "Energy score", "Calibration error", "AUSE", "Worst 1%", "AUROC"]
 _SCORE_NOTE = (
     "Lower is better in the first four. “Worst 1%” is those rows' share of the squared error. "
-    "AUROC needs data from another policy."
+    "AUROC needs data from another policy or system."
 )
 _FEW_ROWS = 2000
 

@@ -149,6 +149,19 @@ def a_model_from_elsewhere_is_scored_and_planned_through(device: torch.device) -
     assert planner.predict({"observation": test.observations[0], "desired_goal": [2.0]})[0] > 0.9
 
 
+@check()
+def a_change_is_noticed_and_adapted_to(device: torch.device) -> None:
+    train, val, test = slide(40).split()
+    model, after = fit(device, train), test.next_observations + np.float32([0, 20, 0, 0])
+    changed = test.replace(next_observations=after)
+    monitor = dynuq.Monitor(model, val)
+    assert monitor.scan(changed)
+    assert not monitor.update(test.observations[0], test.actions[0], after[0])
+    adapted = dynuq.adapt(model, changed)
+    assert adapted.simulate(test.observations[:1], test.actions[:2]).mean[0, 1].item() > 4
+    assert_alike(adapted, dynuq.adapt(model.to("cpu"), changed), tolerance=1e-2)
+
+
 @check("cuda")
 def a_graph_trains_like_single_launches(device: torch.device) -> None:
     for settings in ({}, {"head": "student-t"}, {"head": "mixture"}, {"loss": "faithful"}, {"dropout": 0.1}):

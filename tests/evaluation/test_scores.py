@@ -127,7 +127,7 @@ def test_auroc_is_scikit_learns(slide, quick_fit):
     other = dynuq.collect("ObjectSlide", 900)
     epistemic = np.concatenate([predict(model, data).epistemic[:, 0] for data in (familiar, other)])
     expected = roc_auc_score(np.arange(1500) >= 600, epistemic)
-    assert detect_shift(model, familiar, other).auroc == pytest.approx(expected, abs=1e-4)
+    assert detect_shift(model, familiar, other).aurocs["disagreement"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow

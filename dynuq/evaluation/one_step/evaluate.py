@@ -47,7 +47,7 @@ def evaluate(model: Model, data: Transitions, *, target: str | None = None, seed
     if left_out.bad_readings:
         found = describe_bad_readings(data.bad_readings(), "the scored data", model.task)
         warn_of_data(f"{found}\nThose values count in no score.")
-    if flattering := scores.overlap.keys() & {"training", "recalibration"}:
+    if flattering := scores.overlap.keys() & {"training", "recalibration", "adaptation"}:
         seen = describe_overlap({part: scores.overlap[part] for part in sorted(flattering)})
         warn_of_data(f"{seen}, which flatters the model.\nScore it on data that it has not seen.")
     return _beside_least_squares(model, sound, replace(scores, left_out=left_out))

@@ -37,7 +37,7 @@ def make_report(
 
     Args:
         models: One model, or several by name. A list under one name holds the seeds of one row.
-        other: Data from another policy, to see whether the members' disagreement detects it.
+        other: Data from another policy or from a changed system, to see whether the model detects it.
         target: As for `dynuq.evaluate`.
         horizon: Steps that each free run looks ahead.
     """
@@ -111,7 +111,8 @@ def _recipe(path: Path, model: DynamicsModel) -> str:
     loss = model.config.get("loss_function") or model.config["loss"]
     if loss == CUSTOM or "<" in f"{loss}{model.config.get('network')}":
         return str(path)
-    return repr([sorted((model.config | {"seed": None}).items()), model.task and model.task.identity()])
+    settings = model.config | {"seed": None, "adapted": model.correction is not None}
+    return repr([sorted(settings.items()), model.task and model.task.identity()])
 
 
 def _cautions(path: Path, run: ScoredRun, origins: Mapping[str, Origin], rows: Transitions) -> list[str]:

@@ -95,7 +95,7 @@ def load_parts(
     `recorded` are the files' fingerprints in work that is resumed.
     """
     parts = {
-        name: _whole(path, recorded) for name, path in zip(PARTS, (data, val, test), strict=True) if path
+        name: whole_file(path, recorded) for name, path in zip(PARTS, (data, val, test), strict=True) if path
     }
     if val:
         return parts
@@ -109,7 +109,7 @@ def load_parts(
     return parts
 
 
-def _whole(path: Path, recorded: Collection[str]) -> Part:
+def whole_file(path: Path, recorded: Collection[str] = ()) -> Part:
     path = locate(path)
     data = read_as_recorded(path, recorded)
     return Part(data, Origin(str(path.resolve()), data.fingerprint(), [[0, len(data)]]))

@@ -24,6 +24,11 @@ class Persistence(NamedTuple):
     correlation: Tensor
     gain: float = 1.0
 
+    def at_least(self, correlation: Tensor) -> Self:
+        """A target for which that is 0 keeps its own."""
+        raised = self.correlation.maximum(correlation)
+        return self._replace(correlation=raised.where(correlation > 0, self.correlation))
+
     def to(self, device: torch.device | str) -> Self:
         return self._replace(correlation=self.correlation.to(device))
 

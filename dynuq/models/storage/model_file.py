@@ -15,6 +15,7 @@ from dynuq._version import __version__
 from dynuq.errors import InputError
 from dynuq.migrations.models import upgraded_header
 from dynuq.models.base import Model
+from dynuq.models.components.correction import Correction, Offset, Terms
 from dynuq.models.components.features import Features
 from dynuq.models.components.past import Rest, Rows
 from dynuq.models.components.reward import RewardModel
@@ -46,7 +47,9 @@ def write_model(path: PathLike, content: bytes, overwrite: bool) -> None:
         temporary.write_bytes(content)
 
 
-def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
+def model_bytes(
+    model: Model, ensemble: Ensemble, trend: Trend | None, correction: Correction | None
+) -> bytes:
     features = model.features
     header = _header(ensemble, model.config) | {
         "task": features.task.to_json(),
@@ -68,6 +71,7 @@ def model_bytes(model: Model, ensemble: Ensemble, trend: Trend | None) -> bytes:
         },
     }
     tensors = ensemble_tensors(ensemble) | (_trend_tensors(trend) if trend else {})
+    tensors |= _correction_tensors(correction) if correction else {}
     tensors |= {f"seen.{part}": torch.tensor(sample.hashes) for part, sample in model.seen.items()}
     if model.sample_rows:
         tensors |= {f"sample.{name}": each for name, each in model.sample_rows._asdict().items()}
@@ -101,6 +105,7 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
             "features": features,
             "ensemble": ensemble,
             "trend": _read_trend(tensors, config.get("prior"), code),
+            "correction": _read_correction(under("correction.", tensors)),
             "config": config,
             "data_fingerprint": header["data"]["fingerprint"],
             "reward_model": reward_model,
@@ -123,6 +128,7 @@ def describe_model(path: Path) -> dict[str, Any]:
             "beta": config["beta"],
             "members": len(tensors["inputs.mean"]),
             "recalibrated": header["data"]["calibration_fingerprint"] is not None,
+            "adapted": "correction.gains" in tensors,
             "parameters": sum(
                 each.numel() for name, each in tensors.items() if name.startswith(("layers.", "module."))
             ),
@@ -187,6 +193,20 @@ def _read_persistence(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
     if "persistence" not in tensors:
         return None
     return Persistences(*map(Persistence, tensors["persistence"], header["noise_gains"]))
+
+
+def _correction_tensors(correction: Correction) -> dict[str, Tensor]:
+    tensors = {"gains": correction.gains}
+    if offset := correction.offset:
+        tensors |= offset.terms._asdict() | {name: getattr(offset, name) for name in Offset._fields[1:]}
+    return {f"correction.{name}": each.cpu().contiguous().clone() for name, each in tensors.items()}
+
+
+def _read_correction(stored: Mapping[str, Tensor]) -> Correction | None:
+    if "weights" not in stored:
+        return Correction(stored["gains"]) if stored else None
+    terms = Terms(*(stored[name] for name in Terms._fields))
+    return Correction(stored["gains"], Offset(terms, *(stored[name] for name in Offset._fields[1:])))
 
 
 def _trend_tensors(trend: Trend) -> dict[str, Tensor]:

@@ -109,9 +109,10 @@ CHARTS = (
     ),
     Chart(
         "shift",
-        "Data from another policy",
+        "Data from another policy or system",
         planning.shift,
-        "Rows are flagged when the members disagree. The diagonal is guessing, and the top left is perfect.",
+        "Rows are flagged by the members' disagreement or by the size of their errors, whichever tells them "
+        "apart better. The diagonal is guessing, and the top left is perfect.",
     ),
     Chart(
         "learning_curves",

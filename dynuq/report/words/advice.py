@@ -18,16 +18,17 @@ _PERSISTENT, _ALTERNATING = 0.3, -0.2  # autocorrelations of the residuals
 
 def advice(summary: Summary) -> str:
     """The most pressing comes first."""
-    if changed := _changed_targets(summary):
+    if changed := changed_targets(summary):
         return (
             f"The errors of {first_few(changed)} are biased or far larger than the model expects, so the "
-            "system has changed, or these rows lie beyond the training data. Collect new data like them, and "
-            "train further on it: dynuq.fit(new, init=model)."
+            "system has changed, or these rows lie beyond the training data. Correct the model on such rows "
+            "with dynuq.adapt(model, recent) or `dynuq adapt`. If you have many thousands, train "
+            "further: dynuq.fit(new, init=model)."
         )
     return " ".join(filter(None, [_for_uncertainty(summary), _for_accuracy(summary)]))
 
 
-def _changed_targets(summary: Summary) -> list[str]:
+def changed_targets(summary: Summary) -> list[str]:
     """Those whose intervals miss for a cause that wider intervals would only hide."""
     if not summary.has_density:
         return []

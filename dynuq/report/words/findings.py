@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from dynuq.evaluation.summary import Summary, comparable, differ, mean_coverage, mean_of, ranked, winner
+from dynuq.report.words.advice import changed_targets
 from dynuq.report.words.cautions import cautions
 from dynuq.report.words.coverage import TOLERANCE, judged_stratum, one_step_coverage, rollout_coverage
 from dynuq.report.words.names import Results, labels
-from dynuq.report.words.phrases import in_steps, listed, number
+from dynuq.report.words.phrases import first_few, in_steps, listed, number
 from dynuq.report.words.standing import judged_rollouts, relative_rmse, which_rollouts
 
 Names = Mapping[Summary, str]
@@ -16,16 +17,28 @@ Names = Mapping[Summary, str]
 _CONCENTRATED = 0.3  # Gaussian errors put 8% of their squares in the worst 1% of rows
 _DOMINANT = 0.8  # of the squared error, in one column
 _DETECTS = 0.8
+_SIGNALS = {"disagreement": "members' disagreement", "errors": "size of the errors"}
 
 
 def findings(results: Results) -> dict[str, list[str]]:
     """For each dataset."""
-    topics = (_accuracy, _largest_column, _lead, _intervals, _rollouts, _floor, _worst_rows, _learned, _shift)
+    topics = (_changed, _accuracy, _largest_column, _lead, _intervals, _rollouts, _floor, _worst_rows)
     sentences = {}
     for dataset, summaries in results.items():
         names = {each: label for each, label in labels(summaries).items() if each.runs}
-        sentences[dataset] = cautions(summaries) + [sentence for topic in topics for sentence in topic(names)]
+        sentences[dataset] = cautions(summaries) + [
+            sentence for topic in (*topics, _learned, _shift) for sentence in topic(names)
+        ]
     return sentences
+
+
+def _changed(names: Names) -> Iterator[str]:
+    for summary, name in names.items():
+        if changed := changed_targets(summary):
+            yield (
+                f"These rows seem to come from a changed system: {first_few(changed)} did not behave as "
+                f"{name if len(names) > 1 else 'the model'} expects."
+            )
 
 
 def _accuracy(names: Names) -> Iterator[str]:
@@ -144,8 +157,8 @@ def _shift(names: Names) -> Iterator[str]:
     verdicts = defaultdict(list)
     for summary, name in names.items():
         if math.isfinite(auroc := mean_of(summary.runs, lambda run: run.shift and run.shift.auroc)):
-            verdicts["detects" if round(auroc, 2) >= _DETECTS else "does not reliably detect"].append(
-                f"{auroc:.2f} for {name}"
-            )
+            signals = sorted({_SIGNALS[run.shift.signal] for run in summary.runs if run.shift})
+            verdict = "detects" if round(auroc, 2) >= _DETECTS else "does not reliably detect"
+            verdicts[f"The {' or the '.join(signals)} {verdict}"].append(f"{auroc:.2f} for {name}")
     for verdict, scores in verdicts.items():
-        yield f"The members' disagreement {verdict} the other policy's data: AUROC {listed(scores)}."
+        yield f"{verdict} the other data: AUROC {listed(scores)}."

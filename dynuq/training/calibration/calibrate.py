@@ -88,6 +88,7 @@ def _with_recalibration(model: Model, recalibration: Recalibration | None) -> Mo
     if isinstance(model, DynamicsModel) and model.forward_pass():
         result = copy(model)
         result.ensemble = replace(model.ensemble, recalibration=recalibration)
+        result.correction = model.correction and model.correction.unwidened()
         return result
     original = model.original if isinstance(model, RecalibratedModel) else model
     if recalibration is None:

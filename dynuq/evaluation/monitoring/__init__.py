@@ -1,0 +1,1 @@
+"""Noticing that a system no longer behaves like its model."""

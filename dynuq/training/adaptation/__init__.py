@@ -1,0 +1,1 @@
+"""Correcting a trained model from a few rows of a system that has changed."""
