@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import Annotated, Any, Self
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
@@ -14,6 +14,7 @@ from dynuq.errors import InputError
 _MOST_MIRRORS = 4  # each one doubles the training rows
 
 _Columns = Annotated[Sequence[int], BeforeValidator(lambda columns: tuple(dict.fromkeys(columns)))]
+_Claim = Literal["mirrors", "ignored", "scales", "periods", "workspace"]
 _Pairs = Annotated[Sequence[tuple[int, int]], BeforeValidator(tuple)]
 _Bound = Annotated[float | None, AfterValidator(lambda x: None if x is None or math.isinf(x) else x)]
 
@@ -89,6 +90,7 @@ class Physics:
         periods: `{column: period}` for angles whose effect repeats before a full turn: π / 2 for a cube.
         workspace: `{column: (low, high)}`. Outside it the task is lost, as when a block lies on the floor.
             Agents leave such transitions out of their model's training. `fit` does not.
+        found: The names of those fields that `discover` has filled. dynuq fills it in.
     """
 
     mirrors: Annotated[Sequence[Mirror], BeforeValidator(tuple)] = ()
@@ -96,6 +98,7 @@ class Physics:
     scales: Annotated[Sequence[Scale], BeforeValidator(tuple)] = ()
     periods: Mapping[int, Positive] = field(default_factory=dict, hash=False)
     workspace: Mapping[int, tuple[_Bound, _Bound]] = field(default_factory=dict, hash=False)
+    found: Annotated[Sequence[_Claim], BeforeValidator(tuple)] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         check_fields(self, "Physics: ")
@@ -105,7 +108,23 @@ class Physics:
             )
 
     def __bool__(self) -> bool:
-        return any(vars(self).values())
+        return any(getattr(self, name) for name in get_args(_Claim))
+
+    def with_findings(self, other: "Physics") -> Self:
+        """With the fields of `other` wherever this one's are empty. They count as found."""
+        new = {
+            name: own
+            for name in get_args(_Claim)
+            if (own := getattr(other, name)) and not getattr(self, name)
+        }
+        return replace(self, **new, found=sorted({*self.found, *new}))
+
+    @property
+    def stated(self) -> Self:
+        """The part that was not found."""
+        return type(self)(
+            **{name: getattr(self, name) for name in get_args(_Claim) if name not in self.found}
+        )
 
     @property
     def of_inputs(self) -> Self:
@@ -139,6 +158,8 @@ class Physics:
         for mirror in stored["mirrors"]:  # stored runs are recognised by this text
             if not mirror["swap_actions"]:
                 del mirror["swap_actions"]
+        if not self.found:
+            del stored["found"]
         return stored
 
 

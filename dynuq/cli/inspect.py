@@ -23,10 +23,11 @@ def inspect(
     facts = describe_run(path) if is_model else describe_dataset(formats.read(path))
     if json:
         return to_json(facts)
-    columns = facts.pop("columns", [])
+    columns, found = facts.pop("columns", []), facts.pop("discovered", [])
     text = "\n".join(_lines(facts))
     if not columns:
         return text
+    text += "\ndiscovered" + ("".join(f"\n  {sentence}" for sentence in found) or f"{'–':>16}")
     header = [("", title) for title in ("", "min", "max", "mean", "std")]
     return f"{text}\n{to_text(Table('', header, [*map(_cells, columns)], []))}"
 

@@ -5,11 +5,13 @@ from collections.abc import Collection
 
 import numpy as np
 
+from dynuq.readings.spread import sampled_rows
 from dynuq.transitions import Transitions
 
 _ROUNDING = 1e-6  # relative, and enough for float32
 _CLEARLY = 10.0  # times the rounding, by which a column must vary to take part in a difference
-_PROBES = 12  # rows in which a difference is looked for; all the others then test it
+_PROBES = 8  # random sums of rows, in which a difference is looked for; each row then tests it
+_MOST_COLUMNS = 400
 _CANDIDATES, _MOST_COMBINATIONS = 3, 243  # columns for each of a goal's values, and choices among them
 _LEAST_REWARDED = 5  # rows
 
@@ -18,25 +20,27 @@ def derived_columns(data: Transitions, kept: Collection[int]) -> dict[int, tuple
     """`{k: (i, j)}` where column k is column i minus column j in every row. No column in `kept` is a k."""
     from scipy.spatial import KDTree
 
-    values = np.concatenate([data.observations, data.next_observations]).astype(np.float64)
-    sizes = np.sqrt(np.mean(values**2, axis=0))
-    varying = np.flatnonzero(np.ptp(values, axis=0) > _CLEARLY * _ROUNDING * sizes)
-    if len(varying) < 3:
+    sample = data.next_observations[sampled_rows(len(data))].astype(np.float64)
+    sizes = np.sqrt(np.mean(sample**2, axis=0))
+    varying = np.flatnonzero(np.ptp(sample, axis=0) > _CLEARLY * _ROUNDING * sizes)
+    if not 3 <= len(varying) <= _MOST_COLUMNS:
         return {}
-    probes = values[np.random.default_rng(0).choice(len(values), _PROBES)][:, varying].T
-    differences = probes[:, None] - probes
-    distances, nearest = KDTree(probes).query(differences, p=np.inf)
+    probes = sample[:, varying].T @ np.random.default_rng(0).normal(size=(len(sample), _PROBES))
+    distances, nearest = KDTree(probes).query(probes[:, None] - probes, p=np.inf)
     magnitudes = np.abs(probes).max(1)
 
-    found = []
-    for first, second in np.argwhere(distances <= _ROUNDING * (magnitudes[:, None] + magnitudes)):
-        k, i, j = varying[[nearest[first, second], first, second]].tolist()
-        if len({k, i, j}) < 3 or k in kept:
-            continue
-        allowed = _ROUNDING * (np.abs(values[:, i]) + np.abs(values[:, j]))
-        needed = np.ptp(values[:, [k, i, j]], axis=0).min() > _CLEARLY * allowed.max()
-        if needed and (np.abs(values[:, i] - values[:, j] - values[:, k]) <= allowed).all():
-            found.append((k, i, j))
+    def holds(*columns: int) -> bool:
+        values = np.vstack(
+            [data.observations[:, columns], data.next_observations[:, columns]], dtype=np.float64
+        )
+        difference, first, second = values.T
+        allowed = _ROUNDING * (np.abs(first) + np.abs(second))
+        all_take_part = np.ptp(values, axis=0).min() > _CLEARLY * allowed.max()
+        return bool(all_take_part and (np.abs(first - second - difference) <= allowed).all())
+
+    near = np.argwhere(distances <= _ROUNDING * (magnitudes[:, None] + magnitudes))
+    triples = (varying[[nearest[i, j], i, j]].tolist() for i, j in near)
+    found = [(k, i, j) for k, i, j in triples if len({k, i, j}) == 3 and k not in kept and holds(k, i, j)]
 
     # k = i - j is also j = i - k. The derived one is the smaller, as a gap is beside two positions.
     derived: dict[int, tuple[int, int]] = {}

@@ -9,17 +9,18 @@ from dynuq.discovery.evidence import Evidence
 from dynuq.discovery.handling import push_distance
 from dynuq.discovery.ignored import find_ignored
 from dynuq.discovery.mirrors import find_mirrors
+from dynuq.discovery.parity import gain
 from dynuq.errors import InputError
 from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
 from dynuq.models.components.features import NO_TASK, Features
-from dynuq.physics import Physics
+from dynuq.physics import Mirror, Physics
 from dynuq.task import Task
 from dynuq.tasks.resolve import whole
 from dynuq.transitions import Transitions
 
-LEAST_ROWS = 500
-_MOST_ROWS = 200_000
+_LEAST_ROWS, _LEAST_FOR_SYMMETRIES, _MOST_ROWS = 500, 900, 200_000
+_MOST_INPUTS = 64  # the search for symmetries grows with their square
 
 
 def discover(data: Transitions) -> Task:
@@ -27,7 +28,7 @@ def discover(data: Transitions) -> Task:
 
     It looks for angles, derived columns, the achieved goal, the object and the effector that moves it, length
     scales, a workspace, mirrors and ignored columns. It keeps what the rows bear out, which takes a few
-    seconds. In fewer than 500 rows it finds only angles.
+    seconds. In fewer than 500 rows it finds only angles, and the last two need about 1,000.
     """
     if not isinstance(data, Transitions):
         raise InputError("discover takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
@@ -38,32 +39,46 @@ def discover(data: Transitions) -> Task:
 
 def with_columns(task: Task, data: Transitions) -> Task:
     """With the parts that its columns play in these sound rows, and the lengths that follow from those."""
-    if len(data := data[-_MOST_ROWS:]) < LEAST_ROWS:
+    if len(data) < _LEAST_ROWS:
         return task
+    data = data[-_MOST_ROWS:]
     task = replace(task, achieved_goal=task.achieved_goal or achieved_goal(data))
     kept = {*task.achieved_goal, *task.object_position, *task.effector_position, *task.circles}
     task = with_bodies(replace(task, derived=task.derived or derived_columns(data, kept)), data)
-    task = _filled(task, contact_physics(task, data))
+    task = replace(task, physics=task.physics.with_findings(contact_physics(task, data)))
     return replace(task, push_distance=task.push_distance or push_distance(task, data))
 
 
 @cpu_by_default()
 def with_symmetries(task: Task, data: Transitions) -> Task:
     """With the mirrors and ignored columns of these sound rows."""
-    data, stated = data[-_MOST_ROWS:], task.physics
-    features = replace(Features.choose(data, task, "state"), physics=Physics(scales=stated.scales))
-    evidence = Evidence(features, data)
-    if len(evidence.rows) < LEAST_ROWS or not evidence.changes.any() or poor_actions(task, data):
+    stated = task.physics
+    if (stated.mirrors and stated.ignored) or not (evidence := _evidence(task, data)):
         return task
     found = Physics(
         mirrors=() if stated.mirrors else find_mirrors(evidence),
         ignored=() if stated.ignored else find_ignored(evidence),
         workspace=stated.workspace,
     )
-    # Training holds a Task's physics against its data in this way, and must not warn of what was found here.
-    return _filled(task, drop_false_claims(found, features, data)[0])
+    if task.effector_position:  # this test also asks whether the start of a motion is foreseen
+        found = drop_false_claims(found, evidence.features, evidence.data)[0]
+    return replace(task, physics=stated.with_findings(found))
 
 
-def _filled(task: Task, found: Physics) -> Task:
-    stated = {name: value for name, value in vars(task.physics).items() if value}
-    return replace(task, physics=replace(found, **stated))
+@cpu_by_default()
+def confirmed_mirrors(task: Task, data: Transitions) -> list[Mirror]:
+    """Those of its mirrors, found in other data, that these sound rows bear out as well."""
+    evidence = _evidence(task, data)
+    return [each for each in task.physics.mirrors if evidence and gain(evidence, each) is not None]
+
+
+def _evidence(task: Task, data: Transitions) -> Evidence | None:
+    """None if the rows can show no symmetry: they are few, nothing changes, or a controller chose them."""
+    plain = Features.choose(data, task, "state")
+    if len(data) < _LEAST_FOR_SYMMETRIES or plain.input_size > _MOST_INPUTS:
+        return None
+    if poor_actions(task, data := data[-_MOST_ROWS:]):
+        return None
+    features = replace(plain, physics=Physics(scales=task.physics.scales))
+    evidence = Evidence(features, data)
+    return evidence if len(evidence.rows) >= _LEAST_ROWS and evidence.changes.any() else None

@@ -11,14 +11,11 @@ from dynuq.physics import Mirror
 
 _MOST_MIRRORS = 3
 _MOST_RECENTRED = 2
-_MOST_COLUMNS = 80  # of the observation and the action; the search grows with their square
 
 
 def find_mirrors(evidence: Evidence) -> list[Mirror]:
     """None of them is a combination of the others."""
     features, task = evidence.features, evidence.features.task
-    if len(evidence.varies) > _MOST_COLUMNS:
-        return []
     gains = _borne_out(evidence, proposals(evidence))
     if not (gains or task.effector_position or task.derived):
         shifted = proposals(evidence, about_medians=True)[:_MOST_RECENTRED]

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from dynuq.discovery.discover import discover
+from dynuq.discovery.words import findings
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.data_checks.excitation import unexplained
 from dynuq.evaluation.one_step.left_out import LeftOut
@@ -75,9 +77,17 @@ def describe_dataset(data: Transitions) -> dict[str, Any]:
         "rows_left_out": left_out.rows,
         "task_disagreements": [sentence.partition("\n")[0] for sentence in disagreements],
         **_action_effect(data.with_known_next(), Task("").with_circles(circles)),
+        "discovered": _discovered(data),
         "meta": data.meta,
         "columns": columns,
     }
+
+
+def _discovered(data: Transitions) -> list[str]:
+    """Of sound rows. A dataset without a known next observation shows nothing."""
+    if data.next_unknown is not None and data.next_unknown.all():
+        return []
+    return findings(Features.choose(data, discover(data), "state"), whole(data.task or Task("")))
 
 
 def _action_effect(data: Transitions, task: Task) -> dict[str, Any]:

@@ -53,7 +53,14 @@ def recipe_of_model(
         for name in {*lacking, "calibrate"} - {*given}:  # their defaults have changed since
             del recipe[f"values of {name}"]
     # The model's Task has followed the data, and the command's is as declared.
-    followed = ("overruled", "derived", "angles", "time_limit")
+    followed = ["overruled", "derived", "angles", "time_limit"]
+    if not now["Task fields"]["object_position"]:
+        followed += ["object_position", "moving_above"]
+    followed += [
+        name
+        for name in ("achieved_goal", "effector_position", "push_distance")
+        if not now["Task fields"].get(name)
+    ]
     own = {name: value for name, value in shown["Task fields"].items() if name not in followed}
     declared = {name: value for name, value in now["Task fields"].items() if name in followed}
     return recipe | {"Task fields": own | declared}
@@ -68,6 +75,11 @@ def recipe_of_sweep(header: Mapping[str, Any]) -> dict[str, Any]:
 def sweep_has_physics(header: Mapping[str, Any]) -> bool:
     """One from before Tasks had any goes on without."""
     return "physics" in header
+
+
+def sweep_discovers(header: Mapping[str, Any]) -> bool:
+    """One from before `discover` goes on without, so that its runs compare."""
+    return header.get("discovers", False)
 
 
 def is_cross_fitted(scores: Mapping[str, Any]) -> bool:

@@ -12,7 +12,6 @@ from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.components.trend import Trend
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.networks.ensemble import Ensemble
-from dynuq.physics import Physics
 from dynuq.training.calibration.calibrate import recalibrated
 from dynuq.training.config.settings import Config
 from dynuq.training.data.checked import TrainingData
@@ -113,14 +112,18 @@ def completed(
     return model
 
 
-def features_for(data: TrainingData, config: Config, init: DynamicsModel | None = None) -> Features:
+def features_for(
+    data: TrainingData, config: Config, init: DynamicsModel | None = None, *, as_stated: bool = False
+) -> Features:
     if init:
         own = init.features  # whose angles, derived columns and physics have shaped the network
         task = replace(data.task, derived=own.task.derived).with_circles(own.task.circles | data.task.circles)
         physics = data.physics if config.physics else own.physics.of_inputs
         return replace(own, task=task, physics=physics, time_step=own.time_step or data.train.time_step)
-    columns = target_columns(data.task, data.features.observation_size, config.target)
-    features = replace(data.features, columns=columns, physics=data.physics if config.physics else Physics())
+    features = data.features_to_train(config, as_stated)
+    features = replace(
+        features, columns=target_columns(features.task, features.observation_size, config.target)
+    )
     if not config.history:
         return features
     return with_rest(replace(features, history=config.history), data.for_dynamics(config.robust)[0])

@@ -59,7 +59,8 @@ def fit(
             The network learns what it leaves.
         preset: "default", "best", "logs", "paper" or "paper-fetch".
         config: A TOML file of settings, such as a run's `config.toml`.
-        task: Replaces the Task that came with the data.
+        task: Replaces the Task that came with the data. `discover` adds what it leaves unstated, unless
+            `physics=False`, the preset is a paper's, or there is an `init`.
         init: A model to train further. It is left as it is. The result has its shape, and starts from
             its predictions. A warning says if it had to start from new weights, or if it is no better.
         weights: [B], how much each row of `train` counts, in place of its `sample_weights`.
@@ -104,7 +105,9 @@ def refit(
 
     if init:
         config = for_init(with_inherited(config, init), init)
-    data = TrainingData.check(train, val, task, init=init, robust=config.robust, remark=ignore)
+    data = TrainingData.check(
+        train, val, task, init=init, robust=config.robust, discovers=False, remark=ignore
+    )
     return fit_one(data, config, init=init, watch=watch, remark=ignore)
 
 

@@ -160,8 +160,8 @@ def test_further_training_starts_anew_where_the_data_has_outgrown_the_model(quic
 
     test = moving(1, seed=1)
     for gain in (0, 1e-6):
-        further = quick_fit(moving(1, seed=0), init=quick_fit(moving(gain, seed=2)))
-        new = quick_fit(moving(1, seed=0))
+        further = quick_fit(moving(1, seed=0), init=quick_fit(moving(gain, seed=2), physics=False))
+        new = quick_fit(moving(1, seed=0), physics=False)
         assert torch.equal(*(each.predict(test.observations, test.actions).mean for each in (further, new)))
     start = quick_fit(moving(1, seed=0), epochs=20)
     calmer = quick_fit(moving(1e-6, seed=2), init=start, epochs=1, learning_rate=1e-9)

@@ -36,13 +36,16 @@ class Inputs:
         """From the data, val and test files. It checks all that could otherwise fail after the training."""
         parts = load_parts(*files, config.split, config.seed, recorded)
         train, val = parts["train"], parts["val"]
-        features = choose_features(train.data, task, config.target)
+        finds_object = config.discovers and config.target == "object"
+        features = choose_features(train.data, task, "state" if finds_object else config.target)
         for name, path in zip(("val", "test"), files[1:], strict=True):
             if path:
                 features.check(parts[name].data, f"'{path}'")
         # So that warnings number the rows as their files do.
         sources = [Source(f"'{Path(own.path).name}'", own.row_numbers) for own in (train.origin, val.origin)]
         data = TrainingData.check(train.data, val.data, task, sources=sources, robust=config.robust)
+        if finds_object:
+            features_for(data, config)
         if "test" in parts and (share := data.seen["training"].share_of(parts["test"].data)) >= NOTABLE_SHARE:
             warn_of_data(
                 f"{share:.0%} of the test rows are also training rows, "
@@ -69,4 +72,5 @@ class Inputs:
     def code_recipe(self, config: Config) -> dict[str, Any]:
         if config.loss in OBJECTIVES and not (config.network or config.prior):
             return {}
-        return dynamics_code_recipe(config, features_for(self.data, config), self.data.train)
+        features = features_for(self.data, config, as_stated=True)  # as a run from before `discover` has them
+        return dynamics_code_recipe(config, features, self.data.train)

@@ -23,7 +23,13 @@ from dynuq.jobs.runs.folder import folder_spelling, model_header, recorded_finge
 from dynuq.jobs.runs.inputs import Inputs
 from dynuq.jobs.sweep.grid import Grid, GridPoint
 from dynuq.jobs.sweep.packs import Pack, Problem, ScoredModel, packed, train_pack, validation_scores
-from dynuq.migrations.runs import ALWAYS_HASHED, is_cross_fitted, recipe_of_sweep, sweep_has_physics
+from dynuq.migrations.runs import (
+    ALWAYS_HASHED,
+    is_cross_fitted,
+    recipe_of_sweep,
+    sweep_discovers,
+    sweep_has_physics,
+)
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.storage.model_file import model_path
 from dynuq.physics import Physics
@@ -90,8 +96,8 @@ def sweep(
                 config = for_data(point.config, data.train, data.val)
                 names[index] = _run_name(config, recipe)
                 configs[names[index]] = config
-        if any(config.physics for config in configs.values()):
-            _ = data.physics  # tested here and once, so that a warning is seen
+        for config in configs.values():
+            data.features_to_train(config)  # tested and found here and once, so that a warning is seen
         recipes = {
             name: _later_settings(config) | inputs.code_recipe(config) for name, config in configs.items()
         }
@@ -131,11 +137,15 @@ def _begin(work: Work, inputs: Inputs, recipe: Mapping[str, Any]) -> Inputs:
         "recipe": recipe,
         "content": content,
         "physics": content["physics"],
+        "discovers": True,
     }
     if work.resumes:
         with reading_json(path, "sweep", FORMAT_VERSION) as stored:
             started = recipe_of_sweep(stored)
         check_same(started, recipe_of_sweep(header))
+        if not sweep_discovers(stored):
+            inputs = replace(inputs, data=replace(inputs.data, discovers=False))
+            del header["discovers"]
         if not sweep_has_physics(stored):
             inputs = replace(inputs, data=replace(inputs.data, stated_physics=Physics()))
             del header["physics"]

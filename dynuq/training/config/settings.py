@@ -72,7 +72,9 @@ class Config:
     robust: bool = _setting(
         True, "Leave out bad readings, and let no few rows decide which weights are kept."
     )
-    physics: bool = _setting(True, "Use the symmetries, scales and so on that the Task states.")
+    physics: bool = _setting(
+        True, "Use the symmetries, scales and so on that the Task states or the data shows."
+    )
     patience: Natural = _setting(
         0, "Stop a member after so many epochs without a better score; 0 never does."
     )
@@ -100,6 +102,11 @@ class Config:
     def loss_spelling(self) -> str:
         """The loss as `--loss` takes it, β included."""
         return f"{self.loss}:{self.beta:g}" if self.loss == "beta-nll" else self.loss
+
+    @property
+    def discovers(self) -> bool:
+        """Whether `discover` adds to the Task. A paper's recipe knows only what the paper knew."""
+        return self.physics and not self.preset.startswith("paper")
 
     def stored(self) -> dict[str, Any]:
         """As JSON values. A loss that was given as a function is "custom", and its name is beside it.

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from dynuq.discovery.discover import confirmed_mirrors, with_columns, with_symmetries
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
@@ -46,6 +47,7 @@ class TrainingData:
         sound: The training and the validation rows that count, without their bad readings.
         stated_physics: The Task's or, where it shapes the inputs, that of a model that is trained further.
         cautions: As `Model.cautions`.
+        discovers: False where the Task has been found already, or a training goes on that began without.
     """
 
     train: Transitions
@@ -56,6 +58,7 @@ class TrainingData:
     seen: dict[str, RowSample]
     stated_physics: Physics
     cautions: Sequence[str] = ()
+    discovers: bool = True
 
     @classmethod
     def check(
@@ -67,6 +70,7 @@ class TrainingData:
         init: Model | None = None,
         sources: Sequence[Source] = PARTS,
         robust: bool = True,
+        discovers: bool = True,
         remark: Callable[[str], None] = warn_of_data,
     ) -> Self:
         """Warns of what it finds.
@@ -96,11 +100,16 @@ class TrainingData:
         if caution := poor_actions(settled, sound[0]):
             remark(caution)
         if init:
-            physics = replace(declared.physics, mirrors=settled.physics.mirrors)
+            if discovers and "mirrors" in settled.physics.found:  # the system may have changed since
+                mirrors = confirmed_mirrors(settled, sound[0].with_known_next())
+                settled = replace(settled, physics=replace(settled.physics, mirrors=mirrors))
+            found = {*declared.physics.found} - {"mirrors"} | {*settled.physics.found} & {"mirrors"}
+            physics = replace(declared.physics, mirrors=settled.physics.mirrors, found=sorted(found))
         else:
             physics = physics_for(settled.physics, len(train))
         features = Features.choose(train, settled, "state")
-        return cls(train, val, features, declared.task, sound, seen, physics, [caution] if caution else [])
+        cautions = [caution] if caution else []
+        return cls(train, val, features, declared.task, sound, seen, physics, cautions, discovers)
 
     @property
     def task(self) -> Task:
@@ -108,25 +117,51 @@ class TrainingData:
 
     @cached_property
     def physics(self) -> Physics:
-        """The stated physics, as far as the training rows bear it out. It warns of the rest."""
-        physics, sentences = drop_false_claims(
-            self.stated_physics, self.features, self.sound[0].with_known_next()
-        )
+        """The stated physics, as far as the training rows bear it out. It warns of the rest.
+
+        What `discover` found in other data is tested too, and given up without a word.
+        """
+        whole, rows = self.stated_physics, self.sound[0].with_known_next()
+        physics, sentences = drop_false_claims(whole.stated, self.features, rows)
         for sentence in sentences:
             warn_of_data(
                 f"the data contradicts the Task's physics: {sentence}\nTraining does without this claim."
             )
+        found = Physics(**{name: getattr(whole, name) for name in {*whole.found, "workspace"}})
+        if self.discovers:
+            found = drop_false_claims(found, self.features, rows)[0]
+        return self._affordable(physics.with_findings(found))
+
+    def features_to_train(self, config: Config, as_stated: bool = False) -> Features:
+        """With the physics and, unless `as_stated`, with what `discover` adds to the Task."""
+        if as_stated or not (config.discovers and self.discovers):
+            return replace(self.features, physics=self.physics if config.physics else Physics())
+        # Symmetries are judged on single steps, and a model with a history sees more than those show.
+        task = self._with_columns if config.history or config.search else self._with_symmetries
+        new = {name: own for name, own in vars(task.physics).items() if not getattr(self.task.physics, name)}
+        physics = self.physics.with_findings(physics_for(Physics(**new), len(self.train)))
+        return replace(self.features, task=task, physics=self._affordable(physics))
+
+    @cached_property
+    def _with_columns(self) -> Task:
+        return with_columns(self.task, self.sound[0].with_known_next())
+
+    @cached_property
+    def _with_symmetries(self) -> Task:
+        return with_symmetries(self._with_columns, self.sound[0].with_known_next())
+
+    def _affordable(self, physics: Physics) -> Physics:
         too_many = len(self.train) * 2 ** len(physics.mirrors) > _MOST_IMAGES
         return replace(physics, mirrors=()) if too_many else physics
 
     def as_declared(self, history: int | None) -> Self:
-        """Without the angles that were found and, for a model with a history, without mirrors."""
+        """Without anything that was found and, for a model with a history, without mirrors."""
         circles = {
             column: own for column, own in self.task.circles.items() if column in self.declared.circles
         }
         features = replace(self.features, task=self.task.with_circles(circles))
         physics = replace(self.stated_physics, mirrors=()) if history else self.stated_physics
-        return replace(self, features=features, stated_physics=physics)
+        return replace(self, features=features, stated_physics=physics, discovers=False)
 
     def usable(self, robust: bool) -> tuple[Transitions, Transitions]:
         """The training and the validation rows that count. Without `robust`, bad readings do too."""
