@@ -125,7 +125,7 @@ def test_file_gives_back_the_same_model(fetch, quick_fit, loss, tmp_path):
     loaded = DynamicsModel.load(tmp_path / "a.safetensors")
     before, after = (each.predict(fetch.observations, fetch.actions) for each in (model, loaded))
     assert torch.equal(before.mean, after.mean) and torch.equal(before.variance, after.variance)
-    assert (loaded.task, loaded.config) == (fetch.task, model.config)
+    assert (loaded.task, loaded.config) == (model.task, model.config)
     loaded.save(tmp_path / "b.safetensors")
     assert (tmp_path / "a.safetensors").read_bytes() == (tmp_path / "b.safetensors").read_bytes()
 
