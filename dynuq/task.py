@@ -189,6 +189,7 @@ class Task:
         if not self.effector_position and self.object_position in ((), other.object_position):
             bodies = ("object_position", "effector_position", "push_distance")
             known |= {name: getattr(self, name) or getattr(other, name) for name in bodies}
+            known["moving_above"] = (self if self.object_position else other).moving_above
         return replace(self, **known)
 
     def to_json(self) -> dict[str, Any]:

@@ -2,27 +2,33 @@
 
 from dataclasses import replace
 
+from dynuq.discovery.discover import confirmed_mirrors, discover
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.physics import Physics
 from dynuq.task import Task
+from dynuq.transitions import Transitions
 
 
 def known_task(stated: Task, model: DynamicsModel | None) -> Task:
     """With what the model was trained with, wherever that states nothing."""
     if model is None:
         return stated
-    found = model.features
-    physics = replace(
-        stated.physics,
-        mirrors=stated.physics.mirrors or found.physics.mirrors,
-        workspace=stated.physics.workspace or found.task.physics.workspace,
+    own = model.features
+    found = Physics(mirrors=own.physics.mirrors, workspace=own.task.physics.workspace)
+    return replace(
+        stated.with_goal_of(own.task),
+        physics=stated.physics.with_findings(found),
+        overruled=(*stated.overruled, *own.task.overruled),
     )
-    overruled = (*stated.overruled, *found.task.overruled)
-    return replace(stated.with_goal_of(found.task), physics=physics, overruled=overruled)
 
 
-def with_finds(known: Task, found: Task) -> Task:
-    """A policy's rows are lopsided, and may hide what earlier ones showed. So an earlier find stays."""
-    mirrors = max(found.physics.mirrors, known.physics.mirrors, key=len)
-    workspace = found.physics.workspace or known.physics.workspace
-    physics = replace(found.physics, mirrors=mirrors, workspace=workspace)
-    return replace(found.with_goal_of(known), physics=physics, overruled=known.overruled)
+def rediscovered(stated: Task, known: Task, data: Transitions) -> Task:
+    """`discover`, with earlier finds that a policy's lopsided rows may hide. Mirrors must still hold."""
+    start = replace(known, physics=stated.physics, push_distance=stated.push_distance)
+    task = discover(data.replace(task=start))
+    physics = task.physics.with_findings(Physics(workspace=known.physics.workspace))
+    if len(known.physics.mirrors) > len(physics.mirrors):
+        earlier = replace(task, physics=replace(physics, mirrors=known.physics.mirrors))
+        if len(mirrors := confirmed_mirrors(earlier, data.sound().with_known_next())) > len(physics.mirrors):
+            physics = replace(physics, mirrors=()).with_findings(Physics(mirrors=mirrors))
+    return replace(task, physics=physics)

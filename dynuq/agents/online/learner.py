@@ -10,10 +10,9 @@ import torch
 from pydantic import Field
 
 from dynuq._support.validation import Count, NonNegative, checked
-from dynuq.agents.online.finds import known_task, with_finds
+from dynuq.agents.online.finds import known_task, rediscovered
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
-from dynuq.discovery.discover import discover
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.dynamics import DynamicsModel
@@ -197,11 +196,11 @@ class ModelLearner:
         """`task`, with what the rows show. They are searched anew whenever they have grown by half."""
         known, data = known_task(self.task, self.model), self.transitions
         assert data
-        if not self.config.physics or "paper" in self.config.preset:
+        if not self.config.discovers:
             return self.task
         if further and int(math.log(rows, 1.5)) == int(math.log(self.fitted_rows or 1, 1.5)):
             return known
-        return with_finds(known, discover(data))
+        return rediscovered(self.task, known, data)
 
     def _parts(self, task: Task) -> tuple[Transitions, Transitions]:
         data = self.transitions
