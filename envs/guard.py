@@ -8,6 +8,7 @@ import numpy as np
 
 from dynuq.envs.wrappers import layer_of
 from dynuq.errors import InputError
+from dynuq.tasks.observations import leaves
 
 
 class Guarded(gym.Wrapper):
@@ -60,8 +61,7 @@ def checked_action(action: Any) -> Any:
 
 def check_actable(observation: Any) -> None:
     """For a policy's `predict`, whose caller may have no guard."""
-    parts = observation.values() if isinstance(observation, Mapping) else [observation]
-    if not all(np.isfinite(np.asarray(part)).all() for part in parts):
+    if not all(np.isfinite(np.asarray(part)).all() for _, part in leaves(observation)):
         raise InputError(
             "the observation is not finite, so no action is chosen.\nPass the last good reading."
         )

@@ -26,7 +26,7 @@ from dynuq.errors import InputError, unknown
 from dynuq.models.components.features import Features
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
-from dynuq.tasks.observations import flattened, unpack
+from dynuq.tasks.observations import unpack
 from dynuq.tasks.shaping import is_shaped
 from dynuq.transitions import Transitions
 
@@ -178,7 +178,7 @@ class PETS(ModelBasedAgent):
         deterministic: bool = False,
     ) -> tuple[np.ndarray, None]:
         """Before the first fit it acts at random, as it does in `learn`."""
-        check_actable(observation := flattened(observation))
+        check_actable(observation)
         if self.dynamics is None:
             states = np.asarray(unpack(observation, self.task)[0])
             space = deepcopy(self.action_space)  # whose own draws `learn` depends on

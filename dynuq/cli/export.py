@@ -17,14 +17,14 @@ def export(
     json: Json = False,
 ) -> str:
     """Write a model's step as an ONNX file or as C, which run without Python."""
-    from dynuq.jobs.runs.folder import read_run
+    from dynuq.jobs.runs.folder import read_with_rows
     from dynuq.models.export.c_file import c_prefix
     from dynuq.models.export.file import is_c
     from dynuq.models.storage.user_functions import UserFunctions
 
     if out.suffix.lower() not in (".onnx", ".c"):
         raise InputError(f"'{out}' ends in neither .onnx nor .c. Write --out model.onnx or --out model.c.")
-    model, _ = read_run(run, UserFunctions(network, prior))
+    model = read_with_rows(run, UserFunctions(network, prior))
     dtype = str(model.export(out, overwrite=overwrite)).removeprefix("torch.")
     features, prefix = model.features, c_prefix(out.stem)
     width, actions = features.past.width, features.action_size

@@ -49,7 +49,7 @@ class Model(ABC):
         calibration_fingerprint: That of the data it was recalibrated on, or None if it was not.
         persistence: How its simulations' noise carries over from step to step, or None if it does not.
         cautions: Warnings about its training data, which its reports repeat.
-        sample_rows: A few of its training rows, on which its exports are checked.
+        sample_rows: A few of its training rows, on which its exports are checked. Its file holds none.
     """
 
     features: Features

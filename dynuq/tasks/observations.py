@@ -13,10 +13,20 @@ _GOALS = ("achieved_goal", "desired_goal")
 
 def unpack(observation: Any, task: Task) -> tuple[Any, Any]:
     """The state, and the goal or None."""
-    observation = flattened(observation)
+    if isinstance(observation, Mapping) and not _has_whole_state(observation, task):
+        observation = flattened(observation)
     if isinstance(observation, Mapping):
         return state_of(observation, task), observation["desired_goal"]
     return observation, None
+
+
+def _has_whole_state(observation: Mapping[str, Any], task: Task) -> bool:
+    """Whether it is a goal dictionary whose other keys add nothing to its `observation`."""
+    state = observation.get("observation", {})
+    if "desired_goal" not in observation or isinstance(state, Mapping):
+        return False
+    size = task.observation_space.size if task.observation_space else 0
+    return np.shape(state)[-1:] >= (size - task.goal_apart * len(task.achieved_goal),)
 
 
 def pack(task: Task, state: Any, goal: Any) -> Any:

@@ -69,10 +69,13 @@ def _log_distance(states: Tensor, centre: Tensor, axes: Tensor) -> Tensor:
 
 
 def _surprises(data: Transitions) -> np.ndarray:
-    """[B]: what is left of each reward beside a constant and a price on the actions. Only that tells of the state."""
+    """[B]: what each reward tells of the state, beside a constant and a price on the actions."""
     assert data.rewards is not None
     rewards, actions = data.rewards.astype(np.float64), data.actions.astype(np.float64)
-    prices, usual = np.hstack([np.ones((len(data), 1)), actions**2, np.abs(actions)]), np.ones(len(data), bool)
+    prices, usual = (
+        np.hstack([np.ones((len(data), 1)), actions**2, np.abs(actions)]),
+        np.ones(len(data), bool),
+    )
     for _ in range(5):  # least squares of the better half, which the rare rewards leave
         left = rewards - prices @ np.linalg.lstsq(prices[usual], rewards[usual], rcond=None)[0]
         usual = np.abs(left) <= np.median(np.abs(left))

@@ -4,17 +4,19 @@ import csv
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from dynuq import formats
 from dynuq._support.claims import claim_folder
 from dynuq._support.files import PathLike, reading, replacing
 from dynuq._support.ownership import RUN, check_replaceable, clear_outputs, is_signed, remove_signed
 from dynuq._support.tensor_files import opened, with_entries
 from dynuq.errors import InputError, warn_caller
 from dynuq.jobs.runs.split import PARTS, Origin, origins_text, read_origins
+from dynuq.models.components.past import Rows
 from dynuq.models.components.trend import PriorFunction
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.networks.torch_module import NetworkFactory
@@ -142,6 +144,16 @@ def read_run(path: Path, code: UserFunctions = NO_CODE) -> tuple[DynamicsModel, 
     if file.name == _MODEL and (history := file.with_name(_HISTORY)).exists():
         model.history = _read_history(history)
     return model, run_origins(file)
+
+
+def read_with_rows(path: Path, code: UserFunctions) -> DynamicsModel:
+    """The model, with its `sample_rows` if it is a run's and that run's data is still there."""
+    model, origins = read_run(path, code)
+    if origin := origins.get("train"):
+        with suppress(InputError):
+            rows = model.sound_rows(origin.take(origin.find(formats.read), formats.read)).with_known_next()
+            model.sample_rows = Rows.sample(model.features.past.attached(rows))
+    return model
 
 
 def finished_model(path: Path) -> Path:

@@ -13,7 +13,7 @@ _SHARE_OF_STEP = 0.01  # that may be lost in rounding the next observation
 
 
 def trial_rows(model: Exportable) -> Rows:
-    """In float64. A file from before models kept real rows gets some that lie where its training data did."""
+    """In float64. A model from a file has no real rows, and gets some that lie where its data did."""
     if model.sample_rows:
         return model.sample_rows
     features, generator = model.features, torch.Generator().manual_seed(0)

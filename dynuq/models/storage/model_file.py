@@ -17,7 +17,7 @@ from dynuq.migrations.models import upgraded_header
 from dynuq.models.base import Model
 from dynuq.models.components.correction import Correction, Offset, Terms
 from dynuq.models.components.features import Features
-from dynuq.models.components.past import Rest, Rows
+from dynuq.models.components.past import Rest
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.components.trend import LinearPath, Prior, Trend
@@ -73,8 +73,6 @@ def model_bytes(
     tensors = ensemble_tensors(ensemble) | (_trend_tensors(trend) if trend else {})
     tensors |= _correction_tensors(correction) if correction else {}
     tensors |= {f"seen.{part}": torch.tensor(sample.hashes) for part, sample in model.seen.items()}
-    if model.sample_rows:
-        tensors |= {f"sample.{name}": each for name, each in model.sample_rows._asdict().items()}
     if model.persistence:
         tensors["persistence"] = torch.stack([each.correlation for each in model.persistence]).cpu()
         header["noise_gains"] = [each.gain for each in model.persistence]
@@ -100,7 +98,6 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
         if sizes != (features.input_size, len(features.columns)):
             raise ValueError("its columns are not those of its network")
         seen = {part: RowSample(hashes.numpy()) for part, hashes in under("seen.", tensors).items()}
-        sample = under("sample.", tensors)
         return {
             "features": features,
             "ensemble": ensemble,
@@ -113,7 +110,6 @@ def read_model(path: Path, code: UserFunctions) -> dict[str, Any]:
             "cautions": header["data"]["cautions"],
             "persistence": _read_persistence(header, tensors),
             "seen": seen,
-            "sample_rows": Rows(**sample) if sample else None,
         }
 
 

@@ -10,7 +10,9 @@ from conftest import ROOT, late_plant
 from torch import nn
 
 import dynuq
+from dynuq.jobs.runs.folder import read_with_rows
 from dynuq.models.export import step
+from dynuq.models.storage.user_functions import NO_CODE
 
 
 def assert_same(model, obs, actions):
@@ -148,12 +150,12 @@ def test_a_replaced_predict_is_what_is_exported(cart, quick_fit):
     assert_same(model, cart.observations[:20], cart.actions[:20])
 
 
-def test_a_model_file_keeps_real_rows(late_model, tmp_path):
-    late_model.save(tmp_path / "model")
-    rows = torch.cat(dynuq.DynamicsModel.load(tmp_path / "model").sample_rows, 1)
-    data = late_plant()
+def test_a_run_is_checked_on_real_rows_that_its_model_file_does_not_hold(late_model, tmp_path):
+    dynuq.save_run(tmp_path, late_model, train=(data := late_plant()))
+    rows = torch.cat(read_with_rows(tmp_path, NO_CODE).sample_rows, 1)
     real = np.hstack([late_model.observations(data), data.actions])
     assert sum(row in real.tolist() for row in rows.tolist()) == 32
+    assert late_model.sample_rows.actions[5].numpy().tobytes() not in late_model.to_bytes()
 
 
 def test_a_prior_that_mixes_rows_fails_the_check(quick_fit):
