@@ -31,6 +31,8 @@ def find_mirrors(evidence: Evidence) -> list[Mirror]:
     for mirror, effect in effects.items():
         if effect in (own.tolist() for own in reached) or any(_share_a_swap(mirror, own) for own in chosen):
             continue
+        if any(replace(mirror, action=own.action, swap_actions=own.swap_actions) == own for own in chosen):
+            continue  # the two would differ in the actions alone, and the earlier one fits the terms better
         chosen.append(
             max((own for own in gains if effects[own] == effect or _share_a_swap(mirror, own)), key=merit)
         )

@@ -43,6 +43,8 @@ def proposals(evidence: Evidence, about_medians: bool = False) -> list[Mirror]:
         flips, free = likely_flips(weights, sum({*known}), actions if len(bits) > size else -1)
         if any(flip & seldom and not flip & actions for flip in free):  # too few events show these signs
             continue
+        if not riding and any(flip & actions == flip for flip in free):
+            return []  # with a wrong sign, images would cancel an effect that is too weak to be seen here
         for flip in flips[:_MOST_PROPOSED]:
             whole, margin = completed(flip, riding, turning) if riding else (flip, np.inf)
             if margin > _MARGIN:

@@ -88,7 +88,8 @@ class Model(ABC):
 
     @property
     def task(self) -> Task | None:
-        return None if self.features.task == NO_TASK else self.features.task
+        task = self.features.task
+        return None if task == NO_TASK and not task.physics else task
 
     @property
     def step_seconds(self) -> float | None:

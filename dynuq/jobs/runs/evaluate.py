@@ -112,7 +112,9 @@ def _recipe(path: Path, model: DynamicsModel) -> str:
     if loss == CUSTOM or "<" in f"{loss}{model.config.get('network')}":
         return str(path)
     settings = model.config | {"seed": None, "adapted": model.correction is not None}
-    return repr([sorted(settings.items()), model.task and model.task.identity()])
+    # What `discover` measures differs a little with each seed's split.
+    task = replace(model.features.task, moving_above=0.0, push_distance=0.0, effector_position=())
+    return repr([sorted(settings.items()), task.identity()])
 
 
 def _cautions(path: Path, run: ScoredRun, origins: Mapping[str, Origin], rows: Transitions) -> list[str]:
