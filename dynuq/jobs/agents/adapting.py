@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from dynuq.agents.planning.planner import Planner
 from dynuq.envs.guard import Guarded
+from dynuq.evaluation.monitoring.evidence import judged_rows
 from dynuq.evaluation.monitoring.monitor import Monitor
 from dynuq.models.base import Model
 from dynuq.training.adaptation.adapt import adapt, check_adaptable
@@ -36,8 +37,9 @@ class Adapting(gym.Wrapper):
         if monitor.update(before, action, result[0]) and not was_on:
             self.alarms.append({"step": self._steps, "columns": monitor.columns, "adapted": None})
         self._observation = result[0]
-        if monitor.changed and monitor.steps_changed >= _ROWS:
-            self._model = adapt(self._model, monitor.recent())
+        # With a history, the first steps of each episode do not count.
+        if monitor.changed and len(judged_rows(self._model, recent := monitor.recent())) >= _ROWS:
+            self._model = adapt(self._model, recent)
             self._planner.set_model(self._model)
             monitor.set_model(self._model)
             self.alarms[-1]["adapted"] = self._steps
