@@ -23,7 +23,7 @@ from dynuq.collectors.rollouts import RolloutPlan, Rollouts, Rows, joined
 from dynuq.collectors.spreading import on_workers
 from dynuq.errors import InputError, warn_of_data
 from dynuq.task import Task
-from dynuq.tasks.resolve import get_task
+from dynuq.tasks.resolve import ENV_IDS, get_task
 from dynuq.tasks.screen import screen
 from dynuq.transitions import Transitions
 
@@ -165,6 +165,12 @@ class Collection:
             )
 
     def _recipe(self, task: Task | None, transitions: int, meta: Mapping[str, Any]) -> dict[str, Any]:
+        if (
+            task and task.name not in ENV_IDS and not self.rollouts.plan.task
+        ):  # as the environment declares it
+            task = replace(
+                task, goal_radius=None, achieved_goal=task.achieved_goal if task.goal_apart else ()
+            )
         recipe: dict[str, Any] = {
             "environments or Tasks": task and task.identity(),
             "values of transitions": transitions,

@@ -27,7 +27,7 @@ from dynuq.models.components.features import Features
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.tasks.observations import unpack
-from dynuq.tasks.shaping import is_shaped
+from dynuq.tasks.shaping import with_shaped_cost
 from dynuq.transitions import Transitions
 
 _DEFAULTS: dict[str, Any] = {
@@ -36,19 +36,13 @@ _DEFAULTS: dict[str, Any] = {
     "planner_settings": {},
     "exploration": {},
 }
-_TOWARD_A_GOAL = {
-    "learning_starts": 500,
-    "refit_every": 500,
-    "planner_settings": {"horizon": 10, "penalty": 2.0, "optimizer": {"candidates": 64}},
-    "exploration": {"bursts": 0.09, "burst_size": 0.5, "noise": 0.1, "penalty": 1.0},
-}
 
 
 def defaults_for(task: Task) -> dict[str, Any]:
     """PETS's settings where the caller gives none."""
     if strange := task.learning.keys() - _DEFAULTS.keys():
         raise unknown("learning setting", min(strange), _DEFAULTS)
-    return {**_DEFAULTS, **(_TOWARD_A_GOAL if is_shaped(task) else {}), **task.learning}
+    return {**_DEFAULTS, **with_shaped_cost(task).learning}
 
 
 class PETS(ModelBasedAgent):

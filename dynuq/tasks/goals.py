@@ -16,26 +16,25 @@ def sparse_reward(achieved: Any, goal: Any, radius: float) -> Any:
 
 
 @dataclass(frozen=True)
-class _Success:
-    """Not a closure, so that it can be pickled, and is equal to its copy."""
+class Within:
+    """Whether a step ends at its goal. Not a closure, so that it can be pickled, and is equal to its copy."""
 
-    start: int
-    stop: int
+    achieved: tuple[int, ...]
     radius: float
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        return distance(next_obs[..., self.start : self.stop], goal) <= self.radius
+        return distance(next_obs[..., list(self.achieved)], goal) <= self.radius
 
 
-class _Reward(_Success):
+class _Reward(Within):
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        return sparse_reward(next_obs[..., self.start : self.stop], goal, self.radius)
+        return sparse_reward(next_obs[..., list(self.achieved)], goal, self.radius)
 
 
-def reaching(start: int, stop: int, radius: float) -> dict[str, Any]:
+def reaching(achieved: tuple[int, ...], radius: float) -> dict[str, Any]:
     """The fields of a Task whose goal is to bring these observation columns within `radius`."""
     return {
-        "achieved_goal": range(start, stop),
-        "reward": _Reward(start, stop, radius),
-        "success": _Success(start, stop, radius),
+        "achieved_goal": achieved,
+        "reward": _Reward(achieved, radius),
+        "success": Within(achieved, radius),
     }

@@ -4,10 +4,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dynuq.task import Task
-from dynuq.tasks.goals import distance
+from dynuq.tasks.goals import Within, distance
+
+PLANNING: dict[str, Any] = {"horizon": 10, "penalty": 2.0}
+LEARNING: dict[str, Any] = {
+    "refit_every": 500,
+    "planner_settings": {"optimizer": {"candidates": 64}},
+    "exploration": {"bursts": 0.09, "burst_size": 0.5, "noise": 0.1, "penalty": 1.0},
+}
+"""The settings of a planner and of PETS that go with a shaped distance."""
 
 _CARRYING, _PUSHING = 2.0, 0.5  # weights of the effector's distance; a stronger pull would spoil a push
-_FADING = 0.15  # of the push's distance; nearer to the goal, the effector stops pushing
+_FADING = 1 / 6  # of the push's distance; nearer to the goal, the effector stops pushing
 
 
 @dataclass(frozen=True)
@@ -15,40 +23,31 @@ class ShapedDistance:
     """The object's distance from the goal, and some of the effector's from where it takes hold of it."""
 
     achieved: tuple[int, ...]
-    effector: tuple[int, ...]
-    push_distance: float
+    effector: tuple[int, ...] = ()
+    push_distance: float = 0.0
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        position = next_obs[..., list(self.achieved)]
-        way = distance(position, goal)
+        way = distance(next_obs[..., list(self.achieved)], goal)
         if not self.effector:
             return way
-        effector = next_obs[..., list(self.effector)]
-        if not self.push_distance:
-            return way + _CARRYING * distance(effector, position)
-        away = (position - goal) / (way[..., None] + _FADING * self.push_distance)
-        return way + _PUSHING * distance(effector, position + self.push_distance * away)
+        return way + (_PUSHING if self.push_distance else _CARRYING) * self.way_to_hold(next_obs, goal)
 
-
-@dataclass(frozen=True)
-class _Within:
-    achieved: tuple[int, ...]
-    radius: float
-
-    def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        return distance(next_obs[..., list(self.achieved)], goal) <= self.radius
-
-
-def is_shaped(task: Task) -> bool:
-    """Whether the reward is known to fall with the goal's distance, and the Task gives nothing else."""
-    return task.goal_radius is not None and not (task.cost or task.reward)
+    def way_to_hold(self, obs: Any, goal: Any) -> Any:
+        """The effector's distance from the object or, to push, from its far side as seen from the goal."""
+        place = obs[..., list(self.achieved)]
+        if behind := self.push_distance:
+            place = place + behind * (place - goal) / (distance(place, goal)[..., None] + _FADING * behind)
+        return distance(obs[..., list(self.effector)], place)
 
 
 def with_shaped_cost(task: Task) -> Task:
-    """With a cost and a success, if it `is_shaped`."""
-    if not (is_shaped(task) and task.achieved_goal):
+    """If the reward is known to fall with the goal's distance, and the Task gives neither it nor a cost."""
+    if task.goal_radius is None or task.cost or task.reward:
         return task
-    achieved = tuple(task.achieved_goal)
+    learning = {"learning_starts": 500, **LEARNING, **task.learning}  # `discover` needs so many rows
+    task = replace(task, planning={**PLANNING, **task.planning}, learning=learning)
+    if not (achieved := tuple(task.achieved_goal)):
+        return task
     effector = tuple(task.effector_position) if task.object_position == achieved else ()
-    success = task.success or (_Within(achieved, task.goal_radius) if task.goal_radius else None)
+    success = task.success or (Within(achieved, task.goal_radius) if task.goal_radius else None)
     return replace(task, cost=ShapedDistance(achieved, effector, task.push_distance), success=success)

@@ -140,7 +140,8 @@ class ModelBasedAgent(HasLearner, OffPolicyAlgorithm):
             if name in stored:
                 setattr(self, name, stored.pop(name))
         self._time_step = self._time_step and TimeStep(*self._time_step)  # JSON has made it a list
-        self.task = overridden(whole(Task.from_json(stored.pop("_stored_task"))), task)
+        own = whole(Task.from_json(stored.pop("_stored_task")))
+        self.task = overridden(own, task).with_goal_of(own)
         if _MODEL in archive.namelist():
             self.dynamics = self._model_from(archive.read(_MODEL))
         if _DATA in archive.namelist():

@@ -25,7 +25,7 @@ from dynuq.models.simulator import Simulator, placed
 from dynuq.task import Space, Task
 from dynuq.tasks.observations import unpack
 from dynuq.tasks.resolve import overridden
-from dynuq.tasks.shaping import ShapedDistance, with_shaped_cost
+from dynuq.tasks.shaping import with_shaped_cost
 
 _WORST = 1e30
 
@@ -181,9 +181,7 @@ class Planner:
         self.task, self._model, self._features, self._simulator = task, model, model.features, simulator
         self._step_cost = placed(task.cost) or (partial(_negative, reward) if reward else _zero)
         # Whatever the environment pays for an ending, it is the end of following a reference, or a distance.
-        unpaid = isinstance(self.objective, Tracking) or (
-            task.success and isinstance(task.cost, ShapedDistance)
-        )
+        unpaid = isinstance(self.objective, Tracking) or (task.success and task.goal_radius)
         self._judges = (placed(task.success), None if unpaid else reward)
 
     def _checked(self, observation: Any) -> tuple[np.ndarray, np.ndarray | None]:

@@ -14,6 +14,8 @@ from dynuq._support.recipes import probe
 from dynuq.agents.mbpo_presets import episode_steps
 from dynuq.agents.pets import defaults_for
 from dynuq.collectors.instances import Instances, first_steps, try_instances
+from dynuq.envs.goal_probe import with_goal_found
+from dynuq.envs.guard import Guarded
 from dynuq.envs.making import check_action_units, task_of
 from dynuq.envs.timing import time_step_of
 from dynuq.envs.video import Recorder
@@ -27,6 +29,7 @@ from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.storage.model_file import model_path
 from dynuq.models.storage.user_functions import UserFunctions
 from dynuq.task import Task
+from dynuq.tasks.achieved_goal import may_be_apart
 from dynuq.tasks.resolve import overridden, whole
 
 _SIDE_BY_SIDE = 10  # environments; planning for more at once saves little
@@ -46,7 +49,8 @@ def set_up_online(job: LearningJob, record: Record, open_env: Callable[..., gym.
         announce(f"Learning and evaluating in one instance: {found.value}.")
         envs, copies = [first], 1
     else:
-        envs = [open_env() for _ in range(_environments(job, real, max(job.steps - record.steps, 0)))]
+        known = with_goal_found(real, Guarded(first)) if may_be_apart(real) else real
+        envs = [open_env() for _ in range(_environments(job, known, max(job.steps - record.steps, 0)))]
         copies = min(max(job.episodes, job.eval_episodes), _SIDE_BY_SIDE)
     agent = acting_agent(job, record, first, envs, alone)
     test_envs = [first, *(open_env() for _ in range(copies - 1))]
@@ -121,6 +125,7 @@ def _environments(job: LearningJob, real: Task, steps: int) -> int:
     """By default as many as finish an episode each between two refits, and share the steps evenly."""
     if job.envs or job.kind != "pets":
         return job.envs or 1
-    refit_every = job.settings.get("refit_every", defaults_for(overridden(real, job.task))["refit_every"])
+    task = overridden(real, job.task).with_goal_of(real)
+    refit_every = job.settings.get("refit_every", defaults_for(task)["refit_every"])
     most = min(min(refit_every, steps) // episode_steps(real), _SIDE_BY_SIDE)
     return next((count for count in range(most, 1, -1) if steps % count == 0), 1)

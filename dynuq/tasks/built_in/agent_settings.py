@@ -3,6 +3,7 @@
 from typing import Any
 
 from dynuq.tasks.built_in.slide_physics import EPISODE_STEPS
+from dynuq.tasks.shaping import LEARNING, PLANNING
 
 _OBJECT_SLIDE = {
     # One strike decides the episode, and what counts is where the block ends up.
@@ -15,18 +16,16 @@ _OBJECT_SLIDE = {
         "exploration": {"bursts": 0.05, "noise": 0.1, "penalty": 0.0, "noise_penalty": 0.0},
     },
 }
-_LEARNING_WITH_A_BLOCK = {
-    "refit_every": 500,
-    "planner_settings": {"penalty": 2.0, "optimizer": {"candidates": 64}},
-    "exploration": {"bursts": 0.09, "burst_size": (0.5, 0.5, 0.5, 1.0), "noise": 0.1, "penalty": 1.0},
-}
 
 AGENT_SETTINGS: dict[str, dict[str, Any]] = {
     "ObjectSlide": _OBJECT_SLIDE,
     "NoisyObjectSlide": _OBJECT_SLIDE,
     "FetchReach": {"planning": {"horizon": 5}},
-    "FetchPickAndPlace": {"planning": {"horizon": 10, "penalty": 7.0}, "learning": _LEARNING_WITH_A_BLOCK},
-    "FetchPush": {"planning": {"horizon": 10, "penalty": 2.0}, "learning": _LEARNING_WITH_A_BLOCK},
+    "FetchPickAndPlace": {
+        "planning": PLANNING | {"penalty": 7.0},
+        "learning": LEARNING | {"planner_settings": LEARNING["planner_settings"] | PLANNING},
+    },
+    "FetchPush": {"planning": PLANNING, "learning": LEARNING},
     "FetchSlide": {
         # What counts is how the puck leaves, and not how soon.
         "planning": {

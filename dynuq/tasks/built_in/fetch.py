@@ -6,13 +6,15 @@ from typing import Any
 
 from dynuq.physics import Mirror, Physics, Scale
 from dynuq.task import Space, Task
-from dynuq.tasks.goals import distance, reaching
+from dynuq.tasks.goals import reaching
+from dynuq.tasks.shaping import ShapedDistance
 
 STEP_SECONDS = 0.04
 PUCK_FRICTION = 0.1 * 9.81  # the deceleration of FetchSlide's puck
 
 _RADIUS = 0.05
-_BEHIND = 0.06  # from the block's centre to a gripper that is about to push it
+_GRIPPER, _BLOCK = (0, 1, 2), (3, 4, 5)
+_PUSHING = ShapedDistance(_BLOCK, _GRIPPER, push_distance=0.06)
 _START_X, _START_Y = 1.3419, 0.7491  # of the gripper
 _RESTING = 0.425  # the height of the block's centre on the table
 _FINGERS = ("right_finger", "left_finger")
@@ -23,21 +25,6 @@ def _xyz(*names: str) -> list[str]:
     return [f"{name}_{axis}" for name in names for axis in "xyz"]
 
 
-def _reaching_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-    return distance(next_obs[..., 0:3], goal)
-
-
-def _carrying_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-    """The object's distance from the goal, and some of the gripper's from the object."""
-    gripper, block = next_obs[..., 0:3], next_obs[..., 3:6]
-    return distance(block, goal) + 2.0 * distance(gripper, block)
-
-
-def _pushing_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-    """The object's distance from the goal, and some of the gripper's from the place to push it from."""
-    return distance(next_obs[..., 3:6], goal) + 0.5 * _way_behind(next_obs, goal)
-
-
 def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     """As for pushing, but from where friction will stop the puck, which is far beyond a plan's end."""
     # The observed velocities are for one step, and the puck's is relative to the gripper's.
@@ -46,14 +33,10 @@ def _striking_cost(obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
     for sign in (1, -1):  # MuJoCo's friction cone is a pyramid, so friction slows x + y and x - y apart
         speed = velocity[..., 0] + sign * velocity[..., 1]
         squares += (way[..., 0] + sign * way[..., 1] - speed * abs(speed) / (2 * PUCK_FRICTION)) ** 2 / 2
-    behind = _way_behind(next_obs, goal).clip(max=0.2)  # capped, so as not to hold back a puck that leaves
+    behind = _PUSHING.way_to_hold(next_obs, goal).clip(
+        max=0.2
+    )  # capped, so as not to hold back a puck that leaves
     return squares**0.5 + behind
-
-
-def _way_behind(obs: Any, goal: Any) -> Any:
-    """The gripper's distance from the object's far side, as seen from the goal."""
-    gripper, block = obs[..., 0:3], obs[..., 3:6]
-    return distance(gripper, block + _BEHIND * (block - goal) / (distance(block, goal)[..., None] + 0.01))
 
 
 def _touching(env: Any) -> bool:
@@ -107,8 +90,8 @@ FETCH_REACH = Task(
     action_space=Space((-1.0,) * 4, (1.0,) * 4),
     goal_space=Space((-inf,) * 3, (inf,) * 3, "float64"),
     time_limit=50,
-    **reaching(0, 3, _RADIUS),
-    cost=_reaching_cost,
+    **reaching(_GRIPPER, _RADIUS),
+    cost=ShapedDistance(_GRIPPER),
     physics=Physics(mirrors=[Mirror([1, 6], [1], about={1: _START_Y}, swap=[(3, 4), (8, 9)])]),
 )
 
@@ -121,12 +104,12 @@ FETCH_PICK_AND_PLACE = replace(
         *_xyz("object_angle", "object_velocity", "object_spin", "gripper_velocity"),
         *_FINGER_VELOCITIES,
     ),
-    object_position=(3, 4, 5),
+    object_position=_BLOCK,
     angles=(11, 12, 13),
     derived={6: (3, 0), 7: (4, 1), 8: (5, 2)},
     observation_space=Space((-inf,) * 25, (inf,) * 25, "float64"),
-    **reaching(3, 6, _RADIUS),
-    cost=_carrying_cost,
+    **reaching(_BLOCK, _RADIUS),
+    cost=ShapedDistance(_BLOCK, _GRIPPER),
     touching=_touching,
     physics=_BLOCK_ON_A_TABLE,
     goal_kind=_height_of,
@@ -135,7 +118,7 @@ FETCH_PICK_AND_PLACE = replace(
 FETCH_PUSH = replace(
     FETCH_PICK_AND_PLACE,
     name="FetchPush",
-    cost=_pushing_cost,
+    cost=_PUSHING,
     goal_kind=None,
 )
 

@@ -1,19 +1,11 @@
 from dataclasses import replace
 from math import inf
-from typing import TYPE_CHECKING
 
 from dynuq.physics import Physics, Scale
 from dynuq.task import Space, Task
 from dynuq.tasks.built_in import slide_physics as slide
 from dynuq.tasks.goals import reaching
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-
-def _cost(obs: "Tensor", action: "Tensor", next_obs: "Tensor", goal: "Tensor") -> "Tensor":
-    return (next_obs[..., 2] - goal[..., 0]).abs()
-
+from dynuq.tasks.shaping import ShapedDistance
 
 OBJECT_SLIDE = Task(
     "ObjectSlide",
@@ -27,8 +19,8 @@ OBJECT_SLIDE = Task(
     action_space=Space((-1.0,), (1.0,)),
     goal_space=Space((-inf,), (inf,)),
     time_limit=slide.EPISODE_STEPS,
-    **reaching(2, 3, slide.GOAL_RADIUS),
-    cost=_cost,
+    **reaching((2,), slide.GOAL_RADIUS),
+    cost=ShapedDistance((2,)),
     # Whether a step is a hit or a miss depends on the gap, which closes by up to half a metre in it.
     physics=Physics(scales=[Scale([2], 0.3, about=2 * slide.REACH, relative_to=0)]),
 )
