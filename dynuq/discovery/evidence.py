@@ -1,5 +1,6 @@
 """The rows on which claims are judged."""
 
+import itertools
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from dynuq.models.components.features import Features
 from dynuq.transitions import Transitions
 
 _TURNS = (2.5, 60.0)  # the range of a column that may be an angle in radians
+_MOST_SUMMED = 3
 _SLOW = 0.3  # its mean step, as a share of its standard deviation
 
 
@@ -63,6 +65,12 @@ class Evidence:
         return [k for k in np.flatnonzero(may).tolist() if k not in self.features.task.circles]
 
     def inputs(self, features: Features, obs: Tensor, actions: Tensor) -> np.ndarray:
-        """[B, in]: a network's, and the sines and cosines of those columns."""
-        angles = obs[:, [k for k in self.turning if k not in features.physics.ignored]].numpy()
+        """[B, in]: a network's, and the sines and cosines of those columns.
+
+        Those of a few angles' sums are there too, since they place the links of an arm.
+        """
+        may_turn = (*self.turning, *features.task.angles)
+        own = [obs[:, k].numpy() for k in may_turn if k not in features.physics.ignored]
+        sums = list(map(sum, itertools.combinations(own, 2))) if len(own) <= _MOST_SUMMED else []
+        angles = np.reshape([*own, *sums], (-1, len(obs))).T
         return np.hstack([features.inputs(obs, actions).numpy(), np.sin(angles), np.cos(angles)])

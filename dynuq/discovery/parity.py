@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.discovery.evidence import Evidence
-from dynuq.discovery.regression import EXACT, Basis, clearly_worse, standard_errors
+from dynuq.discovery.regression import EXACT, FOLDS, Basis, clearly_worse, standard_errors
 from dynuq.discovery.terms import tamed
 from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.evaluation.data_checks.symmetries import Trial
@@ -21,11 +21,25 @@ from dynuq.physics import Mirror
 
 # Shares of the squared error. An arm is only nearly symmetric, and its errors are slight beside the object's.
 _TOLERANCE, _ARM_TOLERANCE = 0.02, 0.15
-_CONTRAST = 0.25  # of what the right kind of terms explains, the wrong kind must miss so much
+_MOST_BY_WRONG, _MOST_IF_ROUGH = 0.75, 0.2  # of what the right kind of terms explains
+_PRECISE = 0.02  # a typical target's squared error, as a share of its mean square
 _SKEW, _SKEW_ERRORS = 0.08, 4.0  # the mean of the errors' softened signs, and its standard errors
 _LEAST_GAIN = -0.01  # among many noisy rows, a true mirror gains less than chance may lose
 _LEAST_CROSSINGS = 12
 _SHIFTS, _USUAL_SHIFT = 3, 0.3  # of a column's standard deviation
+
+
+class _Errors(NamedTuple):
+    """[B, D] each: with the mirror and without it, and of the flipped part by the right kind of terms.
+
+    Attributes:
+        by_wrong: What the wrong kind explains of that part, as a share of what the right kind does.
+    """
+
+    mirrored: np.ndarray
+    free: np.ndarray
+    flipped: np.ndarray
+    by_wrong: float
 
 
 class _Halves(NamedTuple):
@@ -37,37 +51,66 @@ class _Halves(NamedTuple):
     flipped: np.ndarray
     trial: Trial
 
-    def errors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """[B, D] each: with the mirror, without it, and of the flipped part by the wrong kind of terms."""
-        by_even, wrong = np.hsplit(self.even.predicted(np.hstack([self.kept, self.flipped]), self.trial), 2)
-        real, by_odd = self.kept + self.flipped, self.odd.predicted(self.flipped, self.trial)
-        free = Basis.joined(self.even, self.odd).predicted(real, self.trial)
-        return by_even + by_odd - real, free - real, wrong - self.flipped
+    def errors(self) -> _Errors:
+        even, odd, kept, flipped, trial = self
+        by_even, wrong = np.hsplit(even.predicted(np.hstack([kept, flipped]), trial), 2)
+        real, right = kept + flipped, odd.predicted(flipped, trial)
+        explained, by_wrong = (np.sum(flipped**2 - (fit - flipped) ** 2) for fit in (right, wrong))
+        free = Basis.joined(even, odd).predicted(real, trial)
+        share = by_wrong / explained if explained > 0 else np.inf
+        return _Errors(by_even + right - real, free - real, (right - flipped)[:, flipped.any(0)], share)
 
 
 def gain(evidence: Evidence, mirror: Mirror) -> float | None:
     """By how much the mirror lowers the logarithm of the squared errors, or None if it is not borne out."""
     has_arm, (first, *seldom) = bool(evidence.features.task.effector_position), evidence.trials
     tolerance, halves = _ARM_TOLERANCE if has_arm else _TOLERANCE, _halves(evidence, mirror, first)
-    errors, free, wrong = halves.errors()
-    if clearly_worse(errors**2, free**2, first, tolerance):
+
+    def loses(errors: _Errors, trial: Trial) -> bool:
+        return clearly_worse(errors.mirrored**2, errors.free**2, trial, tolerance)
+
+    errors = halves.errors()
+    result = _typical(errors.free) - _typical(errors.mirrored)
+    if loses(errors, first) or result < _LEAST_GAIN or errors.by_wrong > _MOST_BY_WRONG:
         return None
-    flips = halves.flipped.any(0)
-    right = halves.odd.predicted(halves.flipped, first) - halves.flipped
-    explained, by_wrong = (np.sum(halves.flipped**2 - own**2) for own in (right, wrong))
-    result = float(np.log((np.mean(free**2, axis=0) + EXACT) / (np.mean(errors**2, axis=0) + EXACT)).mean())
-    if result < _LEAST_GAIN or explained <= 0 or by_wrong > (1 - _CONTRAST) * explained:
+    if any(loses(_halves(evidence, mirror, trial).errors(), trial) for trial in seldom):
         return None
-    if not has_arm and (_is_lopsided(halves, errors, right[:, flips]) or not _is_astride(evidence, mirror)):
+    if has_arm:
+        return result
+    if (
+        _is_lopsided(halves, errors)
+        or not _is_astride(evidence, mirror)
+        or not _holds_nearby(evidence, mirror)
+    ):
         return None
-    further = [(trial, False) for trial in seldom]
-    if evidence.has_past and not has_arm:  # what is not observed must be symmetric too
-        further.append((first, True))
-    for trial, with_past in further:
-        errors, free, _ = _halves(evidence, mirror, trial, with_past).errors()
-        if clearly_worse(errors**2, free**2, trial, tolerance):
-            return None
-    return result
+    # What is not observed must be symmetric too.
+    return (
+        None
+        if evidence.has_past and loses(_halves(evidence, mirror, first, True).errors(), first)
+        else result
+    )
+
+
+def _typical(errors: np.ndarray) -> float:
+    """The mean over the targets of the logarithm of the mean squared error."""
+    return float(np.log(np.mean(errors**2, axis=0) + EXACT).mean())
+
+
+def _holds_nearby(evidence: Evidence, mirror: Mirror) -> bool:
+    """The test again, with the pieces of rows dealt among the folds in turn.
+
+    On a long stretch that it has not seen, as of a walker that lies in a new way, a regression does badly
+    with or without a mirror, and cannot tell a false one. Here twice the terms fit somewhat better even if
+    the mirror is true, which shows once the regression is precise.
+    """
+    trial = evidence.trials[0]
+    places = trial.pieces % FOLDS * len(trial.rows) + trial.pieces
+    order = places.argsort(kind="stable")
+    trial = trial._replace(rows=trial.rows[order], pieces=np.unique(places[order], return_inverse=True)[1])
+    mirrored, free, _, by_wrong = _halves(evidence, mirror, trial).errors()
+    if _typical(mirrored) < np.log(_PRECISE):
+        return not clearly_worse(mirrored**2, free**2, trial, tolerance=1.0)
+    return by_wrong < _MOST_IF_ROUGH and not clearly_worse(mirrored**2, free**2, trial, _TOLERANCE)
 
 
 def _is_astride(evidence: Evidence, mirror: Mirror) -> bool:
@@ -76,14 +119,14 @@ def _is_astride(evidence: Evidence, mirror: Mirror) -> bool:
     return all(np.diff(values[:, k] > centre).sum() >= _LEAST_CROSSINGS for k, centre in mirror.about.items())
 
 
-def _is_lopsided(halves: _Halves, errors: np.ndarray, flipped: np.ndarray) -> bool:
-    """Whether the errors [B, D] are larger on one side, as at a single wall, or skewed where they flip."""
+def _is_lopsided(halves: _Halves, errors: _Errors) -> bool:
+    """Whether the errors are larger on one side, as at a single wall, or skewed where they flip."""
     trial, both = halves.trial, Basis.joined(halves.even, halves.odd)
-    sizes = tamed(np.mean(tamed(errors) ** 2, axis=1, keepdims=True))
+    sizes = tamed(np.mean(tamed(errors.mirrored) ** 2, axis=1, keepdims=True))
     mirrored, free = ((own.predicted(sizes, trial) - sizes) ** 2 for own in (halves.even, both))
     # A misfit is much the same throughout a piece, and noise is not.
-    usual = [np.bincount(trial.pieces, own) / np.bincount(trial.pieces) for own in flipped.T]
-    signs = np.tanh(2 * tamed(flipped - np.transpose(usual)[trial.pieces]))
+    usual = [np.bincount(trial.pieces, own) / np.bincount(trial.pieces) for own in errors.flipped.T]
+    signs = np.tanh(2 * tamed(errors.flipped - np.transpose(usual)[trial.pieces]))
     skewed = (np.abs(signs.mean(0)) > _SKEW) & (np.abs(standard_errors(signs, trial.pieces)) > _SKEW_ERRORS)
     return bool(skewed.any()) or clearly_worse(mirrored, free, trial, _TOLERANCE)
 

@@ -9,7 +9,7 @@ from dynuq.discovery.terms import BY_CHANCE, strongest_terms, tamed
 from dynuq.evaluation.cross_fit import as_doubles, ridge_weights
 from dynuq.evaluation.data_checks.symmetries import Trial
 
-_FOLDS, _UNITS, _MOST_PRODUCTS = 4, 96, 64
+FOLDS, _UNITS, _MOST_PRODUCTS = 4, 96, 64
 _RIDGES = ((1e-9, 1e-7), (1e-5, 1e-3), (1e-3, 0.3))  # on the inputs and their products, and on the units
 EXACT = 1e-7  # a squared error this small, as a share of the target's, is the penalties' own
 _STANDARD_ERRORS = 3.0
@@ -51,8 +51,8 @@ class Basis(NamedTuple):
 
     def predicted(self, targets: np.ndarray, trial: Trial) -> np.ndarray:
         """[B, D]: each row by a ridge regression that has not seen its stretch of time."""
-        folds = torch.from_numpy(trial.pieces * _FOLDS // (trial.pieces.max() + 1))
-        x, y, masks = as_doubles(self.terms), as_doubles(targets), [folds == fold for fold in range(_FOLDS)]
+        folds = torch.from_numpy(trial.pieces * FOLDS // (trial.pieces.max() + 1))
+        x, y, masks = as_doubles(self.terms), as_doubles(targets), [folds == fold for fold in range(FOLDS)]
         penalties = [as_doubles(np.where(self.is_unit, unit, own)) for own, unit in _RIDGES]
         weights = ridge_weights(x, y, masks, penalties)
         each = torch.cat([x[rows] @ weights[:, fold] for fold, rows in enumerate(masks)], dim=1)

@@ -81,11 +81,11 @@ def row(name: str, case: Case, seed: int) -> str:
     verdict = "right" if ours == true else "too few" if ours < true else "WRONG"
 
     model, ratio = dynuq.fit(train, seed=seed, calibrate=False, progress=False), "the same model"
-    if model.features.physics or model.task.derived:
+    if model.features.physics or model.features.task.derived:
         without = dynuq.fit(train, seed=seed, calibrate=False, physics=False, progress=False)
         squares = [np.mean(errors(each, test) ** 2, axis=0) for each in (model, without)]
         ratio = f"{np.sqrt(squares[0].sum() / squares[1].sum()):.2f}"
-        if position := list(model.task.object_position):
+        if position := list(model.features.task.object_position):
             ratio += f" (object {np.sqrt(squares[0][position].sum() / squares[1][position].sum()):.2f})"
     used = len(model.features.physics.mirrors)
     return f"| {name} | {seed} | {len(found)}, {verdict} | {seconds:.1f} | {used} | {ratio} |"
