@@ -21,7 +21,7 @@ _NEGLIGIBLE = 0.02  # of a target's RMSE
 _LEAK, _MOST = 0.05, 3.0  # what each step takes away, and the most that it adds
 _LEAST_STEPS = 4.5  # so five; a bad reading spoils two, and one more for each step of a history
 _GROSS, _GROSS_OVER_WORST = 10.0, 3.0  # times the usual error, and times the worst that is held out
-_MOST_ALLOWANCE = 2.0
+_FURTHEST = 2.0  # in half widths of the held-out range; up to there, the allowed error grows as the square
 _BLOCKS, _SAFETY = 10, 2.0
 _PER_LASTING_STEP = 0.1
 
@@ -106,7 +106,7 @@ class Yardstick(NamedTuple):
         """[B, D], as shares of the threshold. Beyond the held-out inputs, larger errors are allowed."""
         with np.errstate(all="ignore"):
             beyond = (np.abs(found.inputs - self.centre) / self.reach).max(1, keepdims=True, initial=1.0)
-            allowed = self.usual * np.sqrt(found.variances + self.least) * np.minimum(beyond, _MOST_ALLOWANCE)
+            allowed = self.usual * np.sqrt(found.variances + self.least) * np.minimum(beyond, _FURTHEST) ** 2
             ratios = np.abs(found.errors) / allowed
             graded = np.minimum(np.log(np.maximum(ratios, 1)) - _LEAK, _MOST) / self.threshold
             return np.where(ratios < self.gross, np.minimum(graded, self.most), self.most)
