@@ -28,7 +28,7 @@ def for_sac(task: Task) -> Settings:
 
 
 def _default(task: Task) -> Settings:
-    own = {"refit_every": 250, "refit_growth": 0.01, "gradient_steps": 6, "colour": 1.0, "bonus": 1.0}
+    own = {"refit_every": 250, "refit_growth": 0.01, "gradient_steps": 6, "colour": 1.0, "curiosity": 1.0}
     return for_sac(task) | own | {"learning_starts": min(max(episode_steps(task), 250), 1000)}
 
 

@@ -10,6 +10,7 @@ from dynuq.discovery.handling import push_distance
 from dynuq.discovery.ignored import find_ignored
 from dynuq.discovery.mirrors import find_mirrors
 from dynuq.discovery.parity import gain
+from dynuq.discovery.periods import find_periods
 from dynuq.errors import InputError
 from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
@@ -51,7 +52,7 @@ def with_columns(task: Task, data: Transitions) -> Task:
 
 @cpu_by_default()
 def with_symmetries(task: Task, data: Transitions) -> Task:
-    """With the mirrors and ignored columns of these sound rows."""
+    """With the mirrors, ignored columns and periods of these sound rows."""
     stated = task.physics
     if (stated.mirrors and stated.ignored) or not (evidence := _evidence(task, data)):
         return task
@@ -62,6 +63,7 @@ def with_symmetries(task: Task, data: Transitions) -> Task:
     )
     if task.effector_position:  # this test also asks whether the start of a motion is foreseen
         found = drop_false_claims(found, evidence.features, evidence.data)[0]
+    found = replace(found, periods={} if stated.periods else find_periods(evidence))
     return replace(task, physics=stated.with_findings(found))
 
 

@@ -21,6 +21,7 @@ def findings(features: Features, stated: Task) -> list[str]:
         ("The achieved goal", task.achieved_goal, stated.achieved_goal),
         ("The object", task.object_position, stated.object_position),
         ("The effector that moves the object", task.effector_position, stated.effector_position),
+        ("Angles that count whole turns", physics.periods, known.periods),
         ("Without effect on what changes", physics.ignored, known.ignored),
     ):
         if own and not before:

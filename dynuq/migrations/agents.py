@@ -42,3 +42,8 @@ def upgrade(stored: Mapping[str, Any]) -> dict[str, Any]:
     if stored["format_version"] == 1 and "rollouts" in stored:
         return _MBPO_OF_VERSION_1 | attributes
     return attributes
+
+
+def add_turning(extractor: Any, weights: dict[str, Any], prefix: str, *others: Any) -> None:
+    """A hook of `load_state_dict`. Before version 3, a policy knew of no angles that count whole turns."""
+    weights.setdefault(f"{prefix}turning", 0 * extractor.turning)

@@ -50,7 +50,7 @@ class Imaginer:
         if rollouts is None or steps >= self._gathered_at + max(_GATHER_EVERY, _GATHER_GROWTH * steps):
             data = learner.transitions
             assert data
-            rollouts = Rollouts(agent, learner.model, data, learner.task, self.settings.bonus)
+            rollouts = Rollouts(agent, learner.model, data, learner.task, self.settings.curiosity)
             self._gathered_at = steps
         self.pool = self._draw(agent, rollouts, clock)
         self._rollouts, self._drawn_at = rollouts, clock

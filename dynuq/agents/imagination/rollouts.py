@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq.agents.imagination.bonus import Bonus
 from dynuq.agents.imagination.mixed_buffer import Rows
 from dynuq.agents.imagination.settings import RolloutSettings
+from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards
 from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
@@ -41,7 +41,7 @@ class Rollouts:
         real: The real transitions, as SAC learns from them.
     """
 
-    def __init__(self, agent: Any, model: Model, data: Transitions, task: Task, bonus: float = 0) -> None:
+    def __init__(self, agent: Any, model: Model, data: Transitions, task: Task, curiosity: float = 0) -> None:
         self.model, self.task = model, task
         data = model.sound_rows(data)  # the environment's own readings may be bad too
         _check_precision(data.observations)
@@ -57,9 +57,9 @@ class Rollouts:
         self.real = Rows(
             *(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts, next_goals))
         )
-        self._bonus = Bonus.of(model, data, bonus)
-        if self._bonus:
-            self.real = self.real._replace(reward=self.real.reward + self._bonus.of_real)
+        self._curiosity = Curiosity.of(model, data, curiosity)
+        if self._curiosity:
+            self.real = self.real._replace(reward=self.real.reward + self._curiosity.of_real)
         usable = model.features.past.usable(data)
         states, rows = model.features.past.states(data, usable), usable
         self._ranked = _ranked_members(model, data, usable)
@@ -69,10 +69,17 @@ class Rollouts:
         self._states, self._goals, self._rows = (
             torch.as_tensor(each, device=agent.device) for each in (states, goals[rows], rows)
         )
+        near = near_rare_rewards(data)[rows] if curiosity else ()
+        self._promising = torch.as_tensor(np.flatnonzero(near), device=agent.device)
         seen = model.features.past.present(self._states)
         spread = seen.std(0, correction=0)
         self._spread = spread.where(spread > 0, math.inf)
-        whiten_by(agent.policy, self._packed(seen, self._goals))
+        turning = seen.new_tensor(
+            [model.features.physics.periods.get(k) == math.tau for k in range(len(spread))]
+        )
+        whiten_by(
+            agent.policy, self._packed(seen, self._goals), self._packed(turning[None], 0 * self._goals[:1])
+        )
 
     @torch.no_grad()
     def run(
@@ -81,7 +88,7 @@ class Rollouts:
         """`count` rollouts with the agent's present policy, and the number of their steps that blew up."""
         features, device, space = self._on_device.features, agent.device, self.task.action_space
         assert space
-        measure = bool(settings.penalty or self._bonus) or settings.largest_error < math.inf
+        measure = bool(settings.penalty or self._curiosity) or settings.largest_error < math.inf
         # A fit may have found that the data contradicts a function of the Task.
         simulator = Simulator(self._on_device, overridden(features.task, self.task), not measure)
         elites = self._ranked[: settings.elites] if settings.elites else None
@@ -93,6 +100,8 @@ class Rollouts:
 
         steps: list[tuple[Rows, Tensor, Tensor, Tensor]] = []
         starts, rollout = some(count, len(self._states)), torch.arange(count, device=device)
+        if len(self._promising):
+            starts[: count // 2] = self._promising[some(count // 2, len(self._promising))]
         state, goal, squared_error = self._states[starts], self._goals[starts], low.new_zeros(count)
         goal_row = self._rows[starts]
         while len(state) and len(steps) < longest:
@@ -111,8 +120,8 @@ class Rollouts:
                 reward = reward - settings.penalty * step.uncertainty
                 error = features.by_column(step.variance.sqrt()) / self._spread
                 squared_error = squared_error + error.square().mean(-1)
-            if self._bonus and step.disagreement is not None:
-                reward = reward + self._bonus(features.past.present(step.next_obs), step.disagreement)
+            if self._curiosity and step.disagreement is not None:
+                reward = reward + self._curiosity(step.disagreement)
             after, discount = features.past.present(step.next_obs), torch.full_like(reward, agent.gamma)
             goal_row, next_goal = self._moved_goals(goal_row, goal, obs, after, generator)
             rows = Rows(obs, action, after, goal, reward, step.terminated, discount, next_goal)

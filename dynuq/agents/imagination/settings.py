@@ -33,7 +33,8 @@ class RolloutSettings:
         return_steps: A critic's target sums the rewards of so many imagined steps, as far as a rollout goes.
         real_ratio: The share of real transitions in each batch.
         penalty: Each imagined reward is lowered by `penalty` × the model's uncertainty, as in MOPO.
-        bonus: The weight of a bonus for exploring, which is paid only while rewards are rare.
+        curiosity: The weight of a bonus for the members' disagreement, while rewards say nothing. Unless it
+            is 0, half of the rollouts also start near rewards for as long as those are rare.
     """
 
     rollouts: Count | None = None
@@ -45,7 +46,7 @@ class RolloutSettings:
     return_steps: Count = 5
     real_ratio: Share = 0.5
     penalty: Finite = 0.0
-    bonus: NonNegative = 0.0
+    curiosity: NonNegative = 0.0
 
     def __post_init__(self) -> None:
         check_fields(self)

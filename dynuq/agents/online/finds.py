@@ -14,7 +14,9 @@ def known_task(stated: Task, model: DynamicsModel | None) -> Task:
     if model is None:
         return stated
     own = model.features
-    found = Physics(mirrors=own.physics.mirrors, workspace=own.task.physics.workspace)
+    found = Physics(
+        mirrors=own.physics.mirrors, periods=own.physics.periods, workspace=own.task.physics.workspace
+    )
     return replace(
         stated.with_goal_of(own.task),
         physics=stated.physics.with_findings(found),
@@ -26,7 +28,9 @@ def rediscovered(stated: Task, known: Task, data: Transitions) -> Task:
     """`discover`, with earlier finds that a policy's lopsided rows may hide. Mirrors must still hold."""
     start = replace(known, physics=stated.physics, push_distance=stated.push_distance)
     task = discover(data.replace(task=start))
-    physics = task.physics.with_findings(Physics(workspace=known.physics.workspace))
+    physics = task.physics.with_findings(
+        Physics(periods=known.physics.periods, workspace=known.physics.workspace)
+    )
     if len(known.physics.mirrors) > len(physics.mirrors):
         earlier = replace(task, physics=replace(physics, mirrors=known.physics.mirrors))
         if len(mirrors := confirmed_mirrors(earlier, data.sound().with_known_next())) > len(physics.mirrors):

@@ -3,6 +3,7 @@
 Stored agents refer to these classes by this module's path.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.sac.policies import SACPolicy
 from torch import Tensor, nn
+
+from dynuq.migrations.agents import add_turning
 
 _WIDTHS = [128, 128]
 _STILL = 1e-6  # a column with a smaller standard deviation is not scaled up
@@ -23,14 +26,21 @@ class WhiteningExtractor(BaseFeaturesExtractor):
 
     mean: Tensor
     std: Tensor
+    turning: Tensor  # 1 for the angles that count whole turns, which are left out
 
     def __init__(self, observation_space: spaces.Space) -> None:
         super().__init__(observation_space, size := get_flattened_obs_dim(observation_space))
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("std", torch.ones(size))
+        self.register_buffer("turning", torch.zeros(size))
+        self.register_load_state_dict_pre_hook(add_turning)
 
     def forward(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
-        return ((_flat(observations) - self.mean) / self.std).clamp(-_FARTHEST, _FARTHEST)
+        return ((self.wrapped(observations) - self.mean) / self.std).clamp(-_FARTHEST, _FARTHEST)
+
+    def wrapped(self, observations: Tensor | dict[str, Tensor]) -> Tensor:
+        flat = _flat(observations)
+        return flat - self.turning * math.tau * (flat / math.tau).round()
 
 
 class NormalizedPolicy(SACPolicy):
@@ -54,11 +64,12 @@ class NormalizedPolicy(SACPolicy):
         return critic
 
 
-def whiten_by(policy: nn.Module, observations: Tensor | dict[str, Tensor]) -> None:
-    """Give each `WhiteningExtractor` in the policy the statistics of this batch."""
+def whiten_by(policy: nn.Module, observations: Any, turning: Any) -> None:
+    """Give each of its `WhiteningExtractor`s the statistics of this batch, and one row of `turning`."""
     for module in policy.modules():
         if isinstance(module, WhiteningExtractor):
-            std, mean = torch.std_mean(_flat(observations), dim=0, correction=0)
+            module.turning.copy_(_flat(turning)[0])
+            std, mean = torch.std_mean(module.wrapped(observations), dim=0, correction=0)
             module.mean.copy_(mean)
             module.std.copy_(std.where(std > _STILL, 1.0))
 
