@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dynuq._support.devices import for_training
+from dynuq._support.devices import for_training, threads
 from dynuq.distributions import Prediction
 from dynuq.errors import InputError
 from dynuq.evaluation.cross_fit import as_doubles
@@ -56,6 +56,7 @@ class _Trial(NamedTuple):
 
 @for_training()
 @torch.no_grad()
+@threads(1)  # its many small products would only wait for each other, and on a busy machine for long
 def adapt(model: Model, recent: Transitions) -> DynamicsModel:
     """A copy of the model that is corrected for a system that has changed. No network is trained.
 

@@ -59,8 +59,7 @@ def _sums(terms: Tensor, precision: Tensor, errors: Tensor) -> tuple[Tensor, Ten
 def _solved(prior: Tensor, gram: Tensor, moment: Tensor) -> tuple[Tensor, Tensor]:
     """(I + gram · prior)⁻¹ times `moment` and times `gram`. The prior has no inverse."""
     systems = gram @ prior + torch.eye(gram.shape[1]).to(gram)
-    # One at a time, since MKL's batched solver fails on several threads.
-    solved = torch.stack([*map(torch.linalg.solve, systems, torch.cat([moment, gram], dim=2))])
+    solved = torch.linalg.solve(systems, torch.cat([moment, gram], dim=2))
     return solved[..., :1], solved[..., 1:]
 
 
