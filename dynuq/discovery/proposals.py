@@ -116,7 +116,7 @@ def _bits(evidence: Evidence) -> list[int]:
 def _linked(evidence: Evidence) -> list[tuple[int, ...]]:
     """Columns along one axis: a difference and its parts, or the bodies' positions and velocities."""
     task, size = evidence.features.task, evidence.features.observation_size
-    groups = [(k, *sources) for k, sources in task.derived.items()]
+    groups: list[tuple[int, ...]] = [(k, *sources) for k, sources in task.derived.items()]
     if not task.effector_position:
         return groups
     values, changes = (own[:, :size] for own in evidence.columns(evidence.trials[0]))

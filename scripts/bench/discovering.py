@@ -94,7 +94,7 @@ def row(name: str, case: Case, seed: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
     options = parser.parse_args()
     print("| Environment | Seed | Mirrors found | Seconds | Mirrors in `fit` | Test RMSE with / without |")
     print("|---|---|---|---|---|---|")
