@@ -19,12 +19,14 @@ import torch
 from measuring import median_seconds
 
 import dynuq
+from dynuq.jobs.runs.folder import read_with_rows
+from dynuq.models.storage.user_functions import NO_CODE
 
 CALLS = 20
 
 
 def one_row(run: Path, folder: Path) -> None:
-    model, options = dynuq.DynamicsModel.load(run), onnxruntime.SessionOptions()
+    model, options = read_with_rows(run, NO_CODE), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     model.export(folder / "model.onnx")
     session, step = onnxruntime.InferenceSession(folder / "model.onnx", options), model.to_casadi()
