@@ -51,15 +51,14 @@ class Rollouts:
         self._on_device = model
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
-        columns = (data.observations, actions, data.next_observations, goals, data.rewards, data.terminals)
+        self._curiosity = Curiosity.of(model, data, curiosity)
+        rewards = data.rewards + self._curiosity.of_real if self._curiosity else data.rewards
+        columns = (data.observations, actions, data.next_observations, goals, rewards, data.terminals)
         self._changes = GoalChanges.of(data, task.achieved_goal) if task.goal_space else None
         next_goals = goals[self._changes.following] if self._changes else goals
         self.real = Rows(
             *(torch.as_tensor(each, device=agent.device) for each in (*columns, discounts, next_goals))
         )
-        self._curiosity = Curiosity.of(model, data, curiosity)
-        if self._curiosity:
-            self.real = self.real._replace(reward=self.real.reward + self._curiosity.of_real)
         usable = model.features.past.usable(data)
         states, rows = model.features.past.states(data, usable), usable
         self._ranked = _ranked_members(model, data, usable)
@@ -74,12 +73,10 @@ class Rollouts:
         seen = model.features.past.present(self._states)
         spread = seen.std(0, correction=0)
         self._spread = spread.where(spread > 0, math.inf)
-        turning = seen.new_tensor(
-            [model.features.physics.periods.get(k) == math.tau for k in range(len(spread))]
-        )
-        whiten_by(
-            agent.policy, self._packed(seen, self._goals), self._packed(turning[None], 0 * self._goals[:1])
-        )
+        turning = torch.zeros_like(seen[:1])
+        turning[:, [k for k, period in model.features.physics.periods.items() if period == math.tau]] = 1
+        no_goal = torch.zeros_like(self._goals[:1])
+        whiten_by(agent.policy, self._packed(seen, self._goals), self._packed(turning, no_goal))
 
     @torch.no_grad()
     def run(

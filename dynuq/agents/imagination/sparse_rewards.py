@@ -28,7 +28,7 @@ class Curiosity(NamedTuple):
 
     weight: float
     offset: float
-    of_real: Tensor
+    of_real: np.ndarray
 
     @classmethod
     @torch.no_grad()
@@ -41,7 +41,7 @@ class Curiosity(NamedTuple):
             return None
         prediction = model.predict(model.features.past.states(data, np.arange(len(data))), data.actions)
         weight = strength * share * (float(data.rewards.std()) or 1.0)
-        of_real = weight * _log(spread_of(prediction.epistemic, model.target_std)).float()
+        of_real = weight * _log(spread_of(prediction.epistemic, model.target_std)).float().cpu().numpy()
         return cls(weight, float(of_real.mean()), of_real - of_real.mean())
 
     def __call__(self, disagreement: Tensor) -> Tensor:
