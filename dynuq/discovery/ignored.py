@@ -24,7 +24,7 @@ def find_ignored(evidence: Evidence) -> list[int]:
 
 
 def _places(evidence: Evidence) -> list[int]:
-    """Where on its surface the object is, and the effector, if the gap between them predicts it as well."""
+    """Where on its surface the object is, and the effector, if the gap between them predicts both as well."""
     task, data = evidence.features.task, evidence.data
     levels = resting_levels(task, data)
     if not levels or task.moves(data.observations, data.next_observations).sum() < _LEAST_MOVES:
@@ -32,7 +32,9 @@ def _places(evidence: Evidence) -> list[int]:
     pairs = zip(task.object_position, task.effector_position, strict=True)
     columns = sorted(column for pair in pairs if pair[0] not in levels for column in pair)
     for trial in evidence.trials:
-        if judged := [k for k in _columns(evidence, trial) if k in task.object_position]:
+        if judged := [
+            k for k in _columns(evidence, trial) if k in (*task.object_position, *task.effector_position)
+        ]:
             targets = tamed(evidence.changes[trial.rows][:, judged])
             bases = (Basis.of(_inputs(evidence, own, trial), targets, trial) for own in (columns, []))
             without, whole = ((basis.predicted(targets, trial) - targets) ** 2 for basis in bases)

@@ -14,7 +14,8 @@ from dynuq.discovery.evidence import Evidence
 from dynuq.discovery.regression import standard_errors
 
 _CERTAIN = 1e6
-_STAYS = 0.05
+_STAYS = 0.025  # a column's size at rest, as a share of its step in motion
+_SLOW = 0.6  # the correlation of its values before and after a step
 _PIECE = 4  # rows, which count as one observation
 _SCALES = (0.5, 3.0)  # of a column's mean size: the small changes are many, and the large ones are clear
 _PUSH, _LIFT, _RATE = 2.0, 2.3, 2.5  # standard errors that the best of each kind's terms has by chance
@@ -43,6 +44,13 @@ def passenger_equations(evidence: Evidence, columns: list[int], bits: Sequence[i
     left = np.abs(data.next_observations[resting]).mean(0) / np.abs(changes).mean(0).clip(min=1e-30)
     angles = [k for k in columns if left[k] > _STAYS]  # a speed falls back to zero, and an angle stays
     changes[:, angles] = (changes[:, angles] + np.pi) % (2 * np.pi) - np.pi
+    # An angle falls back too, if the object has never tipped over that way.
+    before = after - changes
+    slow = [
+        k
+        for k in columns
+        if k in angles or (len(angles) < 3 and _correlation(before[:, k], after[:, k]) > _SLOW)
+    ]
     middle, own, other = after - changes / 2, list(task.object_position), list(task.effector_position)
     vectors = [_direction(v) for v in (changes[:, own], changes[:, other], after[:, own] - after[:, other])]
     pushes = [(bits[k], vector[:, axis]) for vector in vectors for axis, k in enumerate(own)]
@@ -64,7 +72,7 @@ def passenger_equations(evidence: Evidence, columns: list[int], bits: Sequence[i
             weigh(k, _softened(view[:, k], scale), pushes + torques, _PUSH)
             weigh(k, _softened(view[:, k], scale), lifts, _LIFT)
         if k not in angles:  # a spin is a sum of the angles' changes, times sines and cosines of the others
-            turning = [(bits[j], _softened(changes[:, j], scale)) for j in angles]
+            turning = [(bits[j], _softened(changes[:, j], scale)) for j in slow if j != k]
             for (bit, change), j in itertools.product(list(turning), angles):
                 if bit != bits[j]:
                     turning += [
@@ -72,11 +80,12 @@ def passenger_equations(evidence: Evidence, columns: list[int], bits: Sequence[i
                         (bit ^ bits[j], change * np.sin(middle[:, j])),
                     ]
             weigh(k, _softened(middle[:, k], scale), turning, _RATE)
-    if len(angles) == len(own) == 3:  # in space, any mirror keeps the sign of their product
+    # In space, a mirror keeps the sign of the product of three angles, and of three spins. A velocity flips
+    # with its position.
+    if len(own) == 3 and len(angles) == 3:
         weights[sum(bits[k] for k in angles)] += _CERTAIN
-        if len(columns) in (6, 9):  # and that of the spins' product; a velocity flips with its position
-            with_velocity = own if len(columns) == 9 else []
-            weights[sum(bits[k] for k in (*columns, *with_velocity) if k not in angles)] += _CERTAIN
+    if len(own) == 3 and len(columns) in (6, 9):
+        weights[sum(bits[k] for k in (*columns, *(own if len(columns) == 9 else ())))] += _CERTAIN
     return weights
 
 
@@ -84,6 +93,10 @@ def _moving_and_resting(evidence: Evidence) -> tuple[np.ndarray, np.ndarray]:
     rows, data = evidence.rows, evidence.data
     moves = evidence.features.task.moves(data.observations, data.next_observations)[rows]
     return rows[moves], rows[~moves]
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    return float(first @ second / max(np.linalg.norm(first) * np.linalg.norm(second), 1e-30))
 
 
 def _direction(vectors: np.ndarray) -> np.ndarray:
