@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynuq.discovery.evidence import Evidence
-from dynuq.discovery.regression import EXACT, FOLDS, Basis, clearly_worse, standard_errors
+from dynuq.discovery.regression import FOLDS, Basis, clearly_worse, standard_errors
 from dynuq.discovery.terms import tamed
 from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.evaluation.data_checks.symmetries import Trial
@@ -22,6 +22,7 @@ from dynuq.physics import Mirror
 # Shares of the squared error. An arm is only nearly symmetric, and its errors are slight beside the object's.
 _TOLERANCE, _ARM_TOLERANCE = 0.02, 0.15
 _MOST_BY_WRONG, _MOST_IF_ROUGH = 0.75, 0.2  # of what the right kind of terms explains
+_NEGLIGIBLE = 1e-5  # the ratio of two squared errors below this is a matter of chance
 _PRECISE = 0.02  # a typical target's squared error, as a share of its mean square
 _SKEW, _SKEW_ERRORS = 0.08, 4.0  # the mean of the errors' softened signs, and its standard errors
 _LEAST_GAIN = -0.01  # among many noisy rows, a true mirror gains less than chance may lose
@@ -93,7 +94,7 @@ def gain(evidence: Evidence, mirror: Mirror) -> float | None:
 
 def _typical(errors: np.ndarray) -> float:
     """The mean over the targets of the logarithm of the mean squared error."""
-    return float(np.log(np.mean(errors**2, axis=0) + EXACT).mean())
+    return float(np.log(np.mean(errors**2, axis=0) + _NEGLIGIBLE).mean())
 
 
 def _holds_nearby(evidence: Evidence, mirror: Mirror) -> bool:

@@ -11,7 +11,7 @@ from dynuq.evaluation.data_checks.symmetries import Trial
 
 FOLDS, _UNITS, _MOST_PRODUCTS = 4, 96, 64
 _RIDGES = ((1e-9, 1e-7), (1e-5, 1e-3), (1e-3, 0.3))  # on the inputs and their products, and on the units
-EXACT = 1e-7  # a squared error this small, as a share of the target's, is the penalties' own
+_EXACT = 1e-7  # a squared error this small, as a share of the target's, is the penalties' own
 _STANDARD_ERRORS = 3.0
 _MUCH, _MUCH_ERRORS = 1.0, 1.5  # a large loss needs less evidence, since a few rare events may cause it
 
@@ -63,7 +63,7 @@ class Basis(NamedTuple):
 
 def clearly_worse(errors: np.ndarray, others: np.ndarray, trial: Trial, tolerance: float) -> bool:
     """Whether some target's squared errors [B, D] exceed the others by this share, and not by chance."""
-    loss, evidence = (errors - others).mean(0) - EXACT, standard_errors(errors - others, trial.pieces)
+    loss, evidence = (errors - others).mean(0) - _EXACT, standard_errors(errors - others, trial.pieces)
     some = (loss > tolerance * others.mean(0)) & (evidence > _STANDARD_ERRORS)
     return bool((some | (loss > _MUCH * others.mean(0)) & (evidence > _MUCH_ERRORS)).any())
 
