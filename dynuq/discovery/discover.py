@@ -28,8 +28,8 @@ def discover(data: Transitions) -> Task:
     """The data's Task, with what the rows show wherever that states nothing.
 
     It looks for angles, derived columns, the achieved goal, the object and the effector that moves it, length
-    scales, a workspace, mirrors and ignored columns. It keeps what the rows bear out, which takes a few
-    seconds. In fewer than 500 rows it finds only angles, and the last two need about 1,000.
+    scales, a workspace, mirrors, ignored columns and periods. It keeps what the rows bear out, which takes a
+    few seconds. In fewer than 500 rows it finds only angles, and the last three need about 1,000.
     """
     if not isinstance(data, Transitions):
         raise InputError("discover takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
@@ -58,7 +58,8 @@ def with_symmetries(task: Task, data: Transitions) -> Task:
         return task
     found = Physics(
         mirrors=() if stated.mirrors else find_mirrors(evidence),
-        ignored=() if stated.ignored else find_ignored(evidence),
+        # Whoever has stated physics may know of a wall that the rows do not reach.
+        ignored=() if stated.ignored or stated.stated else find_ignored(evidence),
         workspace=stated.workspace,
     )
     if task.effector_position:  # this test also asks whether the start of a motion is foreseen

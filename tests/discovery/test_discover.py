@@ -214,3 +214,13 @@ def test_a_sweep_from_before_discover_goes_on_without(swing, cli):
     path.write_text(json.dumps({name: value for name, value in header.items() if name != "discovers"}))
     shutil.rmtree("sweep/runs")
     assert mirrors() == ()
+
+
+@pytest.mark.slow
+def test_a_rail_whose_end_no_row_shows_is_not_ignored_by_a_stated_task_or_an_agent(pole):
+    unknown = pole.replace(task=None)
+    assert discover(unknown).physics.ignored == (0,)
+    assert discover(pole).physics.ignored == ()
+    learner = dynuq.agents.ModelLearner(unknown, model_settings={"members": 1, "width": 8, "epochs": 1})
+    learner.update()
+    assert learner.model.features.physics.ignored == ()

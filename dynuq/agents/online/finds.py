@@ -31,6 +31,8 @@ def rediscovered(stated: Task, known: Task, data: Transitions) -> Task:
     physics = task.physics.with_findings(
         Physics(periods=known.physics.periods, workspace=known.physics.workspace)
     )
+    if not task.effector_position:  # an agent goes where no row has been, and a wall may stand there
+        physics = replace(physics, ignored=stated.physics.ignored)
     if len(known.physics.mirrors) > len(physics.mirrors):
         earlier = replace(task, physics=replace(physics, mirrors=known.physics.mirrors))
         if len(mirrors := confirmed_mirrors(earlier, data.sound().with_known_next())) > len(physics.mirrors):
