@@ -12,6 +12,7 @@ _STILL = 0.005  # of the object's long steps
 _LEAST_RESTING = 0.2  # share of the rows
 _LEAST_PUSHES = 3  # rows
 _NEARER = 0.6  # than by chance, is an effector to the object that it pushes
+_SAME_WAY = 0.5  # the weight of moving as the object does, beside being near it
 _SLOW = 0.8  # a position's step, as a share of its standard deviation; a velocity's is larger
 _LEVEL = 0.1  # of the effector's step, within which all episodes start at one height
 _GAP_SIZES = (0.5, 1.5, 6.0)  # in steps of the effector: a touch, an approach, and the way there
@@ -63,7 +64,11 @@ def _effector(
     anywhere = np.quantile(after[:, columns], np.linspace(0.05, 0.95, 10), axis=0)
     gaps = np.median(np.abs(there - after[pushed][:, None, columns]), axis=0)
     nearness = gaps / np.abs(there - anywhere[:, None, None]).mean((0, 1))
-    chosen = linear_sum_assignment(np.where(reaches, nearness, 1e6))
+    # One encounter may lie near the wrong axis by chance. The object also goes the way that it is pushed.
+    signs = np.sign(_changes(data)[pushed])
+    agreement = signs[:, position].T @ signs[:, columns] / pushed.sum()
+    haste = changes[:, columns].mean(0) / after[:, columns].std(0)  # a velocity's is larger than a position's
+    chosen = linear_sum_assignment(np.where(reaches, nearness - _SAME_WAY * agreement + haste, 1e6))
     near = reaches[chosen].all() and nearness[chosen].mean() < _NEARER
     return tuple(columns[chosen[1]].tolist()) if near else ()
 

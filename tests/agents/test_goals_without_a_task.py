@@ -1,14 +1,18 @@
 """A goal environment gets its cost from `achieved_goal`, `compute_reward` and its data."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from conftest import ROOT, examples
 from hypothesis import given, strategies as st
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 import dynuq
 from dynuq.agents import PETS, Planner
+from dynuq.agents.online.finds import rediscovered
 from dynuq.envs.making import make_env
 from dynuq.tasks.shaping import ShapedDistance
 
@@ -103,3 +107,11 @@ def test_the_effector_is_drawn_to_the_object_or_behind_it(push_distance, best):
     states = torch.stack([torch.zeros(61), places], dim=1)
     costs = ShapedDistance((0,), (1,), push_distance)(None, None, states, torch.ones(1))
     assert places[costs.argmin()] == pytest.approx(best, abs=0.006)
+
+
+def test_an_agent_gives_up_an_effector_that_few_touches_had_suggested():
+    names = {}
+    exec(examples(ROOT / "docs/your-goals.md", "python")[0], names)
+    data = dynuq.collect(gym.wrappers.TimeLimit(names["Puck"](), 50), 800)
+    swapped = replace(data.task, object_position=(2, 3), effector_position=(1, 0))
+    assert rediscovered(data.task, swapped, data).effector_position == (0, 1)

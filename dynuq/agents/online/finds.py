@@ -8,6 +8,8 @@ from dynuq.physics import Physics
 from dynuq.task import Task
 from dynuq.transitions import Transitions
 
+_MANY_MOVES = 300  # rows; an agent that moves the object so often has the right effector
+
 
 def known_task(stated: Task, model: DynamicsModel | None) -> Task:
     """With what the model was trained with, wherever that states nothing."""
@@ -27,7 +29,11 @@ def known_task(stated: Task, model: DynamicsModel | None) -> Task:
 def rediscovered(stated: Task, known: Task, data: Transitions) -> Task:
     """`discover`, with earlier finds that a policy's lopsided rows may hide. Mirrors must still hold."""
     start = replace(known, physics=stated.physics, push_distance=stated.push_distance)
-    task = discover(data.replace(task=start))
+    if (
+        known.moves(data.observations, data.next_observations).sum() < _MANY_MOVES
+    ):  # a few touches may mislead
+        start = replace(start, effector_position=stated.effector_position)
+    task = discover(data.replace(task=start)).with_goal_of(known)
     physics = task.physics.with_findings(
         Physics(periods=known.physics.periods, workspace=known.physics.workspace)
     )
