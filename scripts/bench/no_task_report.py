@@ -4,6 +4,7 @@ python scripts/bench/no_task_report.py
 """
 
 import csv
+import math
 from collections import defaultdict
 from statistics import mean
 
@@ -37,22 +38,22 @@ def main() -> None:
     done = [mean(float(row["return"]) for row in finals[name]) for name in DM_CONTROL if name in finals]
     print(f"DM Control, {len(done)} tasks: mean {mean(done):.0f}, least {min(done):.0f}")
 
-    figure = Figure(figsize=(12, 5.6), layout="constrained")
-    for name, axes in zip(DM_CONTROL, figure.subplots(2, 4, sharex=True, sharey=True).flat, strict=True):
-        points = PUBLISHED[name]
+    names = [name for name in DM_CONTROL if name in finals]
+    columns = min(len(names), 4)
+    rows = math.ceil(len(names) / columns)
+    figure = Figure(figsize=(2.8 * columns, 2.6 * rows + 0.5), layout="constrained")
+    for place, name in enumerate(names, 1):
+        axes, points = figure.add_subplot(rows, columns, place), PUBLISHED[name]
         axes.plot([*points], [*points.values()], "o", color="0.35", fillstyle="none", label="best published")
         curves = [
-            [{"real_steps": int(row["simulator_steps"]), "return": float(row["return"])} for row in rows]
-            for rows in runs[name].values()
+            [{"real_steps": int(row["simulator_steps"]), "return": float(row["return"])} for row in own]
+            for own in runs[name].values()
         ]
-        if curves:
-            draw_evaluations(axes, {"dynuq": curves})
-            axes.get_legend().remove()
-        axes.set(title=name, xlabel="simulator steps", ylim=(0, 1020))
-        axes.label_outer()
-    figure.legend(
-        *figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False
-    )
+        draw_evaluations(axes, {"dynuq": curves})
+        axes.get_legend().remove()
+        axes.set(title=name, xlabel="simulator steps", xticks=(0, 25_000, 50_000), ylim=(0, 1020))
+    legend = figure.axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False)
     figure.savefig(TABLE.with_suffix(".png"), dpi=100)
 
 
