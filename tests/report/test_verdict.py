@@ -43,6 +43,7 @@ def test_a_true_model_is_trusted_as_far_as_was_checked(curved):
     text = verdict(curved, lambda obs, action: action**2 - 0.3, 0.02**2)
     assert "7% of that of assuming no change, 7% of that of a linear model" in text
     assert "trusted for 30 steps" in text
+    assert "than this model" not in text
 
 
 def test_a_biased_model_is_trusted_until_the_bias_outgrows_its_bands(curved):
@@ -63,7 +64,9 @@ def test_a_model_that_has_learned_nothing_is_told_so(curved):
 
 def test_a_tie_with_least_squares_is_stated():
     data = episodes(lambda obs, action, rng: action + rng.normal(0, 0.02, obs.shape))
-    assert "a linear model does as well" in verdict(data, lambda obs, action: action, 0.02**2)
+    text = verdict(data, lambda obs, action: action, 0.02**2)
+    assert "a linear model does as well" in text
+    assert "than this model" not in text
 
 
 def test_the_linear_baseline_is_that_of_least_squares_on_other_rows(model):
@@ -147,9 +150,27 @@ def test_a_swing_that_comes_back_does_not_end_the_trust():
 
 def test_a_baseline_that_wins_only_far_ahead_is_named():
     data = episodes(lambda obs, action, rng: action + action**2 / 4 + rng.normal(0, 0.02, obs.shape))
-    text = verdict(data, lambda obs, action: action + action**2 / 4 + 0.03, 0.1**2)
-    assert re.search(r"A linear model is better than this model at steps \d+ to 30", text)
-    assert "--unroll 30" in text
+    model = stated(data, lambda obs, action: action + action**2 / 4 + 0.03, 0.1**2)
+    _, trust, advice = dynuq.make_report(model, data).verdicts["Data"]
+    assert re.search(r"A linear model is better than this model at steps \d+ to 30", trust)
+    assert "--unroll 30" in advice
+
+
+def test_a_baseline_that_wins_where_the_object_should_have_rested_is_named():
+    """The model is true wherever the block moves, and lets it drift in the other episodes."""
+    moves = (np.arange(EPISODES) % 2)[:, None]
+    data = episodes(lambda obs, action, rng: np.c_[0 * action, moves * (action + action**2 / 4)], columns=2)
+    flag = np.repeat(moves, STEPS)
+    before, after = (np.c_[flag, each[:, 1]] for each in (data.observations, data.next_observations))
+    task = dynuq.Task("Table", object_position=[1])
+    data = data.replace(observations=before, next_observations=after, task=task)
+
+    def mean(obs, action):
+        return torch.cat([0 * action, (action + action**2 / 4).where(obs[:, :1] > 0, 0.3)], 1)
+
+    trust = dynuq.make_report(stated(data, mean, 0.02**2), data, horizon=10).verdicts["Table"][1]
+    assert trust.startswith("It can be trusted for 10 steps")
+    assert "Over all free runs of 10 steps, a linear model has a lower RMSE than this model" in trust
 
 
 def test_no_baseline_is_worse_than_no_change_when_a_column_seldom_moves():

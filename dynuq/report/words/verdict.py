@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from dynuq.evaluation.summary import Summary, comparable
 from dynuq.report.words.advice import advice
 from dynuq.report.words.names import Results, labels
@@ -10,9 +12,12 @@ from dynuq.report.words.phrases import first_few, in_seconds, in_steps, listed, 
 from dynuq.report.words.reach import reach
 from dynuq.report.words.standing import (
     AS_GOOD,
+    all_rollouts,
     by_accuracy,
     compared_rollouts,
+    has_enough,
     judged_rollouts,
+    seeds_mean,
     shares,
     unlearned,
     which_rollouts,
@@ -23,6 +28,7 @@ _BASELINES = {
     "linear": "a linear model",
     "linear_history": "a linear model with history",
 }
+_BY_CHANCE = 0.95  # the median of a few dozen particles adds some percent to a true model's RMSE
 
 
 def verdicts(results: Results) -> dict[str, list[str]]:
@@ -39,9 +45,9 @@ def verdicts(results: Results) -> dict[str, list[str]]:
 
 
 def _verdict(summary: Summary, name: str) -> list[str]:
-    accuracy = [*_accuracy(summary, name), *_better_baselines(summary), *_unlearned(summary)]
-    to_try = advice(summary)
-    return [" ".join(accuracy), _trust(summary), f"What to try next: {to_try[0].lower()}{to_try[1:]}"]
+    accuracy = [*_accuracy(summary, name), *_unlearned(summary)]
+    trust, to_try = [_trust(summary), *_better_baselines(summary), *_lower_rmse(summary)], advice(summary)
+    return [" ".join(accuracy), " ".join(trust), f"What to try next: {to_try[0].lower()}{to_try[1:]}"]
 
 
 def _accuracy(summary: Summary, name: str) -> Iterator[str]:
@@ -75,6 +81,24 @@ def _better_baselines(summary: Summary) -> Iterator[str]:
         if not said.issuperset(steps):
             yield f"{words.capitalize()} is better than this model at {_span(steps)}."
         said.update(steps)
+
+
+def _lower_rmse(summary: Summary) -> Iterator[str]:
+    """As the table of baselines has it: in the data's units, and also where the object should have rested."""
+    runs = all_rollouts(summary)
+    if not runs or (steps := int(np.flatnonzero(has_enough(runs)).max(initial=0)) + 1) < 2:
+        return
+    own = seeds_mean([run.rmse for run in runs])[steps - 1]
+    theirs = {
+        words: seeds_mean([run.baseline_rmse(baseline) for run in runs])[steps - 1]
+        for baseline, words in _BASELINES.items()
+    }
+    best = next(words for words, rmse in theirs.items() if not rmse * _BY_CHANCE > min(theirs.values()))
+    if theirs[best] < _BY_CHANCE * own:
+        yield (
+            f"Over all free runs of {in_steps(steps, summary)}, {best} has a lower RMSE than this model: "
+            f"{number(theirs[best], 3)} against {number(own, 3)}."
+        )
 
 
 def _span(steps: list[int]) -> str:
