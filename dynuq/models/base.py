@@ -19,6 +19,7 @@ from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
 from dynuq.models.export.casadi_function import to_casadi
 from dynuq.models.forward import ForwardPass
+from dynuq.models.jacobians import by_outputs
 from dynuq.models.simulation.noise import Persistence, Persistences
 from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.models.simulation.stepper import Stepper
@@ -172,8 +173,6 @@ class Model(ABC):
         generator = generator or torch.Generator(self.device).manual_seed(0)
         return simulate(self.stepper(), starts[..., 0, :], actions.to(starts), particles, generator)
 
-    @torch.inference_mode(False)
-    @torch.enable_grad()
     def linearize(self, obs: Values, action: Values) -> tuple[Tensor, Tensor]:
         """Each member's Jacobians of the mean next observation: A [E, ..., O, O] and B [E, ..., O, A].
 
@@ -182,25 +181,12 @@ class Model(ABC):
         self.features.check_simulates()
         if self.features.discrete_actions:
             raise InputError("discrete actions have no derivative, so this model cannot be linearised.")
-        # One backward pass for each member, through a copy of the batch for each column of the result.
-        width = self.features.past.width
-        obs, action = (
-            each.detach().expand(width, *each.shape).clone().requires_grad_()
-            for each in self.as_batch(obs, action)
-        )
-        changes = self.predict(obs, action).members.mean
-        if not changes.requires_grad:
-            raise InputError(
-                "this model's predictions have no gradient.\nWrite its function with torch's functions."
-            )
-        jacobians = []
-        for change in changes:
-            own = self.features.advanced(obs, action, change).diagonal(dim1=0, dim2=-1).sum()
-            jacobians.append(
-                torch.autograd.grad(own, (obs, action), retain_graph=True, materialize_grads=True)
-            )
-        of_obs, of_action = (torch.stack(each).movedim(1, -2) for each in zip(*jacobians, strict=True))
-        return of_obs, of_action
+        obs, action = self.as_batch(obs, action)
+        if (forward := self.forward_pass()) and forward.is_own:
+            of_obs, of_action = forward.jacobians(obs, action)
+        else:
+            of_obs, of_action = by_outputs(self.features, self.predict, obs, action)
+        return of_obs.contiguous(), of_action.contiguous()
 
     def to_casadi(self) -> "casadi.Function":
         """The step as a CasADi function: (observation, action) -> (next observation, variance).

@@ -1,6 +1,7 @@
 """DynamicsModel: a `Model` whose predictions come from an ensemble that dynuq trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import is_
 from pathlib import Path
 from typing import Self
 
@@ -10,7 +11,6 @@ from torch import Tensor
 from dynuq._support.files import PathLike
 from dynuq.distributions import Prediction
 from dynuq.distributions.base import VARIANCE_FLOOR
-from dynuq.distributions.prediction import predict_by_rows
 from dynuq.models.arguments import Values
 from dynuq.models.base import Model
 from dynuq.models.components.correction import Correction
@@ -33,9 +33,10 @@ class DynamicsModel(Model):
     ensemble: Ensemble
     trend: Trend | None = None
     correction: Correction | None = None
+    _last_forward: ForwardPass | None = field(default=None, init=False)
 
     def predict(self, obs: Values, action: Values) -> Prediction:
-        return predict_by_rows(self._forward, *self.as_batch(obs, action))
+        return self._forward.predict(*self.as_batch(obs, action))
 
     _own_predict = predict  # which tells if it is replaced: in a subclass, on an object or on this class
 
@@ -45,7 +46,13 @@ class DynamicsModel(Model):
 
     @property
     def _forward(self) -> ForwardPass:
-        return ForwardPass(self.features, self.ensemble, self.trend, self.correction)
+        """The same object, with its programs, for as long as the model has the same parts."""
+        kept, parts = self._last_forward, (self.features, self.ensemble, self.trend, self.correction)
+        if kept is None or not all(
+            map(is_, parts, (kept.features, kept.ensemble, kept.trend, kept.correction))
+        ):
+            kept = self._last_forward = ForwardPass(*parts)
+        return kept
 
     @property
     def members(self) -> int:

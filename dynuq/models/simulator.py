@@ -1,7 +1,8 @@
 """Batched steps through a model, with rewards and terminations."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -12,12 +13,14 @@ from dynuq.distributions import Prediction
 from dynuq.distributions.base import draw
 from dynuq.errors import InputError
 from dynuq.models.base import Model
+from dynuq.models.replay.programs import Programs, in_blocks
 from dynuq.models.simulation.noise import Noise, sample_with
+from dynuq.models.simulation.stepper import CACHED_ROWS
 from dynuq.models.simulation.steps import drawn_change
 from dynuq.task import Task, TransitionFunction
 
 _BLOWN_UP = 1e3  # a change of so many standard deviations of the training data's
-_CACHED_ROWS = 4000  # about as many rows of activations as a CPU's cache holds
+_PLAIN_ROWS = 4 * CACHED_ROWS  # without programs, larger blocks make up for the cost of a call
 
 MemberChoice = Tensor | Literal["mean"] | None
 
@@ -47,14 +50,18 @@ class Simulator:
 
     Args:
         quick: As for `Model.stepper`.
+        steady: Whether `step` will always be given the same number of rows.
 
     Attributes:
         stepper: For whole rollouts. For calls to `step`, make a `Noise` of its persistence.
         terminated: Whether a transition ends its episode, or the chance of that. None if none does.
     """
 
-    def __init__(self, model: Model, task: Task, quick: bool = False) -> None:
-        self.stepper = model.stepper(task, quick)
+    def __init__(self, model: Model, task: Task, quick: bool = False, steady: bool = False) -> None:
+        stepper = model.stepper(task, quick)
+        self.stepper = replace(stepper, programs=Programs(bool(stepper.forward and stepper.forward.is_own)))
+        self._is_student = bool(stepper.forward and stepper.forward.has_one_member)
+        self._steady = steady
         self.features, self.members, self.device = model.features, model.members, model.device
         self.target_std = model.target_std.float()
         self._reward: TransitionFunction | None = placed(task.reward)
@@ -63,6 +70,7 @@ class Simulator:
             self._reward = model.predict_reward
         if not task.terminated and "terminated" in model.learned:
             self.terminated = model.predict_termination
+        self._has_own_task = all(map(_is_built_in, filter(None, (self._reward, self.terminated))))
 
     @property
     def reward(self) -> TransitionFunction:
@@ -93,18 +101,29 @@ class Simulator:
             noise: That of the trajectories which these rows continue. Without it, each step's is new.
         """
         normals = noise.advance(len(obs)) if noise else None
-        change, *spreads = self._draw(obs, action, normals, generator, member, measure)
-        sound = (change / self.target_std).abs_().amax(-1) < _BLOWN_UP
-        change = change.nan_to_num(0.0).mul_(sound[:, None])
-        after = self.features.advanced(obs, action, change, self.stepper.bounds)
-        transition = (self.features.past.present(obs), action, self.features.past.present(after), goal)
-        reward = self.reward(*transition).to(after.dtype) * sound
-        ended = self.terminated(*transition) if self.terminated else torch.zeros_like(sound)
-        if ended.is_floating_point():
-            ended = draw(torch.rand, ended.shape, generator, ended) < ended
-        return SimulatedStep(after, reward, ended.bool() & sound, ~sound, *spreads)
+        programs, is_once = self.stepper.programs, self._is_student or (member is None and not measure)
+        most = max((CACHED_ROWS if programs.replays else _PLAIN_ROWS) // (1 if is_once else self.members), 1)
+        given = (
+            0,
+            most,
+            self._steady or not programs.replays,
+            obs,
+            action,
+            normals,
+            generator,
+            member,
+            measure,
+        )
+        if self._has_own_task:
+            return SimulatedStep(*in_blocks(partial(programs, self._whole_step), *given, goal))
+        moved = in_blocks(partial(programs, self._moved), *given)
+        return SimulatedStep(*self._judged(obs, action, goal, generator, *moved))
 
-    def _draw(
+    def _whole_step(self, *given: Any) -> tuple[Tensor, ...]:
+        obs, action, _, generator, *_, goal = given
+        return self._judged(obs, action, goal, generator, *self._moved(*given[:-1]))
+
+    def _moved(
         self,
         obs: Tensor,
         action: Tensor,
@@ -112,32 +131,44 @@ class Simulator:
         generator: torch.Generator,
         member: MemberChoice,
         measure: bool,
-    ) -> Sequence[Tensor]:
-        """The change [B, D] and, if measured, the disagreement, the uncertainty and the variance."""
-        dealt = member is None and not measure
-        chunk = _CACHED_ROWS // (1 if dealt else self.members) or 1
-        if obs.is_cpu and len(obs) > chunk:
-            given, drawn = (obs, action, normals, generator, member, measure), []
-            for start in range(0, len(obs), chunk):
-                rows = slice(start, start + chunk)
-                part: list[Any] = [each[rows] if isinstance(each, Tensor) else each for each in given]
-                drawn.append(self._draw(*part))
-            return [torch.cat(column) for column in zip(*drawn, strict=True)]
-        if dealt:
-            return [self._sample_one_member_a_row(obs, action, normals, generator)]
+    ) -> tuple[Tensor, ...]:
+        """The next state, whether it is sound, and what `SimulatedStep` has only if it is measured."""
+        forward, variances = self.stepper.forward, None
+        if member is None and not measure and not self._is_student:
+            change = self._sample_one_member_a_row(obs, action, normals, generator)
+        elif forward and self._is_student and not isinstance(member, str):
+            if member is None:
+                member = torch.randint(
+                    self.members, (len(obs),), generator=generator, device=generator.device
+                )
+            own, epistemic = forward.one_member(obs, action, member.to(self.device))
+            change, variances = sample_with(own, normals, generator), measure and (epistemic, own.variance)
+        else:
+            everyone = Prediction(self.stepper(obs, action))
+            is_mean = isinstance(member, str)
+            change = everyone.mean if is_mean else drawn_change(everyone, member, generator, normals)
+            variances = measure and (everyone.epistemic, everyone.aleatoric)
+        spreads = self._spreads(*variances) if variances else ()
+        sound = (change / self.target_std).abs().amax(-1) < _BLOWN_UP
+        change = change.nan_to_num(0.0) * sound[:, None].to(change.dtype)
+        return self.features.advanced(obs, action, change, self.stepper.bounds), sound, *spreads
 
-        prediction = Prediction(self.stepper(obs, action))
-        change = (
-            prediction.mean
-            if isinstance(member, str)
-            else drawn_change(prediction, member, generator, normals)
-        )
-        if not measure:
-            return [change]
-        epistemic = prediction.epistemic
-        variances = torch.stack([epistemic, epistemic + prediction.aleatoric])
-        spreads = spread_of(variances, self.target_std)
-        return [change, *spreads.nan_to_num(_BLOWN_UP, _BLOWN_UP), variances[1]]
+    def _judged(
+        self, obs: Tensor, action: Tensor, goal: Tensor | None, generator: torch.Generator, *moved: Tensor
+    ) -> tuple[Tensor, ...]:
+        """The fields of a `SimulatedStep`."""
+        after, sound, *spreads = moved
+        transition = (self.features.past.present(obs), action, self.features.past.present(after), goal)
+        reward = self.reward(*transition).to(after.dtype) * sound
+        ended = self.terminated(*transition) if self.terminated else torch.zeros_like(sound)
+        if ended.is_floating_point():
+            ended = draw(torch.rand, ended.shape, generator, ended) < ended
+        return after, reward, ended.bool() & sound, ~sound, *spreads
+
+    def _spreads(self, epistemic: Tensor, aleatoric: Tensor) -> tuple[Tensor, ...]:
+        variances = (epistemic, epistemic + aleatoric)
+        spreads = (spread_of(each, self.target_std).nan_to_num(_BLOWN_UP, _BLOWN_UP) for each in variances)
+        return *spreads, variances[1]
 
     def _sample_one_member_a_row(
         self, obs: Tensor, action: Tensor, normals: Tensor | None, generator: torch.Generator
@@ -146,19 +177,25 @@ class Simulator:
         share = math.ceil(len(obs) / self.members)
         seats = torch.randperm(self.members * share, generator=generator, device=generator.device)
         seats = seats.to(self.device)
-        rows = seats.clamp(max=len(obs) - 1)
+        rows = seats.clamp(max=len(obs) - 1) if len(seats) > len(obs) else seats
 
         def dealt(values: Tensor) -> Tensor:
             return values.index_select(0, rows).view(self.members, share, -1)
 
         members = self.stepper(dealt(obs), dealt(action))
         drawn = sample_with(members, None if normals is None else dealt(normals), generator).flatten(0, 1)
-        return torch.empty_like(drawn).index_copy_(0, seats, drawn)[: len(obs)]
+        places = seats.scatter(0, seats, torch.arange(len(seats), device=self.device))
+        return drawn.index_select(0, places[: len(obs)])
 
 
 def spread_of(variances: Tensor, target_std: Tensor) -> Tensor:
     """[..., D] -> [...]: a standard deviation in units of the targets', as a root mean square over D."""
     return (variances / target_std.square()).mean(-1).sqrt()
+
+
+def _is_built_in(function: TransitionFunction) -> bool:
+    """Those depend on nothing but their arguments, so they can be replayed with the model."""
+    return getattr(function, "__module__", "").startswith(("dynuq.tasks.built_in.", "dynuq.tasks.goals"))
 
 
 def placed(function: TransitionFunction | None) -> TransitionFunction | None:

@@ -52,7 +52,7 @@ def test_noise_has_unit_variance_and_its_power_law(colour):
     assert np.polyfit(np.log(np.arange(1, 17)), power.log(), 1)[0] == pytest.approx(-colour, abs=0.05)
 
 
-@pytest.mark.parametrize("options", [{}, {"optimizer": "mppi"}, {"particles": 2}])
+@pytest.mark.parametrize("options", [{}, {"optimizer": "mppi"}, {"particles": 4}])
 @pytest.mark.slow
 def test_balances_the_real_pole_under_evaluate_policy(default_pole_model, options):
     env = Monitor(gym.make("InvertedPendulum-v5", max_episode_steps=40))

@@ -69,7 +69,7 @@ class ModelEnvBatch:
         starts = model.sound_rows(starts, "starts")
         self.task = simulated_task(overridden(model.features.task, task), starts, model.learned)
         self._measure = uncertainty or bool(penalty) or max_disagreement is not None
-        self.simulator = Simulator(model, self.task, quick=members == "step" and not self._measure)
+        self.simulator = Simulator(model, self.task, members == "step" and not self._measure, steady=True)
         self._reward, self._success = self.simulator.reward, placed(self.task.success)
         self.observation_space = observation_space_of(self.task)
         self.action_space = to_gym(self.task.action_space)
@@ -79,7 +79,8 @@ class ModelEnvBatch:
 
         assert self.task.observation_space and self.task.action_space
         self._dtype = np.promote_types(self.task.observation_space.dtype, np.float32)
-        self._action_bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
+        bounds = np.array([self.task.action_space.low, self.task.action_space.high], self._dtype)
+        self._low, self._high = bounds[:, None].repeat(count, 1)  # NumPy is slow to broadcast short rows
         self._features, self._past = model.features, model.features.past
         self.action_size = model.features.action_size
         self._first = self._past.usable(starts) if start_anywhere else _first_rows(self._past, starts)
@@ -139,7 +140,7 @@ class ModelEnvBatch:
     def observe(self, rows: int | slice = slice(None)) -> Any:
         """Fresh arrays, in the spaces' dtypes."""
         assert self.task.observation_space
-        state = self._past.present(self._states[rows]).astype(self.task.observation_space.dtype)
+        state = self._past.present(self._states[rows]).astype(self.task.observation_space.dtype, "C")
         if self._goals is None or self.task.goal_space is None:
             return state
         goal = self._goals[rows].astype(self.task.goal_space.dtype)
@@ -159,7 +160,9 @@ class ModelEnvBatch:
         obs, goal = self._tensor(self._states), self._tensor(self._goals)
         actions = actions.reshape(len(obs), self.action_size)
         bounded = "action_space" not in self.task.overruled
-        action = self._tensor(actions.clip(*self._action_bounds) if bounded else actions.copy())
+        action = self._tensor(
+            np.minimum(np.maximum(actions, self._low), self._high) if bounded else actions.copy()
+        )
         member: Any = "mean" if self._members == "mean" else None
         if self._members == "episode":
             member = self._tensor(self._member)
@@ -182,7 +185,7 @@ class ModelEnvBatch:
             self._goals = goals.astype(self._dtype)
         self._states = after
         self._steps += 1
-        self.blown_up += int(info["blown_up"].sum())
+        self.blown_up += int(np.count_nonzero(info["blown_up"]))
 
         reward = step.reward.cpu().numpy().astype(np.float64)
         truncated = (self._steps >= self._time_limit) | info["blown_up"]

@@ -95,7 +95,7 @@ class ModelVectorEnv(VectorEnv):
         if mode is AutoresetMode.DISABLED and self._ended.any():
             raise InputError('an episode has ended. Call reset(options={"reset_mask": ended}) before step().')
         reward, terminated, truncated, measured = self._episodes.step(actions)
-        if len(resetting := np.flatnonzero(self._ended)):
+        if len(resetting := self._ended.nonzero()[0]):
             self._episodes.restart(resetting, self.np_random)
             self._episodes.blown_up -= int(measured["blown_up"][resetting].sum())
             for values in (reward, terminated, truncated, *measured.values()):

@@ -17,12 +17,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from dynuq._support.tracing import tracing
+from dynuq._support.tracing import READ_NO_VALUES, tracing
 from dynuq.models.export.operations import DECOMPOSITIONS, translated
 from dynuq.models.export.step import unexportable
 
-_READ_NO_VALUES = {"_unsafe_view", "unsafe_split", "empty_like", "full_like", "ones_like", "zeros_like"}
-_READ_NO_VALUES |= {"new_empty", "new_empty_strided", "new_full", "new_ones", "new_zeros"}
+_READ_NO_VALUES = READ_NO_VALUES | {"_unsafe_view", "unsafe_split"}
 _MOVES = {"cat", "stack", "clone", "constant_pad_nd", "zero", "flip", "roll", "repeat"}
 _MOVES |= {"gather", "index", "index_select", "index_put", "index_copy", "scatter"}
 _MOVED_ARGUMENTS = ("self", "tensors", "src", "source", "values")

@@ -1,7 +1,10 @@
 """A model prepared for many steps without gradients, in which each member follows trajectories of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,9 +12,11 @@ from torch import Tensor
 from dynuq.distributions import Distribution, Prediction
 from dynuq.models.components.features import Features
 from dynuq.models.forward import ForwardPass
+from dynuq.models.replay.programs import Programs, in_blocks
 from dynuq.models.simulation.noise import Noise, Persistence, sample_with
-from dynuq.models.simulation.steps import roll_out
 from dynuq.task import Space
+
+CACHED_ROWS = 1024  # about as many rows of activations as a CPU's cache holds beside the weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +27,7 @@ class Stepper:
         predict: The model's own, which is used if it has no `forward` pass.
         persistence: Of the noise in `rollout`.
         bounds: Of the observations.
+        programs: For its rollouts. Replaying pays off only for a stepper that makes many.
     """
 
     features: Features
@@ -31,6 +37,7 @@ class Stepper:
     device: torch.device
     persistence: Persistence | None
     bounds: Space | None
+    programs: Programs = field(default_factory=partial(Programs, replays=False))
 
     def __call__(self, state: Tensor, action: Tensor) -> Distribution:
         """Rows [B, ...] for all members, or each one's own [E, B, ...] -> a distribution over [E, B, D]."""
@@ -51,31 +58,51 @@ class Stepper:
 
         Without a generator, a member follows its mean. `with_past` keeps all W columns.
         """
-        noise = Noise(self.persistence, generator) if generator else None
-
-        def change_of(step: int, state: Tensor, action: Tensor) -> Tensor:
-            if noise:
-                return self._noisy_change(noise, step, state, action)
-            return self.forward.means(state, action) if self.forward else self(state, action).mean
-
-        past = self.features.past
-        start, actions = start.expand(self.members, -1, -1), actions[:, None].expand(-1, self.members, -1, -1)
-        width = past.width if with_past else past.observation_size
-        states = start.new_empty(len(actions) + 1, *start.shape[:2], width)
-        states[0] = start[..., :width]
-        for step, (_, state) in enumerate(roll_out(self.features, change_of, start, actions, self.bounds), 1):
-            states[step] = state if with_past else past.present(state)
-        return states
+        width = start.shape[-1] if with_past else self.features.observation_size
+        given = (start.expand(self.members, -1, -1), actions, generator, width)
+        return self._in_blocks(self._rollout, *given)
 
     def variances_along(self, states: Tensor, actions: Tensor) -> Tensor:
         """[H, E, B, D]: the noise that each member expects at each step of a `rollout` with its past."""
+        variance = partial(self.programs, self._variance)
         steps = zip(states[:-1], actions[:, None].expand(-1, self.members, -1, -1), strict=True)
-        return torch.stack([self(state, action).variance for state, action in steps])
+        return torch.stack([self._in_blocks(variance, *step) for step in steps])
 
-    def _noisy_change(self, noise: Noise, step: int, state: Tensor, action: Tensor) -> Tensor:
-        """Members that are recalibrated apart take turns, so that their errors cancel as in their mean."""
-        turn = step if self.forward and self.forward.per_member else 0
-        members = self(state.roll(turn, 0), action)
-        normals = noise.advance(*state.shape[:2])
-        change = sample_with(members, None if normals is None else normals.roll(turn, 0), noise.generator)
-        return change.roll(-turn, 0)
+    def _in_blocks(self, function: Callable[..., tuple[Tensor]], *arguments: Any) -> Tensor:
+        if not self.programs.replays:
+            return function(*arguments)[0]
+        return in_blocks(function, -2, max(CACHED_ROWS // self.members, 1), True, *arguments)[0]
+
+    def _rollout(
+        self, state: Tensor, actions: Tensor, generator: torch.Generator | None, width: int
+    ) -> tuple[Tensor]:
+        noise = Noise(self.persistence, generator) if generator else None
+        # Members that are recalibrated apart take turns, so that their errors cancel as in their mean.
+        turns = self.members if noise and self.forward and self.forward.per_member else 1
+        states = state.new_empty(len(actions) + 1, *state.shape[:2], width)
+        states[0] = state[..., :width]
+        with ExitStack() as stack:
+            step = None
+            for index, action in enumerate(actions[:, None].expand(-1, self.members, -1, -1)):
+                normals, turn = noise.advance(*state.shape[:2]) if noise else None, index % turns
+                given = (_rolled(state, turn), action, _rolled(normals, turn), generator)
+                step = step or stack.enter_context(self.programs.prepared(self._step, *given))
+                state = _rolled(step(*given), -turn)
+                states[index + 1] = state if width == state.shape[-1] else state[..., :width]
+        return (states,)
+
+    def _step(
+        self, state: Tensor, action: Tensor, normals: Tensor | None, generator: torch.Generator | None
+    ) -> Tensor:
+        if generator:
+            change = sample_with(self(state, action), normals, generator)
+        else:
+            change = self.forward.means(state, action) if self.forward else self(state, action).mean
+        return self.features.advanced(state, action, change, self.bounds)
+
+    def _variance(self, state: Tensor, action: Tensor) -> tuple[Tensor]:
+        return (self(state, action).variance,)
+
+
+def _rolled(values: Any, turn: int) -> Any:
+    return values.roll(turn, 0) if turn and values is not None else values
