@@ -1,21 +1,42 @@
 """The library that NumPy multiplies matrices with."""
 
+import os
+import threading
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 
-class single_blas_thread:
-    """A context in which it uses one thread, since more would compete with torch's."""
+class _SingleThread:
+    """The setting is the whole process's, so it is put back when the last of several threads leaves."""
+
+    def __init__(self) -> None:
+        self._inside, self._before = 0, list[tuple[Any, int]]()
+        self._new_lock()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._new_lock)
+
+    def _new_lock(self) -> None:
+        self._lock = threading.Lock()
 
     def __enter__(self) -> None:
-        self._before = [(each, count) for each in blas_libraries() if (count := each.get_num_threads()) != 1]
-        for library, _ in self._before:
-            library.set_num_threads(1)
+        with self._lock:
+            if not self._inside:
+                self._before = [(each, n) for each in blas_libraries() if (n := each.get_num_threads()) != 1]
+                for library, _ in self._before:
+                    library.set_num_threads(1)
+            self._inside += 1
 
     def __exit__(self, *error: object) -> None:
-        for library, count in self._before:
-            library.set_num_threads(count)
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                for library, count in self._before:
+                    library.set_num_threads(count)
+
+
+single_blas_thread = _SingleThread()
+"""A context in which it uses one thread, since more would compete with torch's."""
 
 
 @cache

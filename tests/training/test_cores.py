@@ -14,9 +14,9 @@ import pytest
 import torch
 from conftest import CPU, MIXED, config, table, train
 from hypothesis import given, strategies as st
-from threadpoolctl import ThreadpoolController
 from torch.testing import assert_close
 
+from dynuq._support.blas import blas_libraries
 from dynuq._support.devices import threads
 from dynuq.losses import objective_from
 from dynuq.models.networks.mlp import Mlp
@@ -28,7 +28,6 @@ from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.members.epoch import Trainer
 
 NETWORK = Mlp((5, 128, 128, 128, 2), "relu")
-BLAS = ThreadpoolController().select(user_api="blas")
 
 
 @pytest.fixture(params=["threads", pytest.param("processes", marks=pytest.mark.slow)])
@@ -46,7 +45,7 @@ def sized_for(workers, **settings):
 
 def with_numpy():
     """Even on a CPU where torch is quicker."""
-    return patch.object(products, "quick_blas", lambda: BLAS)
+    return patch.object(products, "quick_blas", lambda: True)
 
 
 @given(st.integers(1, 80), st.integers(1, 16), st.integers(1, 5000))
@@ -146,13 +145,13 @@ def test_training_needs_no_threadpoolctl(monkeypatch):
 
     with with_numpy():
         usual = trained()
-    products.quick_blas.cache_clear()
+    blas_libraries.cache_clear()
     monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     monkeypatch.delattr("numpy.matmul")
     try:
         assert_close(trained(), usual, atol=1e-4, rtol=0)
     finally:
-        products.quick_blas.cache_clear()
+        blas_libraries.cache_clear()
 
 
 def test_a_group_whose_members_have_stopped_takes_no_more_steps(monkeypatch):

@@ -49,7 +49,7 @@ def _quickest(left: _Layout, right: _Layout, out: _Layout, dtype: torch.dtype, t
     operands = [_random(*layout, dtype) for layout in (left, right, out)]
     seconds: dict[_Way, float] = {}
     results: list[Tensor] = []
-    with single_blas_thread():
+    with single_blas_thread:
         for way in (_by_numpy, _by_numpy_in_blocks, _by_torch):
             calls = way(*operands)
             _seconds_of(calls)

@@ -40,7 +40,7 @@ class Programs:
         program, idle = self._taken(function, arguments)
         if not program:
             return function(*arguments)
-        with single_blas_thread(), np.errstate(all="ignore"):
+        with single_blas_thread, np.errstate(all="ignore"):
             program(*arguments)
         result = program.copy_of_result()
         idle.append(program)
@@ -53,7 +53,7 @@ class Programs:
         if not program:
             yield function
             return
-        with single_blas_thread(), np.errstate(all="ignore"):
+        with single_blas_thread, np.errstate(all="ignore"):
             yield program
         idle.append(program)
 

@@ -15,11 +15,11 @@ from itertools import pairwise
 
 import torch
 
+from dynuq._support.blas import single_blas_thread
 from dynuq._support.children import WorkerLostError
 from dynuq._support.devices import threads
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.engine.fast.forking import Forks, can_fork, keep_forks_from_hanging, shared
-from dynuq.training.engine.fast.products import single_blas_thread
 from dynuq.training.engine.members.member import Member
 
 _PYTHON_FLOP = 15e6  # the arithmetic that a core could do in the time that a step spends in Python
@@ -83,7 +83,7 @@ class CorePlan:
         keep_forks_from_hanging()
         with ExitStack() as stack:
             if self._on_cpu:
-                stack.enter_context(single_blas_thread())
+                stack.enter_context(single_blas_thread)
                 stack.enter_context(threads(self._threads))
             if self._count > 1:
                 submit = self._start(do, stack)

@@ -6,14 +6,13 @@ it is used only when torch has a single thread, and threadpoolctl can limit Open
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import cache, partial
-from importlib.util import find_spec
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from dynuq._support.blas import blas_libraries
 
 _AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on AMD too
 
@@ -37,16 +36,6 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
     return partial(torch.bmm, left, right, out=out)
 
 
-def single_blas_thread() -> AbstractContextManager[object]:
-    return quick_blas().limit(limits=1) if quick_blas() else nullcontext()
-
-
-@cache
-def quick_blas() -> Any:
-    """The controller of NumPy's BLAS. None if torch is quicker, or the optional threadpoolctl is missing."""
-    if not find_spec("threadpoolctl"):
-        return None
-    from threadpoolctl import ThreadpoolController
-
-    blas = ThreadpoolController().select(user_api="blas")
-    return blas if any(each.get("architecture") in _AVX_512 for each in blas.info()) else None
+def quick_blas() -> bool:
+    """Whether NumPy's BLAS is quicker than torch's, and can be held to one thread."""
+    return any(getattr(each, "architecture", None) in _AVX_512 for each in blas_libraries())
