@@ -162,6 +162,14 @@ def a_change_is_noticed_and_adapted_to(device: torch.device) -> None:
     assert_alike(adapted, dynuq.adapt(model.to("cpu"), changed), tolerance=1e-2)
 
 
+@check()
+def a_student_is_trained_on_its_teachers_device(device: torch.device) -> None:
+    teacher = fit(device, calibrate=True)
+    student = dynuq.distill(teacher, slide(), effort=0.002, progress=False)
+    assert student.device == teacher.device
+    assert_alike(student, dynuq.distill(teacher.to("cpu"), slide(), effort=0.002, progress=False), 5e-2)
+
+
 @check("cuda")
 def a_graph_trains_like_single_launches(device: torch.device) -> None:
     for settings in ({}, {"head": "student-t"}, {"head": "mixture"}, {"loss": "faithful"}, {"dropout": 0.1}):

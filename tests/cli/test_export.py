@@ -125,3 +125,40 @@ def test_a_prior_that_cannot_be_traced_is_refused(quick_fit, tmp_path):
     with pytest.raises(dynuq.InputError, match="torch's functions"):
         model.export(tmp_path / "model.onnx")
     assert not (tmp_path / "model.onnx").exists()
+
+
+@pytest.fixture
+def run(cli):
+    late_plant(noise=0.01).save("plant.npz")
+    assert (
+        cli("train plant.npz --out run --members 3 --width 8 --layers 1 --epochs 3 --no-calibrate").status
+        == 0
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("run")
+def test_a_student_is_scored_beside_its_teacher_and_exported(cli):
+    line = "export run --distill plant.npz --effort 0.005 --json --out"
+    found = cli(line, "small.onnx").json
+    assert cli(line, "small.safetensors").json["student"]["rmse"] == found["student"]["rmse"]
+    assert cli("inspect small.safetensors --json").json["distilled"]
+    assert found["teacher"]["rmse"] == pytest.approx(cli("evaluate run --horizon 2 --json").json[0]["rmse"])
+
+    given = {"observation": np.float32([[0.1], [-0.2]]), "action": np.float32([[1], [0]])}
+    expected = dynuq.DynamicsModel.load("small.safetensors").predict(*given.values())
+    moments = onnxruntime.InferenceSession("small.onnx").run(["mean", "variance"], given)
+    np.testing.assert_allclose(moments, [expected.mean, expected.variance], rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [("--width 8 --out small.c", "Add --distill DATA"), ("--distill plant.npz --out taken.c", "--overwrite")],
+)
+def test_a_mistake_stops_the_export_before_any_training(cli, options, message):
+    Path("taken.c").write_text("mine")
+    result = cli(f"export run {options}")
+    assert result.status == 2
+    assert message in result.err
+    assert "epoch" not in result.err

@@ -16,6 +16,7 @@ from dynuq.jobs.runs.folder import read_run, stale_caution
 from dynuq.jobs.runs.split import PARTS, Load, Origin
 from dynuq.models.base import Model
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.networks.student import Student
 from dynuq.models.storage.model_file import model_path
 from dynuq.models.storage.user_functions import NO_CODE, UserFunctions
 from dynuq.report.report import Report
@@ -112,6 +113,7 @@ def _recipe(path: Path, model: DynamicsModel) -> str:
     if loss == CUSTOM or "<" in f"{loss}{model.config.get('network')}":
         return str(path)
     settings = model.config | {"seed": None, "adapted": model.correction is not None}
+    settings["distilled"] = isinstance(model.ensemble.network, Student)
     # What `discover` measures differs a little with each seed's split.
     task = replace(model.features.task, moving_above=0.0, push_distance=0.0, effector_position=())
     return repr([sorted(settings.items()), task.identity()])

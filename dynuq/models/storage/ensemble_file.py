@@ -15,6 +15,7 @@ from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import ACTIVATIONS, Layer, Mlp, no_buffers
 from dynuq.models.networks.protocol import Network
 from dynuq.models.networks.recalibration import Recalibration
+from dynuq.models.networks.student import Student
 from dynuq.models.networks.torch_module import ModuleNetwork
 from dynuq.models.networks.whitening import Scaling
 from dynuq.models.storage.user_functions import NO_CODE, UserFunctions, passed_again
@@ -24,11 +25,13 @@ _Group = Layer | Scaling | Recalibration
 
 def describe_ensemble(ensemble: Ensemble) -> dict[str, Any]:
     network = ensemble.network
-    own: dict[str, Any] = (
-        {"seeds": network.seeds}
-        if isinstance(network, ModuleNetwork)
-        else {"activation": ensemble.mlp.activation}
-    )
+    own: dict[str, Any]
+    if isinstance(network, ModuleNetwork):
+        own = {"seeds": network.seeds}
+    elif isinstance(network, Student):
+        own = {"sizes": network.mlp.sizes, "activation": network.mlp.activation, "student": True}
+    else:
+        own = {"activation": ensemble.mlp.activation}
     return {
         "sizes": network.sizes,
         **own,
@@ -48,7 +51,9 @@ def ensemble_tensors(ensemble: Ensemble, prefix: str = "") -> dict[str, Tensor]:
         tensors = {f"module.{name}": tensor for name, tensor in network.unpack(*weights).items()}
         tensors |= {"probe": network.probe(*weights), "silent": network.silent_outputs(weights[0])}
     else:
-        groups |= {f"layers.{index}": layer for index, layer in enumerate(ensemble.layers)}
+        layers = ensemble.layers if not isinstance(network, Student) else network.layers(ensemble.parameters)
+        groups |= {f"layers.{index}": layer for index, layer in enumerate(layers)}
+        tensors = {"phases": ensemble.buffers} if isinstance(network, Student) else {}
     tensors |= {
         f"{name}.{field}": each for name, group in groups.items() for field, each in group._asdict().items()
     }
@@ -70,6 +75,8 @@ def read_ensemble(
         raise unknown("head", description["head"], HEADS)
     if "seeds" in description:
         network, parameters, buffers = _modules(description, stored, trained_with, code)
+    elif description.get("student"):
+        network, parameters, buffers = _student(description, stored)
     else:
         network, parameters, buffers = _mlp(description, stored)
     inputs, targets = (Scaling(*_group(name, Scaling, stored)) for name in ("inputs", "targets"))
@@ -81,7 +88,7 @@ def read_ensemble(
     return ensemble
 
 
-def _mlp(description: Mapping[str, Any], stored: Mapping[str, Tensor]) -> tuple[Network, Tensor, Tensor]:
+def _mlp(description: Mapping[str, Any], stored: Mapping[str, Tensor]) -> tuple[Mlp, Tensor, Tensor]:
     if description["activation"] not in ACTIVATIONS:
         raise unknown("activation", description["activation"], ACTIVATIONS)
     network = Mlp(tuple(description["sizes"]), description["activation"])
@@ -89,6 +96,13 @@ def _mlp(description: Mapping[str, Any], stored: Mapping[str, Tensor]) -> tuple[
     if [layer.weight.shape[1:] for layer in layers] != list(pairwise(network.sizes)):
         raise ValueError("its weights are not those its header describes")
     return network, network.pack(layers), no_buffers(len(layers[0].weight))
+
+
+def _student(description: Mapping[str, Any], stored: Mapping[str, Tensor]) -> tuple[Network, Tensor, Tensor]:
+    (mlp, parameters, _), phases = _mlp(description, stored), stored["phases"]
+    if (len(parameters), *phases.shape) != (1, len(stored["targets.mean"]), mlp.sizes[-1] / 3):
+        raise ValueError("its members' phases are not those of its network")
+    return Student(mlp), parameters.expand(len(phases), -1), phases
 
 
 def _modules(

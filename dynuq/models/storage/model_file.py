@@ -122,9 +122,10 @@ def describe_model(path: Path) -> dict[str, Any]:
             "task": features.task.name if features.task != Task("") else None,
             "loss": config["loss"],
             "beta": config["beta"],
-            "members": len(tensors["inputs.mean"]),
+            "members": len(tensors["targets.mean"]),
             "recalibrated": header["data"]["calibration_fingerprint"] is not None,
             "adapted": "correction.gains" in tensors,
+            "distilled": "phases" in tensors,
             "parameters": sum(
                 each.numel() for name, each in tensors.items() if name.startswith(("layers.", "module."))
             ),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dynuq.errors import InputError
 from dynuq.models.dynamics import DynamicsModel
+from dynuq.models.networks.student import Student
 from dynuq.training.config.presets import Settings
 from dynuq.training.config.settings import Config
 
@@ -16,6 +17,10 @@ def inherited(init: DynamicsModel) -> Settings:
     """It has fewer members than were configured, if some diverged."""
     if not isinstance(init, DynamicsModel):
         raise InputError("init must be a model that dynuq trained. One from elsewhere has no weights here.")
+    if isinstance(init.ensemble.network, Student):
+        raise InputError(
+            "a distilled model cannot be trained further.\nTrain its teacher further, and distill that again."
+        )
     names = init.config.keys() & {*_FIXED, *_FIXED_IF_ANY, *_BY_DEFAULT}
     return {name: init.config[name] for name in names} | {"members": init.members}
 

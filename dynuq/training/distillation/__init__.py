@@ -1,0 +1,1 @@
+"""From an ensemble to one small network that predicts as it does."""
