@@ -18,6 +18,7 @@ nav:
       - agents.md
       - hardware.md
       - adapting.md
+      - distilling.md
       - deploying.md
       - learning.md
       - mbpo.md

@@ -31,6 +31,7 @@ from .report.report import Report as Report
 from .task import Space as Space, Task as Task
 from .training.adaptation.adapt import adapt as adapt
 from .training.calibration.calibrate import calibrate as calibrate
+from .training.distillation.distill import distill as distill
 from .training.fit import fit as fit
 from .training.from_function import from_function as from_function
 from .transitions import Transitions as Transitions
