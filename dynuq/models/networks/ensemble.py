@@ -52,7 +52,8 @@ class Ensemble:
         """The network, for what only the built-in one can do."""
         if not isinstance(self.network, Mlp):
             raise InputError(
-                "this needs the built-in network's layers, and the model has a network of yours."
+                "this needs the built-in network's layers, and the model has a network of yours, "
+                "or is a distilled one."
             )
         return self.network
 

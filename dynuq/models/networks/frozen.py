@@ -9,7 +9,7 @@ from torch import Tensor
 from dynuq.distributions import HEADS, Distribution, Gaussian, Point
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import ACTIVATIONS, Layer
-from dynuq.models.networks.student import Student
+from dynuq.models.networks.student import Student, place
 from dynuq.models.networks.whitening import Scaling
 
 
@@ -89,8 +89,8 @@ class FrozenStudent(Ensemble):
         """[B, in] and [B] -> that member's distribution of each row [B, D], and the epistemic variance."""
         mean, noise, spread = self._perceptron.outputs(inputs)[0].chunk(3, dim=-1)
         middle = Gaussian(mean, Gaussian.variance_from(noise)).affine(self._scale, self._shift)
-        spread, places = Gaussian.variance_from(spread), self.buffers * self._scale
-        apart, epistemic = places.index_select(0, member) * spread, places.square().mean(0) * spread.square()
+        spread = Gaussian.variance_from(spread) * self._scale
+        apart, epistemic = place(self.buffers.index_select(0, member), mean) * spread, spread.square()
         if not self.recalibration:
             return Gaussian(middle.mean + apart, middle.variance), epistemic
         growth, factor, tails = self.recalibration.factors(middle.variance + epistemic)

@@ -58,7 +58,9 @@ def models(quick_fit, fetch, pole, pole_model, late_model):
         "history and linear path": late_model,
         "adapted": dynuq.adapt(late_model, recent),
         "student": recalibrated(student_like(pole_model)),
-        "raw student": student_like(quick_fit(late_plant(noise=0.01), history=2, linear=True, epochs=1)),
+        "raw student": student_like(
+            quick_fit(late_plant(noise=0.01), history=2, linear=True, epochs=1, members=3)
+        ),
         "mixture": recalibrated(quick_fit(pole, epochs=1, head="mixture", activation="silu")),
         "student-t": recalibrated(quick_fit(pole, epochs=1, head="student-t", activation="tanh")),
         "mse": quick_fit(pole, epochs=1, loss="mse"),
