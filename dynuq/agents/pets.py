@@ -113,6 +113,11 @@ class PETS(ModelBasedAgent):
         self.exploration.check_suits(task.action_space)
         if taken := settings.keys() & {"model", "task"}:
             raise InputError(f"PETS gives its planner the {min(taken)}. Leave it out of planner_settings.")
+        if settings.get("deadline") is not None:
+            raise InputError(
+                "PETS takes no deadline, since its results would then depend on the clock.\n"
+                "After learning, act with Planner(agent.dynamics, task=agent.task, deadline=...)."
+            )
         known = inspect.signature(Planner).parameters
         if strange := settings.keys() - known:
             raise unknown("planner setting", min(strange), known)

@@ -20,6 +20,9 @@ def control(
     particles: Annotated[int | None, Option(help="Noisy trajectories a member; 0 follows its mean.")] = None,
     candidates: Annotated[int | None, Option(help="Plans tried in an iteration.")] = None,
     iterations: Annotated[int | None, Option(help="Iterations of the search at each step.")] = None,
+    deadline: Annotated[
+        float | None, Option(help="Seconds for each action. The search is made as small as it must be.")
+    ] = None,
     adapt: Annotated[
         bool, Option("--adapt", help="Adapt the model whenever the system has changed.")
     ] = False,
@@ -56,6 +59,7 @@ def control(
         horizon=horizon,
         penalty=penalty,
         particles=particles,
+        deadline=deadline,
     )
     return measured_text(measured, json, video)
 
@@ -73,6 +77,8 @@ def in_words(measured: dict[str, Any]) -> str:
         counts = (f"{kind} {each['successes']} of {each['episodes']}" for kind, each in goals.items())
         text += f" ({', '.join(counts)})"
     text += f", {measured['ms_per_step']:.1f} ms a step"
+    if "late_steps" in measured:
+        text += f" ({measured['late_steps']:,} late)"
     if "real_steps" in measured:
         text += f", after {measured['real_steps']:,} real steps"
         if measured.get("policy_steps", measured["real_steps"]) < measured["real_steps"]:

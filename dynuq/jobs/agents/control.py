@@ -65,6 +65,8 @@ def control(
         measured = measure_policy([adapting or acted_in], policy, episodes, seed, known, progress=True)
         if video:
             recorder.save(video)
+    if policy.deadline:
+        measured["late_steps"] = policy.late
     return measured | ({"alarms": adapting.alarms} if adapting else {})
 
 

@@ -1,0 +1,184 @@
+"""What candidate plans cost, by the trajectories that a model's members expect of them.
+
+Shapes: V problems solved at once, N candidates for each, and B = V · N.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from dynuq.agents.planning.actions import Actions
+from dynuq.agents.planning.endings import going_on, lost_share, with_charge
+from dynuq.agents.planning.objectives import PlanObjective, Trajectories, mean_cost
+from dynuq.agents.planning.settings import PlanningSettings
+from dynuq.agents.planning.tracking import Limits, Tracking
+from dynuq.errors import InputError
+from dynuq.models.base import Model
+from dynuq.models.simulator import Simulator, placed
+from dynuq.task import Task
+from dynuq.tasks.resolve import overridden
+from dynuq.tasks.shaping import with_shaped_cost
+
+_WORST = 1e30
+
+
+class World:
+    """All that a planner has from its model and its Task."""
+
+    def __init__(self, model: Model, task: str | Task | None, objective: PlanObjective) -> None:
+        if not isinstance(model, Model):
+            raise InputError(
+                f"a planner takes a dynuq.Model; got {model!r}.\nAn agent has none before its first fit."
+            )
+        own = model.features.task
+        self.model, self.features = model, model.features
+        self.task = task = with_shaped_cost(overridden(own, task).with_goal_of(own))
+        self.simulator = Simulator(model, task, quick=True)
+        # An objective of the user's own may need no reward.
+        needs_reward = objective is mean_cost and not task.cost
+        reward = self.simulator.reward if needs_reward or task.reward or "reward" in model.learned else None
+        self.actions = Actions(model, task)
+        self.step_cost = placed(task.cost) or (partial(_negative, reward) if reward else _zero)
+        # Whatever the environment pays for an ending, it is the end of following a reference, or a distance.
+        unpaid = isinstance(objective, Tracking) or (task.success and task.goal_radius)
+        self.judges = (placed(task.success), None if unpaid else reward)
+
+
+@dataclass(eq=False)
+class Costs:
+    """The `Cost` of one search.
+
+    Attributes:
+        obs: [V, W], with their past.
+        goal: [V, G], or None.
+        steps: [V], how many steps each episode has taken.
+        clearance: [V, O], which is kept from the `limits`.
+        undefined: Whether some problem has had no plan whose cost is a number. It is a tensor, so that a GPU
+            is waited for only once.
+    """
+
+    world: World
+    settings: PlanningSettings
+    objective: PlanObjective
+    obs: Tensor
+    goal: Tensor | None
+    steps: np.ndarray
+    generator: torch.Generator
+    limits: Limits | None = None
+    clearance: Tensor | None = None
+    undefined: Tensor | bool = False
+
+    def __call__(self, plans: Tensor) -> Tensor:
+        """[V, N, H, A] -> [V, N]."""
+        world, copies = self.world, max(self.settings.particles, 1)
+        scaled = plans[:, :, : len(self._weights)].flatten(0, 1).transpose(0, 1)
+        actions = world.actions.unscaled(scaled).to(self.obs)
+        starts = self.obs.repeat_interleave(plans.shape[1], dim=0)
+        repeated = actions
+        if copies > 1:
+            starts, repeated = starts.repeat(copies, 1), actions.repeat(1, copies, 1)
+        stepper = world.simulator.stepper
+        drawn = stepper.rollout(starts, repeated, self.generator if self.settings.particles else None, True)
+        variances = partial(stepper.variances_along, drawn, repeated)
+        costs = self._scored(drawn, actions, self.goal, self._weights, self._steps, variances)
+        self.undefined = costs.isnan().all(1).any() | self.undefined
+        return costs.nan_to_num(_WORST, _WORST, _WORST)
+
+    def check_defined(self) -> None:
+        if self.undefined:
+            raise InputError(
+                "no plan has a cost that is a number, so there is no action to choose.\n"
+                "Check the observation's units, and guard the divisions and roots of the cost or reward."
+            )
+
+    def _scored(
+        self,
+        drawn: Tensor,
+        actions: Tensor,
+        goal: Tensor | None,
+        weights: Tensor,
+        steps: Tensor,
+        variances: Callable[[], Tensor],
+    ) -> Tensor:
+        """[V, N], from the rollouts [H + 1, E, copies · B, W] of the actions [H, B, A]."""
+        world, settings, shape = self.world, self.settings, (len(steps), actions.shape[1] // len(steps))
+
+        def for_each_plan(values: Tensor, dim: int = 0) -> Tensor:
+            return values.repeat_interleave(shape[1], dim)
+
+        states = world.features.past.present(drawn.reshape(len(drawn), -1, actions.shape[1], drawn.shape[-1]))
+        leading = (len(actions), *states.shape[1:3])  # [H, E, B]
+        goals = None if goal is None else for_each_plan(goal)
+        each_goal = None if goals is None else goals.expand(*leading, -1)
+        transitions = (states[:-1], actions[:, None].expand(*leading, -1), states[1:], each_goal)
+        weights = for_each_plan(weights, 1)[:, None].expand(leading)
+        lost, at_end = None, weights.new_ones(leading[1:])
+        if world.simulator.terminated:
+            chances = world.simulator.terminated(*transitions).to(weights)
+            reached = going_on(chances)
+            weights, at_end = weights * reached[:-1], reached[-1]
+            # A return is what it is, with or without an ending.
+            if (
+                self.objective is not mean_cost
+                or world.task.cost
+                or settings.penalty
+                or settings.noise_penalty
+            ):
+                lost = lost_share(chances, transitions, *world.judges)
+        known = (
+            world.model,
+            world.task,
+            for_each_plan(steps),
+            at_end,
+            lambda: variances().reshape(*leading, -1),
+        )
+        trajectories = Trajectories(states, actions, goals, world.step_cost(*transitions), weights, *known)
+
+        costs = self._with_penalties(trajectories).reshape(shape)
+        costs = costs if lost is None else with_charge(costs, lost.view(shape))
+        if self.limits and self.clearance is not None:
+            usual_step = world.features.by_column(world.simulator.target_std)
+            costs = costs + self.limits(trajectories, for_each_plan(self.clearance), usual_step).view(shape)
+        return costs
+
+    def _with_penalties(self, trajectories: Trajectories) -> Tensor:
+        costs = self.objective(trajectories)
+        if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
+            raise InputError(
+                "the objective must return a tensor with one cost for each plan, [B].\n"
+                "Reduce over the steps and the members, as trajectories.costs.mean(0) does."
+            )
+        if self.settings.penalty:
+            costs = costs + self.settings.penalty * trajectories.total(trajectories.spread).mean(0)
+        if self.settings.noise_penalty:
+            noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
+            costs = costs + self.settings.noise_penalty * noise.sum(0).mean(0)
+        return costs
+
+    @cached_property
+    def _steps(self) -> Tensor:
+        return torch.from_numpy(self.steps).to(self.obs.device)
+
+    @cached_property
+    def _weights(self) -> Tensor:
+        """[H, V], cut to the steps that any problem still needs."""
+        lengths, limit = np.full(len(self.steps), self.settings.horizon), self.world.task.time_limit
+        if self.settings.final_weight != 1 and limit:
+            lengths = np.minimum(lengths, limit - self.steps % limit)
+        step = np.arange(1, lengths.max() + 1)[:, None]
+        return torch.from_numpy((step < lengths) + self.settings.final_weight * (step == lengths)).to(
+            self.obs
+        )
+
+
+def _negative(function: Any, *transition: Any) -> Tensor:
+    return -function(*transition)
+
+
+def _zero(obs: Tensor, *rest: Any) -> Tensor:
+    return obs.new_zeros(obs.shape[:-1])
