@@ -33,12 +33,14 @@ def fit_recalibration(
     floor: Tensor,
     focus: Tensor | None = None,
     effort: float = 1.0,
+    growth: Callable[[Tensor], Tensor] | None = None,
 ) -> Recalibration:
     """`predict` gives the members' predictions for inputs on the device of `floor` [..., D].
 
     Args:
         focus: [B], how much each row counts toward the intervals' coverage. All count alike toward the LL.
         effort: As for `share_of_work`.
+        growth: The first of `Recalibration.factors`, if that is known and not to be fitted.
     """
     chosen = slice(None, None, math.ceil(len(examples) / _MOST_ROWS))
     inputs, targets = (values[:].to(floor.device) for values in examples.take(chosen).columns)
@@ -52,8 +54,9 @@ def fit_recalibration(
         )
     weights = torch.ones_like(targets[:, 0]) if focus is None else focus[chosen].to(targets)
     work = share_of_work(effort)
-    likeliest = _fit_likelihood(members, targets, floor, math.ceil(work * _STEPS))
-    return _fit_widths(likeliest, members, targets, floor, weights, math.ceil(work * _WIDTH_STEPS))
+    likeliest = _fit_likelihood(members, targets, floor, math.ceil(work * _STEPS), growth)
+    steps = math.ceil(work * _WIDTH_STEPS)
+    return _fit_widths(likeliest, members, targets, floor, weights, steps, with_spread=growth is None)
 
 
 def share_of_work(effort: float) -> float:
@@ -71,10 +74,19 @@ def _open_ended(values: Tensor) -> Tensor:
 
 
 @torch.enable_grad()
-def _fit_likelihood(members: Distribution, targets: Tensor, floor: Tensor, steps: int) -> Recalibration:
+def _fit_likelihood(
+    members: Distribution,
+    targets: Tensor,
+    floor: Tensor,
+    steps: int,
+    growth: Callable[[Tensor], Tensor] | None,
+) -> Recalibration:
     first, last = Prediction(members).variance.log().quantile(targets.new_tensor([0.001, 0.999]), dim=0)
     span = torch.stack([first, first + (last - first).clamp(min=1) * (KNOTS - 1) / (KNOTS - 2)])
     usual = targets.new_tensor(_PRIOR_MEAN).view(3, 1, 1).repeat(1, KNOTS - 1, targets.shape[1])
+    if growth:
+        knots = span[0].lerp(span[1], torch.linspace(0, 1, KNOTS).to(span)[:-1, None])
+        usual[0] = growth(knots.exp()).log1p()
     values = usual.clone().requires_grad_()
     generator, momentum, squares = torch.Generator().manual_seed(0), 0 * usual, 0 * usual
     for step in range(steps):
@@ -83,6 +95,8 @@ def _fit_likelihood(members: Distribution, targets: Tensor, floor: Tensor, steps
         ll = _ll(Recalibration(span, _open_ended(values))(batch, floor), targets[rows]).sum()
         deviations = torch.cat([(values - usual) / _PRIOR_STD, values.diff(dim=1) / _PRIOR_STEP_STD], dim=1)
         (gradient,) = torch.autograd.grad(deviations.square().sum() / (2 * len(targets)) - ll, values)
+        if growth:
+            gradient[0] = 0.0
         # Adam, by hand because importing `torch.optim` would take longer than this whole fit.
         momentum, squares = momentum.lerp(gradient, 0.2), squares.lerp(gradient.square(), 0.05)
         values.detach().sub_(_RATE * (1 - step / steps) * momentum / (squares.sqrt() + 1e-8))
@@ -95,7 +109,13 @@ def _ll(members: Distribution, targets: Tensor) -> Tensor:
 
 
 def _fit_widths(
-    start: Recalibration, members: Distribution, targets: Tensor, floor: Tensor, weights: Tensor, steps: int
+    start: Recalibration,
+    members: Distribution,
+    targets: Tensor,
+    floor: Tensor,
+    weights: Tensor,
+    steps: int,
+    with_spread: bool,
 ) -> Recalibration:
     """Stretch the prediction about its mean at each knot, by Newton's method, until its intervals are honest.
 
@@ -104,7 +124,7 @@ def _fit_widths(
     """
     position = start.position(Prediction(members).variance.log()).clamp(max=KNOTS - 2).T[..., None]
     nearness = (1 - (position - torch.arange(KNOTS - 1).to(position)).abs()).clamp(min=0)  # [D, B, knots]
-    stretch = targets.new_tensor([1.0, 2.0, 0.0]).view(3, 1, 1)
+    stretch = targets.new_tensor([float(with_spread), 2.0, 0.0]).view(3, 1, 1)
     prior = _WIDTH_PRIOR_ROWS * torch.eye(KNOTS - 1).to(targets)
     log_widths, stretched = targets.new_zeros(targets.shape[1], KNOTS - 1, 1), start
     for _ in range(steps):

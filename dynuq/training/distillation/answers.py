@@ -36,6 +36,13 @@ class Teacher:
             return replace(self, forward=replace(self.forward, ensemble=ensemble))
         return replace(self, model=self.model.original) if isinstance(self.model, RecalibratedModel) else self
 
+    def growth(self, variance: Tensor) -> Tensor:
+        """The share by which its recalibration widens the members' spread, at these variances [B, D]."""
+        recalibration = self.forward.ensemble.recalibration if self.forward else None
+        if isinstance(self.model, RecalibratedModel):
+            recalibration = self.model.recalibration
+        return recalibration.factors(variance)[0] if recalibration else torch.zeros_like(variance)
+
     def whitening(self, real: Rows) -> Whitening:
         """For the student. Its targets have the model's scale, so that their uncertainties compare."""
         if self.forward:

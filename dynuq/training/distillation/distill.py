@@ -129,7 +129,8 @@ def _recalibrated(
     real = as_examples(teacher.model.features, held_out, trend=teacher.forward and teacher.forward.trend)
     with torch.no_grad():
         outcomes = teacher.outcomes(rows, real.targets[chosen], generator)
-    return replace(student, recalibration=fit_recalibration(student, outcomes, student.floor, effort=effort))
+    fitted = fit_recalibration(student, outcomes, student.floor, effort=effort, growth=teacher.growth)
+    return replace(student, recalibration=fitted)
 
 
 def _stored(model: Model, config: Config) -> dict[str, Any]:
