@@ -9,7 +9,7 @@ from dynuq.discovery.evidence import Evidence
 from dynuq.discovery.handling import push_distance
 from dynuq.discovery.ignored import find_ignored
 from dynuq.discovery.mirrors import find_mirrors
-from dynuq.discovery.parity import gain
+from dynuq.discovery.parity import gain, is_refuted
 from dynuq.discovery.periods import find_periods
 from dynuq.errors import InputError
 from dynuq.evaluation.data_checks.excitation import poor_actions
@@ -70,7 +70,14 @@ def with_symmetries(task: Task, data: Transitions) -> Task:
 
 @cpu_by_default()
 def confirmed_mirrors(task: Task, data: Transitions) -> list[Mirror]:
-    """Those of its mirrors, found in other data, that these sound rows bear out as well."""
+    """Those of its mirrors, found in other data, that these sound rows do not refute."""
+    evidence = _evidence(task, data)
+    return [each for each in task.physics.mirrors if not (evidence and is_refuted(evidence, each))]
+
+
+@cpu_by_default()
+def mirrors_shown_again(task: Task, data: Transitions) -> list[Mirror]:
+    """Those that the rows bear out by themselves, as they must if the system may have changed."""
     evidence = _evidence(task, data)
     return [each for each in task.physics.mirrors if evidence and gain(evidence, each) is not None]
 

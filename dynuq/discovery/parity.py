@@ -92,6 +92,12 @@ def gain(evidence: Evidence, mirror: Mirror) -> float | None:
     )
 
 
+def is_refuted(evidence: Evidence, mirror: Mirror) -> bool:
+    """For a mirror that other rows have borne out. A policy's lopsided rows may not show it again."""
+    each = ((_halves(evidence, mirror, trial).errors(), trial) for trial in evidence.trials)
+    return any(clearly_worse(own.mirrored**2, own.free**2, trial, _ARM_TOLERANCE) for own, trial in each)
+
+
 def _typical(errors: np.ndarray) -> float:
     """The mean over the targets of the logarithm of the mean squared error."""
     return float(np.log(np.mean(errors**2, axis=0) + _NEGLIGIBLE).mean())

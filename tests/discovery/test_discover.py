@@ -9,6 +9,7 @@ from hypothesis import given, settings, strategies as st
 
 import dynuq
 from dynuq import Mirror, Physics, Task, Transitions, discover
+from dynuq.discovery.discover import confirmed_mirrors
 from dynuq.discovery.signs import likely_flips
 from dynuq.jobs.runs.evaluate import score_runs
 from dynuq.tasks.resolve import get_task
@@ -178,6 +179,17 @@ def test_fit_finds_no_mirror_with(options, swing, quick_fit):
 def test_further_training_keeps_a_found_mirror_only_if_it_still_holds(wind, mirrors, swing, quick_fit):
     later = simulated(swinging(lambda x, v, rng: wind), 2, seed=1)
     assert quick_fit(later, init=quick_fit(swing)).features.physics.mirrors == mirrors
+
+
+@pytest.mark.parametrize(
+    ("rows", "wind", "kept"), [(3000, 0.0, [BOTH]), (600, 0.0, [BOTH]), (3000, 0.05, [])], ids=str
+)
+def test_an_agent_keeps_a_mirror_until_rows_refute_it(rows, wind, kept):
+    def policy(state):
+        return np.random.default_rng(int(1e6 * abs(state[0, 0]))).uniform(0, 1, (len(state), 1))
+
+    lopsided = simulated(swinging(lambda x, v, rng: wind), 2, rows=rows, policy=policy)
+    assert confirmed_mirrors(Task("", physics=Physics(mirrors=[BOTH])), lopsided) == kept
 
 
 def test_inspect_says_what_is_found(swing, cli):

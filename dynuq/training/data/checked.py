@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from dynuq.discovery.discover import confirmed_mirrors, with_columns, with_symmetries
+from dynuq.discovery.discover import mirrors_shown_again, with_columns, with_symmetries
 from dynuq.errors import warn_of_data
 from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
@@ -101,7 +101,7 @@ class TrainingData:
             remark(caution)
         if init:
             if discovers and "mirrors" in settled.physics.found:  # the system may have changed since
-                mirrors = confirmed_mirrors(settled, sound[0].with_known_next())
+                mirrors = mirrors_shown_again(settled, sound[0].with_known_next())
                 settled = replace(settled, physics=replace(settled.physics, mirrors=mirrors))
             found = {*declared.physics.found} - {"mirrors"} | {*settled.physics.found} & {"mirrors"}
             physics = replace(declared.physics, mirrors=settled.physics.mirrors, found=sorted(found))
