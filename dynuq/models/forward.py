@@ -91,7 +91,8 @@ class ForwardPass:
     @property
     def has_one_member(self) -> bool:
         """Whether `one_member` serves: it is a frozen student's, and is recalibrated exactly."""
-        return isinstance(self.ensemble, FrozenStudent) and not (self.offset or self.per_member)
+        is_student = isinstance(self.ensemble, FrozenStudent) and self.ensemble.has_variance
+        return is_student and not (self.offset or self.per_member)
 
     def one_member(self, state: Tensor, action: Tensor, member: Tensor) -> tuple[Distribution, Tensor]:
         """As `FrozenStudent.one_member`."""

@@ -70,7 +70,7 @@ class Simulator:
             self._reward = model.predict_reward
         if not task.terminated and "terminated" in model.learned:
             self.terminated = model.predict_termination
-        self._has_own_task = all(map(_is_built_in, filter(None, (self._reward, self.terminated))))
+        self._has_own_task = are_built_in(self._reward, self.terminated)
 
     @property
     def reward(self) -> TransitionFunction:
@@ -193,9 +193,10 @@ def spread_of(variances: Tensor, target_std: Tensor) -> Tensor:
     return (variances / target_std.square()).mean(-1).sqrt()
 
 
-def _is_built_in(function: TransitionFunction) -> bool:
-    """Those depend on nothing but their arguments, so they can be replayed with the model."""
-    return getattr(function, "__module__", "").startswith(("dynuq.tasks.built_in.", "dynuq.tasks.goals"))
+def are_built_in(*functions: TransitionFunction | None) -> bool:
+    """Those of dynuq's own Tasks depend on nothing but their arguments, so they can be replayed."""
+    homes = ("dynuq.tasks.built_in.", "dynuq.tasks.goals", "dynuq.tasks.shaping")
+    return all(getattr(each, "__module__", "").startswith(homes) for each in functions if each)
 
 
 def placed(function: TransitionFunction | None) -> TransitionFunction | None:

@@ -217,3 +217,20 @@ def test_the_noise_penalty_keeps_a_plan_from_steps_that_may_go_either_way(noise_
     )
     planner = Planner(model, task=task, horizon=1, noise_penalty=noise_penalty)
     assert planner.predict(np.zeros(1))[0] == pytest.approx(expected, abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["model", "pole_model"])
+def test_replayed_costs_are_those_of_torch(request, name):
+    """An objective of the user's is never replayed, even if it is the default's twin."""
+    model, seen = request.getfixturevalue(name), []
+    observation = {"observation": np.full((2, 4), 0.1), "desired_goal": np.array([[0.5], [0.7]])}
+
+    def optimizer(cost, guesses, generator):
+        seen.append(cost(2 * torch.rand(2, 30, 4, 1, generator=generator) - 1))
+        return guesses
+
+    for objective in (None, lambda run: run.costs.mean(0)):
+        planner = Planner(model, optimizer, objective=objective, horizon=4, final_weight=1)
+        for planner.penalty in (1.0, 50.0):
+            planner.predict(observation)
+    torch.testing.assert_close(seen[:2], seen[2:], rtol=1e-4, atol=1e-4)

@@ -3,7 +3,6 @@
 Shapes: V problems solved at once, N candidates for each, and B = V · N.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -19,7 +18,9 @@ from dynuq.agents.planning.settings import PlanningSettings
 from dynuq.agents.planning.tracking import Limits, Tracking
 from dynuq.errors import InputError
 from dynuq.models.base import Model
-from dynuq.models.simulator import Simulator, placed
+from dynuq.models.replay.programs import Programs
+from dynuq.models.simulation.stepper import CACHED_ROWS
+from dynuq.models.simulator import Simulator, are_built_in, placed
 from dynuq.task import Task
 from dynuq.tasks.resolve import overridden
 from dynuq.tasks.shaping import with_shaped_cost
@@ -47,6 +48,8 @@ class World:
         # Whatever the environment pays for an ending, it is the end of following a reference, or a distance.
         unpaid = isinstance(objective, Tracking) or (task.success and task.goal_radius)
         self.judges = (placed(task.success), None if unpaid else reward)
+        is_own = are_built_in(task.cost, reward, task.success, self.simulator.terminated)
+        self.programs = Programs(is_own and self.simulator.stepper.programs.replays)
 
 
 @dataclass(eq=False)
@@ -84,8 +87,11 @@ class Costs:
             starts, repeated = starts.repeat(copies, 1), actions.repeat(1, copies, 1)
         stepper = world.simulator.stepper
         drawn = stepper.rollout(starts, repeated, self.generator if self.settings.particles else None, True)
-        variances = partial(stepper.variances_along, drawn, repeated)
-        costs = self._scored(drawn, actions, self.goal, self._weights, self._steps, variances)
+        given = (drawn, actions, self.goal, self._weights, self._steps, self.settings.penalty)
+        if self._is_plain and drawn.shape[1] * drawn.shape[2] <= CACHED_ROWS:
+            costs = world.programs(self._scored, *given)
+        else:
+            costs = self._scored(*given, partial(stepper.variances_along, drawn, repeated))
         self.undefined = costs.isnan().all(1).any() | self.undefined
         return costs.nan_to_num(_WORST, _WORST, _WORST)
 
@@ -103,7 +109,8 @@ class Costs:
         goal: Tensor | None,
         weights: Tensor,
         steps: Tensor,
-        variances: Callable[[], Tensor],
+        penalty: float,
+        variances: Any = None,
     ) -> Tensor:
         """[V, N], from the rollouts [H + 1, E, copies · B, W] of the actions [H, B, A]."""
         world, settings, shape = self.world, self.settings, (len(steps), actions.shape[1] // len(steps))
@@ -123,12 +130,7 @@ class Costs:
             reached = going_on(chances)
             weights, at_end = weights * reached[:-1], reached[-1]
             # A return is what it is, with or without an ending.
-            if (
-                self.objective is not mean_cost
-                or world.task.cost
-                or settings.penalty
-                or settings.noise_penalty
-            ):
+            if self.objective is not mean_cost or world.task.cost or penalty or settings.noise_penalty:
                 lost = lost_share(chances, transitions, *world.judges)
         known = (
             world.model,
@@ -139,26 +141,33 @@ class Costs:
         )
         trajectories = Trajectories(states, actions, goals, world.step_cost(*transitions), weights, *known)
 
-        costs = self._with_penalties(trajectories).reshape(shape)
+        costs = self._with_penalties(trajectories, penalty).reshape(shape)
         costs = costs if lost is None else with_charge(costs, lost.view(shape))
         if self.limits and self.clearance is not None:
             usual_step = world.features.by_column(world.simulator.target_std)
             costs = costs + self.limits(trajectories, for_each_plan(self.clearance), usual_step).view(shape)
         return costs
 
-    def _with_penalties(self, trajectories: Trajectories) -> Tensor:
+    def _with_penalties(self, trajectories: Trajectories, penalty: float) -> Tensor:
         costs = self.objective(trajectories)
         if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
             raise InputError(
                 "the objective must return a tensor with one cost for each plan, [B].\n"
                 "Reduce over the steps and the members, as trajectories.costs.mean(0) does."
             )
-        if self.settings.penalty:
-            costs = costs + self.settings.penalty * trajectories.total(trajectories.spread).mean(0)
+        if penalty:
+            costs = costs + penalty * trajectories.total(trajectories.spread).mean(0)
         if self.settings.noise_penalty:
             noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
             costs = costs + self.settings.noise_penalty * noise.sum(0).mean(0)
         return costs
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        """Whether `_scored` depends on its arguments and the world alone, and its plans keep their length."""
+        settings = self.settings
+        is_cut = settings.final_weight != 1 and self.world.task.time_limit
+        return self.objective is mean_cost and not (self.limits or settings.noise_penalty or is_cut)
 
     @cached_property
     def _steps(self) -> Tensor:

@@ -55,6 +55,9 @@ class Kernels:
             calls = _reduction(name, out, *args)
         elif name in ("gather", "index_select"):
             calls = self._taking(name, out, *args)
+        elif name == "index" and len(indices := [*tensors_in(args[1])]) == 1:
+            if indices[0].ndim == 1 and indices[0].dtype == torch.long and args[1][-1] is not None:
+                calls = self._taking(name, out, args[0], len(args[1]) - 1, indices[0])
         elif name == "scatter" and out.ndim == 1 and len(args) == 4 and isinstance(args[3], Tensor):
             calls = [_copying(args[0], out), partial(out.numpy().put, args[2].numpy(), args[3].numpy())]
         elif kwargs.get("generator") is not None:
@@ -128,7 +131,7 @@ class Kernels:
             index = index[tuple(0 if axis in others else slice(None) for axis in range(index.ndim))]
         order = _memory_order(out)
         source, out = source.permute(order), out.permute(order)
-        return [partial(source.numpy().take, index.numpy(), order.index(dim), out.numpy(), "clip")]
+        return [partial(source.numpy().take, index.numpy(), order.index(dim), out.numpy(), "wrap")]
 
 
 def _copying(source: Tensor, out: Tensor) -> Call:

@@ -63,13 +63,14 @@ def models(quick_fit, fetch, pole, pole_model, late_model):
         ),
         "mixture": recalibrated(quick_fit(pole, epochs=1, head="mixture", activation="silu")),
         "student-t": recalibrated(quick_fit(pole, epochs=1, head="student-t", activation="tanh")),
-        "mse": quick_fit(pole, epochs=1, loss="mse"),
+        "mse": (mse := quick_fit(pole, epochs=1, loss="mse", members=3)),
+        "student of mse": student_like(mse),
         "discrete": quick_fit(dynuq.collect("CartPole", 300), epochs=1),
     }
 
 
 NAMES = ["angles and derived columns", "history and linear path", "adapted", "student", "raw student"]
-NAMES += ["mixture", "student-t", "mse", "discrete"]
+NAMES += ["mixture", "student-t", "mse", "student of mse", "discrete"]
 
 
 def plain(model, obs, action):
