@@ -15,6 +15,7 @@ from measuring import against_peer, median_seconds
 
 import dynuq
 from dynuq.agents import CEM, ModelVectorEnv, Planner
+from dynuq.models.simulation.noise import Persistence, Persistences
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
 
@@ -73,23 +74,32 @@ def run(device: torch.device) -> None:
     moves = moves.clip(-1, 1)
     data = dynuq.Transitions(obs, moves, obs + 0.1 * change, task=TASK)
     model = dynuq.fit(data, **SHAPE, epochs=2, device=str(device), progress=False)
+    student = dynuq.distill(model, data, effort=0.02, progress=False)
+    # These rows are no episodes, so they show nothing of how the noise carries over.
+    lasting = Persistence(torch.full((OBSERVATION,), 0.5, device=device))
+    variants = {
+        "dynuq": (model, False),
+        "  with noise that persists": (replace(model, persistence=Persistences(lasting, lasting)), False),
+        "  with uncertainty": (model, True),
+        "  and through a student": (student, True),
+    }
     theirs = peer.INSTALLED and peer_env(
         Examples(torch.tensor(np.hstack([obs, moves])), torch.tensor(change)), device
     )
 
-    for batch, steps in ((500, 100), (50_000, 4)):
+    for batch, steps in ((500, 100), (50_000, 2)):
         actions = rng.uniform(-1, 1, (steps, batch, ACTION)).astype(np.float32)
         contestants = (
             {"mbrl-lib": peer_steps(theirs, obs[np.arange(batch) % len(obs)], actions)} if theirs else {}
         )
-        for name, uncertainty in (("dynuq", False), ("dynuq, with uncertainty", True)):
-            envs = ModelVectorEnv(model, data, batch, uncertainty=uncertainty, start_anywhere=True)
+        for name, (own, uncertainty) in variants.items():
+            envs = ModelVectorEnv(own, data, batch, uncertainty=uncertainty, start_anywhere=True)
             contestants[name] = dynuq_steps(envs, actions)
         seconds = median_seconds(contestants, 7, device)
         print(f"Steps at a batch of {batch:,}")
         for name, taken in seconds.items():
             print(
-                f"  {name:<25}{batch * steps / taken:12,.0f} a second{against_peer(seconds, name)}",
+                f"  {name:<28}{batch * steps / taken:12,.0f} a second{against_peer(seconds, name)}",
                 flush=True,
             )
 
@@ -102,4 +112,4 @@ def run(device: torch.device) -> None:
     seconds = median_seconds(contestants, 21, device)
     print(f"CEM: horizon {HORIZON}, {SEARCH.iterations} × {SEARCH.candidates} plans, a particle a member")
     for name, taken in seconds.items():
-        print(f"  {name:<25}{1000 * taken:12.1f} ms{against_peer(seconds, name)}")
+        print(f"  {name:<28}{1000 * taken:12.1f} ms{against_peer(seconds, name)}")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from dynuq.models.replay.draws import Draws
-from dynuq.models.replay.products import product
+from dynuq.models.replay.products import quickest_product
 from dynuq.models.replay.recording import Operation, memory_of, tensors_in
 
 Call = Callable[[], object]
@@ -44,7 +44,7 @@ class Kernels:
         name, (_, args, kwargs, (out, *_)) = operation.name, operation
         calls = None
         if name in ("bmm", "mm") and args[0].dtype == args[1].dtype:
-            calls = product(*args, out)
+            calls = quickest_product(*args, out)
         elif name in ("clone", "_to_copy", "copy"):
             calls = [_copying(args[1 if name == "copy" else 0], out)]
         elif name in ("cat", "stack"):

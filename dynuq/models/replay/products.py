@@ -22,7 +22,7 @@ _SMALL = 1_000_000  # multiplications; with AVX-512, OpenBLAS does so many witho
 _ROUNDS = 3
 
 
-def product(left: Tensor, right: Tensor, out: Tensor) -> _Calls:
+def quickest_product(left: Tensor, right: Tensor, out: Tensor) -> _Calls:
     """Calls that write [..., i, k] × [..., k, j] to `out`. Make them within `single_blas_thread`."""
     if out.numel() * left.shape[-1] <= _SMALL:
         return _by_numpy(left, right, out)

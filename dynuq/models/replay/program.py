@@ -68,7 +68,8 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         """The result lies in its own buffers. Call it with one BLAS thread, and without NumPy's warnings."""
         for index, buffer in self._arguments:
-            buffer[...] = arguments[index].numpy(force=True)
+            given = arguments[index]
+            buffer[...] = (given.detach() if given.requires_grad else given).numpy()
         if self._generator is not None:
             self._draws.generator = arguments[self._generator]
         for call in self._calls:

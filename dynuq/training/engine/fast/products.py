@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from dynuq._support.blas import blas_libraries
+from dynuq.models.replay.products import quickest_product
 
 _AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on AMD too
 
@@ -29,8 +30,8 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
         first = product(left, right, result := right.new_empty(out.shape))
         return lambda: (first(), out.copy_(result))
     if out.dtype == torch.float32 and out.is_cpu and torch.get_num_threads() == 1 and quick_blas():
-        quietly = np.errstate(all="ignore")(np.matmul)  # a member may have diverged
-        return partial(quietly, left.numpy(), right.numpy(), out.numpy())
+        calls = quickest_product(left, right, out)
+        return np.errstate(all="ignore")(lambda: [call() for call in calls])  # a member may have diverged
     if out.shape[2] < 16 <= out.shape[1]:  # a product with few columns is slow, and its transpose is not
         return lambda: out.copy_(torch.bmm(right.mT, left.mT).mT)
     return partial(torch.bmm, left, right, out=out)
