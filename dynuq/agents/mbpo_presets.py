@@ -28,7 +28,12 @@ def for_sac(task: Task) -> Settings:
 
 
 def _default(task: Task) -> Settings:
-    own = {"refit_every": 250, "refit_growth": 0.01, "gradient_steps": 6, "colour": 1.0, "curiosity": 1.0}
+    """One critic, since the lesser of two makes the agent shun what it has seldom tried (Nauman et al., 2024)."""
+    networks = {"n_critics": 1, "net_arch": {"pi": [128, 128], "qf": [256, 256]}}
+    own = {
+        **{"refit_every": 250, "refit_growth": 0.01, "curiosity": 1.0},
+        **{"gradient_steps": 6, "batch_size": 128, "policy_kwargs": networks},
+    }
     return for_sac(task) | own | {"learning_starts": min(max(episode_steps(task), 250), 1000)}
 
 
@@ -57,6 +62,7 @@ def preset_for(name: str, task: Task) -> Settings:
 
 
 def with_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """The model's settings change one by one."""
-    model = {**settings.get("model_settings", {}), **(changes.get("model_settings") or {})}
-    return {**settings, **changes, "model_settings": model}
+    """The model's settings change one by one, and so do the policy's."""
+    tables = ("model_settings", "policy_kwargs")
+    merged = {name: {**settings.get(name, {}), **(changes.get(name) or {})} for name in tables}
+    return {**settings, **changes, **merged}

@@ -14,16 +14,19 @@ from torch import Tensor
 from dynuq.models.base import Model
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.networks.ensemble import Ensemble
+from dynuq.models.networks.mlp import Layer
 from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Computed, Examples, as_examples
 from dynuq.training.engine.ensembles import EnsemblePlan
 from dynuq.training.engine.initial_state import is_outgrown
 from dynuq.training.engine.loop import train_ensembles
+from dynuq.training.reward_inputs import deciding_inputs
 from dynuq.transitions import Transitions
 
 _CHUNK = 2**15
 _NEW_STEPS = 1500
+_CLEARLY = 0.02  # a difference of squared errors, as a share of the rewards' variance
 
 
 def fit_reward_model(
@@ -58,23 +61,65 @@ def fit_reward_model(
         )
 
     needed = train.arrays().keys() & {"rewards", "desired_goals"}
+    parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
+    fitted = partial(_fitted, parts, config, earlier is not None, progress, f"{' and '.join(names)}, epoch")
+    init = _to_continue(earlier, names, parts[0]) if earlier else None
+    used = _used_inputs(init) if init else torch.ones(parts[0].inputs.shape[1], dtype=torch.bool)
+    ensemble = fitted(used, init)
+    if names == ("reward",) and train.desired_goals is None:
+        assert train.rewards is not None
+        if not torch.equal(deciding := deciding_inputs(parts[0], train.rewards), used):
+            ensemble = _plainer_unless_worse([ensemble, fitted(deciding)], parts)
+    chances = _chances(ensemble, parts) if "terminated" in names else None
+    return RewardModel(ensemble, names, train.desired_goals is not None, chances)
+
+
+def _fitted(
+    parts: Sequence[Examples],
+    config: Config,
+    is_refit: bool,
+    progress: bool,
+    label: str,
+    used: Tensor,
+    init: Ensemble | None = None,
+) -> Ensemble:
+    """A network whose weights are zero for the inputs that the mask `used` leaves out."""
     shared: dict[str, Any] = {name: getattr(config, name) for name in ("epochs", "validate_every", "device")}
     # Not robust, since the few worst rows are the rare rewards and endings that it is there to learn.
     small = Config(
         loss="mse", beta=None, members=1, layers=2, width=64, precision="fp32", robust=False, **shared
     )
-    parts = [examples(part) for part in (train, val if needed <= val.arrays().keys() else train)]
-    init = _to_continue(earlier, names, parts[0]) if earlier else None
     if init:
         small = replace(small, learning_rate=config.learning_rate)
-    elif earlier:
-        epochs = math.ceil(config.effort * _NEW_STEPS / steps_an_epoch(small, len(train)))
+    elif is_refit:
+        epochs = math.ceil(config.effort * _NEW_STEPS / steps_an_epoch(small, len(parts[0])))
         small = replace(small, epochs=max(epochs, small.epochs or 0))
-    plan, label = EnsemblePlan(small, seeds=[config.seed % 2**32]), f"{' and '.join(names)}, epoch"
-    (result,) = train_ensembles([plan], parts[0], parts[1], init=init, progress=progress, label=label)
-    trained = result.survivors(small)
-    chances = _chances(trained.ensemble, parts) if "terminated" in names else None
-    return RewardModel(trained.ensemble, names, train.desired_goals is not None, chances)
+    train, val = parts if used.all() else (replace(part, inputs=part.inputs[:] * used) for part in parts)
+    plan = EnsemblePlan(small, seeds=[config.seed % 2**32])
+    (result,) = train_ensembles([plan], train, val, init=init, progress=progress, label=label)
+    ensemble = result.survivors(small).ensemble
+    (weight, bias), *later = ensemble.layers
+    first = Layer(weight * used[:, None].to(weight), bias)
+    return replace(ensemble, parameters=ensemble.mlp.pack([first, *later]))
+
+
+def _used_inputs(ensemble: Ensemble) -> Tensor:
+    return ensemble.layers[0].weight[0].any(1).cpu()
+
+
+def _plainer_unless_worse(candidates: Sequence[Ensemble], parts: Sequence[Examples]) -> Ensemble:
+    """The network with fewer inputs, unless the other is clearly better on the validation rows."""
+    plain, other = sorted(candidates, key=lambda each: int(_used_inputs(each).sum()))
+    rewards = parts[1].targets[:][:, -1]
+    plain_error, error = ((_last_outputs(each, parts[1:]) - rewards).square().mean() for each in (plain, other))
+    return other if plain_error > error + _CLEARLY * parts[0].targets[:].var() else plain
+
+
+@torch.no_grad()
+def _last_outputs(ensemble: Ensemble, parts: Sequence[Examples]) -> Tensor:
+    device = ensemble.parameters.device
+    pieces = (part.inputs[k : k + _CHUNK] for part in parts for k in range(0, len(part), _CHUNK))
+    return torch.cat([ensemble.predict(inputs.to(device)).mean[:, -1].cpu() for inputs in pieces])
 
 
 def _to_continue(earlier: RewardModel, names: Sequence[str], train: Examples) -> Ensemble | None:
@@ -83,21 +128,17 @@ def _to_continue(earlier: RewardModel, names: Sequence[str], train: Examples) ->
     return earlier.ensemble if same and not is_outgrown(earlier.ensemble, train) else None
 
 
-@torch.no_grad()
 def _chances(ensemble: Ensemble, parts: Sequence[Examples]) -> Tensor:
     """`RewardModel.chances`, by isotonic regression.
 
     The output itself is no chance. Where no episode ever ends it is still off by a few percent, and that
     would end most simulated episodes early.
     """
-    device = ensemble.parameters.device
-    pieces = [part.take(slice(k, k + _CHUNK)) for part in parts for k in range(0, len(part), _CHUNK)]
-    outputs = torch.cat([ensemble.predict(each.inputs[:].to(device)).mean[:, -1].cpu() for each in pieces])
-    outputs, order = outputs.sort()
-    fitted = isotonic_regression(torch.cat([each.targets[:][:, -1] for each in pieces])[order].numpy())
+    outputs, order = _last_outputs(ensemble, parts).sort()
+    fitted = isotonic_regression(torch.cat([part.targets[:][:, -1] for part in parts])[order].numpy())
     first = fitted.blocks[:-1]
     thresholds = (outputs[first] + outputs[np.maximum(first - 1, 0)]) / 2
-    return torch.stack([thresholds, torch.from_numpy(fitted.x[first])]).to(device)
+    return torch.stack([thresholds, torch.from_numpy(fitted.x[first])]).to(ensemble.parameters.device)
 
 
 @torch.no_grad()

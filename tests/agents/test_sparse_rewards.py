@@ -6,7 +6,7 @@ import torch
 
 import dynuq
 from dynuq.agents import MBPO
-from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards
+from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards, surprises_of
 
 
 @pytest.fixture(scope="module")
@@ -19,19 +19,27 @@ def model(swings, quick_fit):
     return quick_fit(swings)
 
 
+def curiosity_of(model, data):
+    return Curiosity.of(model, data, surprises_of(data), 1.0)
+
+
+def near(data):
+    return np.flatnonzero(near_rare_rewards(data, surprises_of(data))).tolist()
+
+
 def test_dense_rewards_get_none(model, swings):
-    assert Curiosity.of(model, swings, 1.0) is None
+    assert curiosity_of(model, swings) is None
 
 
 def test_a_reward_for_staying_alive_gets_none(model, swings):
     ends = swings.timeouts
     alive = swings.replace(rewards=np.ones(len(swings)), terminals=ends, timeouts=np.zeros_like(ends))
-    assert Curiosity.of(model, alive, 1.0) is None
+    assert curiosity_of(model, alive) is None
 
 
 @pytest.mark.parametrize("price", [0.0, 0.1])
 def test_before_any_reward_it_grows_with_the_members_disagreement(model, swings, price):
-    bonus = Curiosity.of(model, swings.replace(rewards=-price * swings.actions[:, 0] ** 2), 1.0)
+    bonus = curiosity_of(model, swings.replace(rewards=-price * swings.actions[:, 0] ** 2))
     sure, unsure = bonus(torch.tensor([0.01, 0.1]))
     assert unsure > sure
     assert bonus.of_real.mean() == pytest.approx(0, abs=1e-5)
@@ -40,12 +48,11 @@ def test_before_any_reward_it_grows_with_the_members_disagreement(model, swings,
 def test_the_steps_before_a_rare_reward_are_near_it_within_their_episode(swings):
     rewards = np.zeros(len(swings))
     rewards[[50, 203]] = 1
-    near = near_rare_rewards(swings.replace(rewards=rewards))
-    assert np.flatnonzero(near).tolist() == [*range(40, 51), *range(200, 204)]
+    assert near(swings.replace(rewards=rewards)) == [*range(40, 51), *range(200, 204)]
 
 
 def test_no_step_is_singled_out_if_rewards_are_dense(swings):
-    assert not near_rare_rewards(swings).any()
+    assert not near(swings)
 
 
 @pytest.mark.slow
@@ -53,6 +60,6 @@ def test_no_step_is_singled_out_if_rewards_are_dense(swings):
 def test_mbpo_pays_it_by_default_and_stores_the_real_rewards(settings, paid):
     tiny = {"members": 2, "width": 8, "epochs": 1}
     agent = MBPO("MlpPolicy", "MountainCarContinuous-v0", learning_starts=50, model_settings=tiny, **settings)
-    agent.learn(52).imaginer.pool._real_ratio = 1.0
+    agent.learn(52).imaginer.pool.real_ratio = 1.0
     assert bool(agent.imaginer.pool.sample(200).rewards.max() > 0) == paid
     assert agent.transitions.rewards.max() <= 0

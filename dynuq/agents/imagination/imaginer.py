@@ -11,7 +11,7 @@ from dynuq.agents.imagination.rollouts import Rollouts, with_returns
 from dynuq.agents.imagination.settings import RolloutSettings
 from dynuq.agents.online.learner import ModelLearner
 
-_REUSE = 3  # times that an imagined row is sampled, on average
+_REUSE = 2  # times that an imagined row is sampled, on average
 _LEAST_ROWS = 1000
 # Gathering and screening all real rows takes too long for every draw. It waits for so many, and this share.
 _GATHER_EVERY, _GATHER_GROWTH = 250, 0.01
@@ -62,12 +62,13 @@ class Imaginer:
         settings = self.settings
         generator = torch.Generator(agent.device).manual_seed((agent.seed or 0) * 1_000_003 + clock)
         longest = settings.length_at(clock)
-        wanted = max(self.pool.sampled / _REUSE if self.pool else 0, _LEAST_ROWS)
-        parts, rows, started = [], 0, 0
+        sampled = self.pool.sampled * (1 - self.pool.real_ratio) if self.pool else 0
+        wanted = max(sampled / _REUSE, _LEAST_ROWS)
+        parts, rows, started, reach = [], 0, 0, self.mean_length / longest
         for _ in range(1 if settings.rollouts else 2):  # a second time if they came out shorter than before
             if rows < 0.8 * wanted:
                 count = settings.rollouts or math.ceil((wanted - rows) / max(self.mean_length or longest, 1))
-                steps, blown_up = rollouts.run(agent, settings, count, longest, generator)
+                steps, blown_up = rollouts.run(agent, settings, count, longest, generator, reach)
                 parts.append(with_returns(steps, settings.return_steps))
                 rows += len(steps.rollout)
                 started += count
@@ -75,4 +76,4 @@ class Imaginer:
                 self.mean_length = rows / started
         self.draws = deque([*self.draws, Rows.join(parts)], settings.retain)
         real = rollouts.real._replace(discount=agent.gamma * rollouts.real.discount)
-        return MixedBuffer(rollouts.task, real, self.draws, settings.real_ratio, generator)
+        return MixedBuffer(rollouts.task, real, self.draws, settings.real_share(self.mean_length), generator)

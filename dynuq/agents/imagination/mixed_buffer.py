@@ -41,6 +41,7 @@ class MixedBuffer:
 
     Attributes:
         sampled: The number of rows that it has given.
+        real_ratio: The share of real ones among them.
     """
 
     def __init__(
@@ -48,11 +49,11 @@ class MixedBuffer:
     ) -> None:
         self._task, self._generator, self._rows = task, generator, Rows.join([real, *imagined])
         self._real, self._all, self.sampled = len(real.obs), len(self._rows.obs), 0
-        self._real_ratio = real_ratio if self._all > self._real else 1.0
+        self.real_ratio = real_ratio if self._all > self._real else 1.0
 
     def sample(self, batch_size: int, env: Any = None, batches: int = 1) -> Any:
         """SB3's samples, of several batches one after another."""
-        real, generator = round(batch_size * self._real_ratio), self._generator
+        real, generator = round(batch_size * self.real_ratio), self._generator
         index = [
             torch.randint(first, stop, (batches, count), generator=generator, device=generator.device)
             for first, stop, count in ((0, self._real, real), (self._real, self._all, batch_size - real))

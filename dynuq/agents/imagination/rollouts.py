@@ -10,7 +10,7 @@ from torch import Tensor
 
 from dynuq.agents.imagination.mixed_buffer import Rows
 from dynuq.agents.imagination.settings import RolloutSettings
-from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards
+from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards, surprises_of
 from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
@@ -20,9 +20,11 @@ from dynuq.models.simulator import Simulator
 from dynuq.task import Task
 from dynuq.tasks import observations
 from dynuq.tasks.resolve import overridden
+from dynuq.training.reward_inputs import is_regional
 from dynuq.transitions import Transitions
 
 _RANKING_ROWS = 5000
+_STRAY = 0.5  # of the difference between two real states: the most by which a start is moved
 _FAR = 1e4  # from zero; nearer to it, a column that float32 cannot resolve is merely at rest
 
 
@@ -51,7 +53,8 @@ class Rollouts:
         self._on_device = model
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
-        self._curiosity = Curiosity.of(model, data, curiosity)
+        surprises = surprises_of(data)
+        self._curiosity = Curiosity.of(model, data, surprises, curiosity)
         rewards = data.rewards + self._curiosity.of_real if self._curiosity else data.rewards
         columns = (data.observations, actions, data.next_observations, goals, rewards, data.terminals)
         self._changes = GoalChanges.of(data, task.achieved_goal) if task.goal_space else None
@@ -68,8 +71,10 @@ class Rollouts:
         self._states, self._goals, self._rows = (
             torch.as_tensor(each, device=agent.device) for each in (states, goals[rows], rows)
         )
-        near = near_rare_rewards(data)[rows] if curiosity else ()
+        near = near_rare_rewards(data, surprises)[rows] if curiosity else ()
         self._promising = torch.as_tensor(np.flatnonzero(near), device=agent.device)
+        assert data.rewards is not None
+        self._stray = _STRAY if curiosity and not task.goal_space and is_regional(data.rewards) else 0.0
         seen = model.features.past.present(self._states)
         spread = seen.std(0, correction=0)
         self._spread = spread.where(spread > 0, math.inf)
@@ -80,9 +85,18 @@ class Rollouts:
 
     @torch.no_grad()
     def run(
-        self, agent: Any, settings: RolloutSettings, count: int, longest: int, generator: torch.Generator
+        self,
+        agent: Any,
+        settings: RolloutSettings,
+        count: int,
+        longest: int,
+        generator: torch.Generator,
+        reach: float = 0.0,
     ) -> tuple[Steps, int]:
-        """`count` rollouts with the agent's present policy, and the number of their steps that blew up."""
+        """`count` rollouts with the agent's present policy, and the number of their steps that blew up.
+
+        `reach` is the share of `longest` for which the model has lately been trusted.
+        """
         features, device, space = self._on_device.features, agent.device, self.task.action_space
         assert space
         measure = bool(settings.penalty or self._curiosity) or settings.largest_error < math.inf
@@ -101,6 +115,9 @@ class Rollouts:
             starts[: count // 2] = self._promising[some(count // 2, len(self._promising))]
         state, goal, squared_error = self._states[starts], self._goals[starts], low.new_zeros(count)
         goal_row = self._rows[starts]
+        if self._stray:
+            one, other = self._states[some(2 * count, len(self._states))].chunk(2)
+            state += self._stray * reach * torch.rand(count, 1, generator=generator, device=device) * (one - other)
         while len(state) and len(steps) < longest:
             obs = features.past.present(state)
             action, log_prob = agent.actor.action_log_prob(self._packed(obs, goal))

@@ -22,7 +22,7 @@ class RolloutSettings:
     """Keywords of `MBPO`, `MOPO` and `Imagination`, which keep them as attributes.
 
     Attributes:
-        rollouts: The rollouts of one draw. By default they give a third as many rows as the agent samples.
+        rollouts: The rollouts of one draw. By default the agent samples each of their rows twice.
         rollout_length: Their steps: a number, a function of the real steps so far, or a schedule
             `(from step, to step, first length, last length)`. By default `trust` decides, up to 20.
         trust: A rollout ends once the model expects it to be off by this share of the observations'
@@ -31,7 +31,7 @@ class RolloutSettings:
         retain: The pool holds so many of the latest draws.
         elites: Rollouts use at most so many members, those with the least validation error.
         return_steps: A critic's target sums the rewards of so many imagined steps, as far as a rollout goes.
-        real_ratio: The share of real transitions in each batch.
+        real_ratio: The share of real transitions in each batch. By default `trust` decides, or it is a half.
         penalty: Each imagined reward is lowered by `penalty` × the model's uncertainty, as in MOPO.
         curiosity: The weight of a bonus for the members' disagreement, while rewards say nothing. Unless it
             is 0, half of the rollouts also start near rewards for as long as those are rare.
@@ -44,7 +44,7 @@ class RolloutSettings:
     retain: Count = 1
     elites: Count | None = None
     return_steps: Count = 5
-    real_ratio: Share = 0.5
+    real_ratio: Share | None = None
     penalty: Finite = 0.0
     curiosity: NonNegative = 0.0
 
@@ -65,6 +65,12 @@ class RolloutSettings:
     @property
     def largest_error(self) -> float:
         return self.trust or (_TRUST if self.rollout_length is None else math.inf)
+
+    def real_share(self, mean_length: float) -> float:
+        """Of a batch. It is all of it where the model is not trusted for one step, and half at four."""
+        if self.real_ratio is not None:
+            return self.real_ratio
+        return 3 / (2 + max(mean_length, 1)) if self.largest_error < math.inf else 0.5
 
     def length_at(self, real_steps: int) -> int:
         """The most steps of a rollout."""

@@ -32,12 +32,12 @@ class Curiosity(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Model, data: Transitions, strength: float) -> Self | None:
+    def of(cls, model: Model, data: Transitions, surprises: np.ndarray, strength: float) -> Self | None:
         """None once the rewards or the endings have told enough."""
         if not strength or data.terminals.any():
             return None
         assert data.rewards is not None
-        if (share := 1 - np.count_nonzero(_surprises(data)) / _ENOUGH_ROWS) <= 0:
+        if (share := 1 - np.count_nonzero(surprises) / _ENOUGH_ROWS) <= 0:
             return None
         prediction = model.predict(model.features.past.states(data, np.arange(len(data))), data.actions)
         weight = strength * share * (float(data.rewards.std()) or 1.0)
@@ -48,9 +48,9 @@ class Curiosity(NamedTuple):
         return self.weight * _log(disagreement) - self.offset
 
 
-def near_rare_rewards(data: Transitions) -> np.ndarray:
+def near_rare_rewards(data: Transitions, surprises: np.ndarray) -> np.ndarray:
     """A mask [B] of the rows that earn a rare reward, or lead to one within a few steps."""
-    surprises, near = _surprises(data), np.zeros(len(data), bool)
+    near = np.zeros(len(data), bool)
     if np.count_nonzero(surprises) < _RARE * len(data):
         rewarded, behind = np.flatnonzero(surprises > 0), steps_behind(data)
         for lead in range(_LEAD + 1):
@@ -58,7 +58,7 @@ def near_rare_rewards(data: Transitions) -> np.ndarray:
     return near
 
 
-def _surprises(data: Transitions) -> np.ndarray:
+def surprises_of(data: Transitions) -> np.ndarray:
     """[B]: what each reward tells of the state, beside a constant and a price on the actions."""
     assert data.rewards is not None
     rewards, actions = data.rewards.astype(np.float64), data.actions.astype(np.float64)
