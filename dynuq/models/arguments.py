@@ -18,9 +18,11 @@ def as_batch(features: Features, obs: Values, action: Values, device: torch.devi
         action = action[..., None]
     try:
         if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
-            batch = torch.broadcast_tensors(obs[..., :0], action[..., :0])[0].shape[:-1]
             if not is_traced():
                 features.check_actions(action, "the model was given")
+                if obs.shape[:-1] == action.shape[:-1]:
+                    return obs, action
+            batch = torch.broadcast_tensors(obs[..., :0], action[..., :0])[0].shape[:-1]
             return obs.expand(*batch, -1), action.expand(*batch, -1)
     except (IndexError, RuntimeError):
         pass

@@ -111,7 +111,9 @@ def _plainer_unless_worse(candidates: Sequence[Ensemble], parts: Sequence[Exampl
     """The network with fewer inputs, unless the other is clearly better on the validation rows."""
     plain, other = sorted(candidates, key=lambda each: int(_used_inputs(each).sum()))
     rewards = parts[1].targets[:][:, -1]
-    plain_error, error = ((_last_outputs(each, parts[1:]) - rewards).square().mean() for each in (plain, other))
+    plain_error, error = (
+        (_last_outputs(each, parts[1:]) - rewards).square().mean() for each in (plain, other)
+    )
     return other if plain_error > error + _CLEARLY * parts[0].targets[:].var() else plain
 
 

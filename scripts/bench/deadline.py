@@ -38,9 +38,7 @@ def run(seed: int = 0, deadlines: tuple = (None, DEADLINE)) -> None:
         middle, slow = 1000 * np.quantile(seconds, [0.5, 0.99])
         search = f"{planner.optimizer.iterations} × {planner.optimizer.candidates} plans"
         print(f"{f'A deadline of {1000 * deadline:g} ms' if deadline else 'No deadline'}: {search}")
-        print(
-            f"  {sum(up)} of {count} episodes swung up, with the returns {np.round(returns).astype(int).tolist()}"
-        )
+        print(f"  {sum(up)} of {count} swung up; returns {np.round(returns).astype(int).tolist()}")
         print(f"  a call takes {middle:.1f} ms, and 99% take under {slow:.1f} ms", flush=True)
         if deadline:
             print(

@@ -117,7 +117,9 @@ class Rollouts:
         goal_row = self._rows[starts]
         if self._stray:
             one, other = self._states[some(2 * count, len(self._states))].chunk(2)
-            state += self._stray * reach * torch.rand(count, 1, generator=generator, device=device) * (one - other)
+            state += (
+                self._stray * reach * torch.rand(count, 1, generator=generator, device=device) * (one - other)
+            )
         while len(state) and len(steps) < longest:
             obs = features.past.present(state)
             action, log_prob = agent.actor.action_log_prob(self._packed(obs, goal))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import perf_counter
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from dynuq.errors import InputError
 _PLANNED = 0.65  # the share of the deadline that a search should take; the rest is for the machine's moods
 _LATEST = 0.92  # the share by which a search must end, since the action has yet to be handed over
 _SLOWER = 1.2  # an iteration is expected to take so many times as long as the last
+_FEW_CANDIDATES = 48  # with fewer, a search may never find the way out of a plan that is only locally best
 _LEAST_CANDIDATES, _LEAST_ELITES = 16, 4
 _TRIALS = 4  # of each size; the first prepares its programs
 
@@ -87,17 +89,20 @@ def sized_for(
 
 
 def _smaller(optimizer: Optimizer) -> Iterator[Optimizer]:
-    """Itself, then with ever fewer candidates, and at last with fewer iterations."""
+    """Itself, and then ever smaller ones. Iterations go before the candidates become few."""
     yield optimizer
     if not isinstance(optimizer, ICEM | MPPI):
         return
-    own = optimizer
-    while own.candidates > _LEAST_CANDIDATES:
-        count = max(own.candidates * 3 // 4, _LEAST_CANDIDATES)
-        sizes = {"candidates": count}
+    candidates, iterations = optimizer.candidates, optimizer.iterations
+    while candidates > _LEAST_CANDIDATES or iterations > 1:
+        if candidates <= _FEW_CANDIDATES and iterations > 1:
+            iterations = iterations * 3 // 4
+        else:
+            candidates = max(
+                candidates * 3 // 4, _FEW_CANDIDATES if candidates > _FEW_CANDIDATES else _LEAST_CANDIDATES
+            )
+        sizes: dict[str, Any] = {"candidates": candidates, "iterations": iterations}
         if isinstance(optimizer, ICEM):
-            elites = round(optimizer.elites * count / optimizer.candidates)
+            elites = round(optimizer.elites * candidates / optimizer.candidates)
             sizes["elites"] = max(elites, min(optimizer.elites, _LEAST_ELITES))
-        yield (own := replace(own, **sizes))
-    while own.iterations > 1:
-        yield (own := replace(own, iterations=own.iterations * 3 // 4))
+        yield replace(optimizer, **sizes)

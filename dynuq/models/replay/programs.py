@@ -16,6 +16,7 @@ from dynuq.models.replay.program import Program
 from dynuq.models.replay.recording import NotReplayableError
 
 _LEAST_ROWS = 16
+_MOST_KEPT = 64  # sets of shapes
 
 
 class Programs:
@@ -70,7 +71,8 @@ class Programs:
                 key += each.shape, each.dtype
             else:
                 return None, []
-        idle = self._idle.setdefault(tuple(key), [])
+        if (idle := self._idle.get(tuple(key))) is None:
+            self._idle = dict([*self._idle.items()][-_MOST_KEPT:] + [(tuple(key), idle := [])])
         try:
             program = idle.pop()
         except IndexError:
