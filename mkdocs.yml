@@ -17,6 +17,7 @@ nav:
       - uncertainty.md
       - agents.md
       - hardware.md
+      - rotations.md
       - adapting.md
       - distilling.md
       - deploying.md

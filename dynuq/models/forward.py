@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from dynuq.distributions import Distribution, Prediction
+from dynuq.distributions import Distribution, Point, Prediction
 from dynuq.distributions.prediction import predict_by_rows
 from dynuq.models.components.correction import Correction, Offset
 from dynuq.models.components.features import Features
@@ -56,7 +56,8 @@ class ForwardPass:
         """A distribution of the targets, over [E, B, D]."""
         state, action, inputs = self._given(state, action)
         members = self.ensemble(inputs, self.per_member)
-        members = members.moved(self.trend(self.features, state, action, inputs)) if self.trend else members
+        if self.trend:
+            members = self.trend.applied(self.features, state, action, inputs, members)
         return self.offset(inputs, members) if self.offset else members
 
     def predict(self, state: Tensor, action: Tensor) -> Prediction:
@@ -85,14 +86,16 @@ class ForwardPass:
         """[E, B, D]: each member's mean before recalibration, which takes less work."""
         state, action, inputs = self._given(state, action)
         means = self.ensemble.means(inputs)
-        means = means + self.trend(self.features, state, action, inputs) if self.trend else means
+        if self.trend:
+            means = self.trend.applied(self.features, state, action, inputs, Point(means)).mean
         return self.offset.moved(inputs, means) if self.offset else means
 
     @property
     def has_one_member(self) -> bool:
         """Whether `one_member` serves: it is a frozen student's, and is recalibrated exactly."""
         is_student = isinstance(self.ensemble, FrozenStudent) and self.ensemble.has_variance
-        return is_student and not (self.offset or self.per_member)
+        is_shifted = self.trend is None or self.trend.only_shifts(self.features)
+        return is_student and is_shifted and not (self.offset or self.per_member)
 
     def one_member(self, state: Tensor, action: Tensor, member: Tensor) -> tuple[Distribution, Tensor]:
         """As `FrozenStudent.one_member`."""

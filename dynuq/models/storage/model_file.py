@@ -66,6 +66,7 @@ def model_bytes(
             "physics": features.physics.to_json(),
             "history": features.history,
             "from_starts": features.from_starts,
+            "has_matrices": features.has_matrices,
             "rest": features.rest and features.rest._asdict(),
             **(features.time_step.to_json() if features.time_step else {}),
         },
@@ -181,6 +182,7 @@ def _features(header: Mapping[str, Any]) -> Features:
         physics,
         history=stored["history"],
         from_starts=stored["from_starts"],
+        has_matrices=stored.get("has_matrices", True),
         time_step=TimeStep.from_json(stored),
         rest=Rest(**stored["rest"]) if stored["rest"] else None,
     )

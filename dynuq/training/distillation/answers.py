@@ -10,6 +10,7 @@ from torch import Tensor
 from dynuq.distributions import Distribution, Prediction, StudentT
 from dynuq.errors import InputError
 from dynuq.models.base import Model
+from dynuq.models.components.features import Features
 from dynuq.models.components.past import Rows
 from dynuq.models.external import RecalibratedModel
 from dynuq.models.forward import ForwardPass
@@ -35,6 +36,11 @@ class Teacher:
             ensemble = replace(self.forward.ensemble, recalibration=None)
             return replace(self, forward=replace(self.forward, ensemble=ensemble))
         return replace(self, model=self.model.original) if isinstance(self.model, RecalibratedModel) else self
+
+    @property
+    def features(self) -> Features:
+        """The student's. Without a trend, it predicts a quaternion's change, which needs the sign."""
+        return self.model.features if self.forward else replace(self.model.features, has_matrices=False)
 
     def growth(self, variance: Tensor) -> Tensor:
         """The share by which its recalibration widens the members' spread, at these variances [B, D]."""
@@ -80,7 +86,7 @@ class Teacher:
 
     def _answers(self, rows: Rows) -> Iterator[tuple[Tensor, Distribution]]:
         """The network's inputs and the members' predictions on the CPU, a piece at a time."""
-        features, correction = self.model.features, self.forward and self.forward.correction
+        features, correction = self.features, self.forward and self.forward.correction
         for part in zip(*(each.split(_CHUNK) for each in rows), strict=True):
             state, action = (each.to(self.model.device) for each in part)
             seen = correction.acting(features.past, state, action) if correction else (state, action)
