@@ -8,14 +8,15 @@ from typing import Annotated, Any, Literal, Self, get_args
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
 
+from dynuq._support.column_names import Column, as_tuple
 from dynuq._support.validation import Finite, Positive, check_fields
 from dynuq.errors import InputError
 
 _MOST_MIRRORS = 4  # each one doubles the training rows
 
-_Columns = Annotated[Sequence[int], BeforeValidator(lambda columns: tuple(dict.fromkeys(columns)))]
-_Claim = Literal["mirrors", "ignored", "scales", "periods", "workspace"]
-_Pairs = Annotated[Sequence[tuple[int, int]], BeforeValidator(tuple)]
+_Columns = Annotated[Sequence[Column], BeforeValidator(lambda own: tuple(dict.fromkeys(as_tuple(own))))]
+_Claim = Literal["mirrors", "ignored", "scales", "periods", "workspace", "rates", "world_rates", "boxes"]
+_Pairs = Annotated[Sequence[tuple[Column, Column]], BeforeValidator(tuple)]
 _Bound = Annotated[float | None, AfterValidator(lambda x: None if x is None or math.isinf(x) else x)]
 
 
@@ -34,7 +35,7 @@ class Mirror:
     observation: _Columns = ()
     action: _Columns = ()
     _: KW_ONLY
-    about: Mapping[int, Finite] = field(default_factory=dict, hash=False)
+    about: Mapping[Column, Finite] = field(default_factory=dict, hash=False)
     swap: _Pairs = ()
     swap_actions: _Pairs = ()
 
@@ -70,17 +71,43 @@ class Scale:
     columns: _Columns
     size: Positive
     about: Finite = 0.0
-    relative_to: int | None = None
+    relative_to: Column | None = None
 
     def __post_init__(self) -> None:
         check_fields(self, "a Scale's ")
 
 
+@dataclass(frozen=True)
+class Box:
+    """A box that tumbles on a floor. The network also gets its lowest corner, and the gap under that.
+
+    Attributes:
+        quaternion: The columns of its w, x, y and z.
+        height: The column of its centre's height.
+        up: The world's vertical axis: 0, 1 or 2.
+        half_sizes: Along its own three axes. They are negative if the height counts downward.
+        floor: The floor's height.
+        spin: The columns of its rates about its own three axes, if there are such.
+    """
+
+    quaternion: tuple[Column, Column, Column, Column]
+    height: Column
+    up: Literal[0, 1, 2]
+    half_sizes: tuple[Finite, Finite, Finite]
+    floor: Finite = 0.0
+    spin: _Columns = ()
+
+    def __post_init__(self) -> None:
+        check_fields(self, "a Box's ")
+        if not (min(self.half_sizes) > 0 or max(self.half_sizes) < 0) or len(self.spin) not in (0, 3):
+            raise InputError("a Box needs three half_sizes of one sign, and three columns of spin or none.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Physics:
-    """Give it to a Task as `physics=`. All columns are the observation's, counted from 0.
+    """Give it to a Task as `physics=`. All columns are the observation's, by name or counted from 0.
 
-    Training tests the mirrors, ignored columns and periods on the data, and drops those that are false.
+    Training tests the mirrors, ignored columns, periods and rates, and drops those that are false.
 
     Attributes:
         mirrors: Symmetries, the most exact one first. Training also sees each training row's mirror images.
@@ -90,14 +117,25 @@ class Physics:
         periods: `{column: period}` for angles whose effect repeats before a full turn: π / 2 for a cube.
         workspace: `{column: (low, high)}`. Outside it the task is lost, as when a block lies on the floor.
             Agents leave such transitions out of their model's training. `fit` does not.
+        rates: `{column: {rate: gain}}` says that a step adds about gain × the column `rate` to the column.
+            For a pair's sine, it adds that to the angle. For a quaternion's x, y or z, it turns the body by
+            that about its own axis. The network learns what is left.
+        world_rates: The w of each quaternion whose rates are about the world's axes instead.
+        boxes: Bodies that tumble on a floor.
+        covered: `{column: (low, high)}` for ignored columns of which nothing is known beyond that range.
+            dynuq fills it in.
         found: The names of those fields that `discover` has filled. dynuq fills it in.
     """
 
     mirrors: Annotated[Sequence[Mirror], BeforeValidator(tuple)] = ()
     ignored: _Columns = ()
     scales: Annotated[Sequence[Scale], BeforeValidator(tuple)] = ()
-    periods: Mapping[int, Positive] = field(default_factory=dict, hash=False)
-    workspace: Mapping[int, tuple[_Bound, _Bound]] = field(default_factory=dict, hash=False)
+    periods: Mapping[Column, Positive] = field(default_factory=dict, hash=False)
+    workspace: Mapping[Column, tuple[_Bound, _Bound]] = field(default_factory=dict, hash=False)
+    rates: Mapping[Column, Mapping[Column, Finite]] = field(default_factory=dict, hash=False)
+    world_rates: _Columns = ()
+    boxes: Annotated[Sequence[Box], BeforeValidator(tuple)] = ()
+    covered: Mapping[Column, tuple[Finite, Finite]] = field(default_factory=dict, hash=False)
     found: Annotated[Sequence[_Claim], BeforeValidator(tuple)] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -128,8 +166,8 @@ class Physics:
 
     @property
     def of_inputs(self) -> Self:
-        """The part that shapes a network's inputs."""
-        return type(self)(ignored=self.ignored, scales=self.scales, periods=self.periods)
+        """The part that shapes a network's inputs and targets."""
+        return replace(self, mirrors=(), workspace={}, covered={}, found=())
 
     @property
     def observation_columns(self) -> list[int]:
@@ -137,7 +175,10 @@ class Physics:
         mirrored = [column for each in self.mirrors for column in (*each.observation, *sum(each.swap, ()))]
         scaled = [column for each in self.scales for column in each.columns]
         scaled += [each.relative_to for each in self.scales if each.relative_to is not None]
-        return [*mirrored, *self.ignored, *scaled, *self.periods, *self.workspace]
+        moving = [column for own, gains in self.rates.items() for column in (own, *gains)]
+        moving += [column for each in self.boxes for column in (*each.quaternion, each.height, *each.spin)]
+        named = (self.ignored, self.periods, self.workspace, self.world_rates, self.covered)
+        return [*mirrored, *scaled, *moving, *(column for own in named for column in own)]
 
     @property
     def action_columns(self) -> list[int]:
@@ -158,8 +199,9 @@ class Physics:
         for mirror in stored["mirrors"]:  # stored runs are recognised by this text
             if not mirror["swap_actions"]:
                 del mirror["swap_actions"]
-        if not self.found:
-            del stored["found"]
+        for name in ("rates", "world_rates", "boxes", "covered", "found"):
+            if not stored[name]:
+                del stored[name]
         return stored
 
 

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator
 
-from dynuq._support.validation import Columns, Finite, Names, NonNegative, check_fields
+from dynuq._support.column_names import Column, Columns, groups_of, numbered
+from dynuq._support.validation import Finite, Names, NonNegative, Positive, check_fields
 from dynuq.errors import InputError
 from dynuq.physics import Physics
 
@@ -15,6 +16,8 @@ TransitionFunction = Callable[[Any, Any, Any, Any], Any]
 """(obs [..., O], action [..., A], next_obs [..., O], goal [..., G] or None) -> [...], on tensors."""
 
 _SetOfNames = Annotated[Sequence[str], BeforeValidator(lambda names: tuple(sorted({*names})))]
+_Quaternions = Annotated[Sequence[tuple[Column, ...]], groups_of(4, "four columns", "[(3, 4, 5, 6)]")]
+_Pairs = Annotated[Sequence[tuple[Column, Column]], groups_of(2, "two columns", "[(1, 0)]")]
 _HALF_TURNS = (-math.pi, math.pi)
 
 
@@ -55,6 +58,8 @@ class Task:
     The plain data travels in datasets and models. The functions do not: they come from the
     built-in Task of the same name, or from the user.
 
+    Columns are the observation's, by name or counted from 0.
+
     Attributes:
         observation_names: One name for each column of the observation.
         action_names: One name for each column of the action.
@@ -72,6 +77,9 @@ class Task:
         angles: Columns in radians that wrap around at ±π.
         wraps: `{column: (low, high)}` for columns that wrap around at other bounds, such as a compass's 0 and
             360. Training adds those that the data shows to these two fields.
+        quaternions: For each rotation in space, the columns of its w, x, y and z.
+        sine_pairs: For each angle that is given by its sine and its cosine, those two columns.
+        radii: `{sine: r}` for each pair that is r times a sine and a cosine, as the tip of an arm is.
         derived: `{k: (i, j)}` says that column k is column i minus column j, so it is computed
             rather than predicted.
         time_limit: Steps after which an episode is truncated.
@@ -104,8 +112,11 @@ class Task:
     goal_radius: NonNegative | None = None
     goal_apart: bool = False
     angles: Columns = ()
-    wraps: Mapping[int, tuple[Finite, Finite]] = field(default_factory=dict, hash=False)
-    derived: Mapping[int, tuple[int, int]] = field(default_factory=dict, hash=False)
+    wraps: Mapping[Column, tuple[Finite, Finite]] = field(default_factory=dict, hash=False)
+    quaternions: _Quaternions = ()
+    sine_pairs: _Pairs = ()
+    radii: Mapping[Column, Positive] = field(default_factory=dict, hash=False)
+    derived: Mapping[Column, tuple[Column, Column]] = field(default_factory=dict, hash=False)
     observation_space: Space | None = None
     action_space: Space | None = None
     goal_space: Space | None = None
@@ -126,6 +137,14 @@ class Task:
 
     def __post_init__(self) -> None:
         check_fields(self, f"task {self.name!r}: ")
+        for name in _OF_COLUMNS:
+            own = numbered(getattr(self, name), self.observation_names, self.action_names)
+            object.__setattr__(self, name, own)
+        if len({*self.rotation_columns} - {*self.circles, *self.derived}) < len(self.rotation_columns):
+            raise InputError(
+                f"task {self.name!r}: a column of a quaternion or a sine pair is named twice, or is also an "
+                "angle or derived.\nGive each rotation columns of its own."
+            )
         if not all(low < high for low, high in self.wraps.values()):
             raise InputError(f"task {self.name!r}: each of its wraps needs a low bound below a high one.")
         if any(source in self.derived for pair in self.derived.values() for source in pair):
@@ -140,8 +159,17 @@ class Task:
         """The bounds of all columns that wrap around."""
         return dict.fromkeys(self.angles, _HALF_TURNS) | dict(self.wraps)
 
+    @property
+    def rotation_columns(self) -> tuple[int, ...]:
+        """Those of its quaternions and sine pairs."""
+        return tuple(column for own in (*self.quaternions, *self.sine_pairs) for column in own)
+
+    def with_rotations_of(self, other: "Task") -> Self:
+        return replace(self, **{name: getattr(other, name) for name in _ROTATIONS})
+
     def with_circles(self, circles: Mapping[int, tuple[float, float]]) -> Self:
-        """This task, in which exactly these columns wrap around."""
+        """This task, in which exactly these columns wrap around, unless they are of a rotation."""
+        circles = {column: own for column, own in circles.items() if column not in self.rotation_columns}
         angles = [column for column, bounds in circles.items() if bounds == _HALF_TURNS]
         return replace(self, angles=angles, wraps={k: own for k, own in circles.items() if k not in angles})
 
@@ -159,12 +187,17 @@ class Task:
                     )
         sources = [source for pair in self.derived.values() for source in pair]
         bodies = (*self.object_position, *self.effector_position, *self.achieved_goal)
-        observed = (*bodies, *self.circles, *self.derived, *sources)
+        observed = (*bodies, *self.circles, *self.derived, *sources, *self.rotation_columns, *self.radii)
         for kind, size, columns in (
             ("observation", observation_size, (*observed, *self.physics.observation_columns)),
             ("action", action_size, self.physics.action_columns),
         ):
             for column in columns:
+                if isinstance(column, str):
+                    raise InputError(
+                        f"task {self.name!r} names the column {column!r}, and its columns have no names.\n"
+                        f"Give it {kind}_names, or give the column by its number."
+                    )
                 if not 0 <= column < size:
                     raise InputError(
                         f"task {self.name!r} names column {column}, "
@@ -193,11 +226,12 @@ class Task:
         return replace(self, **known)
 
     def to_json(self) -> dict[str, Any]:
-        return self.identity() | ({"physics": self.physics.to_json()} if self.physics else {})
+        rotations = {name: own for name in _ROTATIONS if (own := getattr(self, name))}
+        return self.identity() | rotations | ({"physics": self.physics.to_json()} if self.physics else {})
 
     def identity(self) -> dict[str, Any]:
-        """The fields that make two Tasks equal, as JSON values. Stored runs are recognised by this text."""
-        plain = {name: getattr(self, name) for name in _plain_fields()}
+        """Its plain fields but the rotations, as JSON values. Stored runs are recognised by this text."""
+        plain = {name: getattr(self, name) for name in _plain_fields() if name not in _ROTATIONS}
         for name in ("overruled", "wraps", "goal_apart", "effector_position", "push_distance"):
             if not plain[name]:
                 del plain[name]
@@ -213,6 +247,9 @@ class Task:
 
 
 _SPACES = ("observation_space", "action_space", "goal_space")
+_ROTATIONS = ("quaternions", "sine_pairs", "radii")
+_BODIES = ("object_position", "effector_position", "achieved_goal")
+_OF_COLUMNS = (*_BODIES, "angles", "wraps", "derived", *_ROTATIONS, "physics")
 
 
 def _plain_fields() -> list[str]:

@@ -4,6 +4,7 @@ import numpy as np
 
 from dynuq.errors import InputError
 from dynuq.task import Task
+from dynuq.tasks.screen import is_on_sphere
 from dynuq.transitions import Transitions
 
 
@@ -23,8 +24,12 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
     from dynuq.evaluation.data_checks.symmetries import drop_false_claims
     from dynuq.models.components.features import Features
 
+    task = task.with_spaces_of(data.task or task)
     task.check_sizes(data.observations.shape[1], data.actions.shape[1])
     data = data.sound()
+    for own in (*task.quaternions, *task.sine_pairs):
+        if not is_on_sphere(data.next_observations[:, list(own)], task.radii.get(own[0], 1.0)):
+            raise InputError(f"the Task's columns {list(own)} do not keep the length of a rotation.")
     for column, (first, second) in task.derived.items():
         difference = data.observations[:, first] - data.observations[:, second]
         _compare(f"column {first} minus {second}", difference, data.observations[:, column], tolerance)
@@ -33,7 +38,7 @@ def check_task(task: Task, data: Transitions, *, tolerance: float = 1e-4) -> Non
             f"achieved_goal names {len(task.achieved_goal)} columns, and goals have "
             f"{data.desired_goals.shape[1]}."
         )
-    seen = task.with_spaces_of(data.task or task).with_circles(data.replace(task=task).circles())
+    seen = task.with_circles(data.replace(task=task).circles())
     if false := drop_false_claims(
         task.physics,
         Features.choose(data, seen, "state"),

@@ -12,10 +12,12 @@ import torch
 from hypothesis import settings
 from minari.data_collector import EpisodeBuffer
 from scipy import signal
+from scipy.spatial.transform import Rotation
 
 import dynuq
 from dynuq import losses
 from dynuq.cli import main
+from dynuq.physics import Box
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.initial_state import starting_state
@@ -190,6 +192,28 @@ def late_plant(episodes=12, length=50, noise=0.0, seed=0):
     outputs = signal.lfilter([0, 0, 0, 0.1], [1, -1.6, 0.7], actions) + rng.normal(0, noise, actions.shape)
     rows = (part.ravel() for part in (outputs[:, :-1], actions[:, :-1], outputs[:, 1:]))
     return dynuq.Transitions(*rows, timeouts=np.arange(episodes * length) % length == length - 1)
+
+
+def spinning(episodes=40, in_world=False, seed=0):
+    """A body under torques, in steps of 0.1 s: its w, x, y and z, its three rates, and its height."""
+    rng = np.random.default_rng(seed)
+    turn, spin = Rotation.random(episodes, rng), rng.normal(size=(episodes, 3))
+    states, actions = [], rng.uniform(-1, 1, (21, episodes, 3))
+    for action in actions:
+        states.append(np.c_[turn.as_quat(scalar_first=True), spin, turn.as_matrix()[:, 2, 2]])
+        spin = 0.98 * spin + 0.2 * action
+        step = Rotation.from_rotvec(0.1 * spin)
+        turn = step * turn if in_world else turn * step
+    parts = (states[:-1], actions[:-1], states[1:])
+    rows = (np.swapaxes(part, 0, 1).reshape(20 * episodes, -1) for part in parts)
+    return dynuq.Transitions(*rows, timeouts=np.arange(20 * episodes) % 20 == 19)
+
+
+SPINNING_BOX = dynuq.Task(
+    "Box",
+    quaternions=[(0, 1, 2, 3)],
+    physics=dynuq.Physics(boxes=[Box((0, 1, 2, 3), 7, 2, (1, 2, 3), -4, (4, 5, 6))]),
+)
 
 
 @pytest.fixture(scope="session")

@@ -16,7 +16,6 @@ Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Finite, Field(gt=0)]
 NonNegative = Annotated[Finite, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
-Columns = Annotated[Sequence[int], BeforeValidator(tuple)]
 Names = Annotated[Sequence[str], BeforeValidator(lambda names: tuple(map(str, names)))]
 
 

@@ -8,6 +8,7 @@ from dynuq.discovery.columns import achieved_goal, derived_columns
 from dynuq.discovery.evidence import Evidence
 from dynuq.discovery.handling import push_distance
 from dynuq.discovery.ignored import find_ignored
+from dynuq.discovery.kinematics import with_kinematics, with_rotations
 from dynuq.discovery.mirrors import find_mirrors
 from dynuq.discovery.parity import gain, is_refuted
 from dynuq.discovery.periods import find_periods
@@ -27,9 +28,10 @@ _MOST_INPUTS = 64  # the search for symmetries grows with their square
 def discover(data: Transitions) -> Task:
     """The data's Task, with what the rows show wherever that states nothing.
 
-    It looks for angles, derived columns, the achieved goal, the object and the effector that moves it, length
-    scales, a workspace, mirrors, ignored columns and periods. It keeps what the rows bear out, which takes a
-    few seconds. In fewer than 500 rows it finds only angles, and the last three need about 1,000.
+    It looks for angles, rotations, derived columns, rates, boxes, the achieved goal, the object and the
+    effector that moves it, length scales, a workspace, mirrors, ignored columns and periods. It keeps what
+    the rows bear out, which takes a few seconds. In fewer than 500 rows it finds only angles, and the last
+    three need about 1,000.
     """
     if not isinstance(data, Transitions):
         raise InputError("discover takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
@@ -42,10 +44,11 @@ def with_columns(task: Task, data: Transitions) -> Task:
     """With the parts that its columns play in these sound rows, and the lengths that follow from those."""
     if len(data) < _LEAST_ROWS:
         return task
-    data = data[-_MOST_ROWS:]
-    task = replace(task, achieved_goal=task.achieved_goal or achieved_goal(data))
+    data, stated = data[-_MOST_ROWS:], task
+    task = replace(with_rotations(task, data), achieved_goal=task.achieved_goal or achieved_goal(data))
     kept = {*task.achieved_goal, *task.object_position, *task.effector_position, *task.circles}
-    task = with_bodies(replace(task, derived=task.derived or derived_columns(data, kept)), data)
+    task = replace(task, derived=task.derived or derived_columns(data, {*kept, *task.rotation_columns}))
+    task = with_kinematics(with_bodies(task, data), stated, data)
     task = replace(task, physics=task.physics.with_findings(contact_physics(task, data)))
     return replace(task, push_distance=task.push_distance or push_distance(task, data))
 
@@ -84,11 +87,11 @@ def mirrors_shown_again(task: Task, data: Transitions) -> list[Mirror]:
 
 def _evidence(task: Task, data: Transitions) -> Evidence | None:
     """None if the rows can show no symmetry: they are few, nothing changes, or a controller chose them."""
-    plain = Features.choose(data, task, "state")
+    plain = Features.choose(data, task, "state").plain
     if len(data) < _LEAST_FOR_SYMMETRIES or plain.input_size > _MOST_INPUTS:
         return None
     if poor_actions(task, data := data[-_MOST_ROWS:]):
         return None
     features = replace(plain, physics=Physics(scales=task.physics.scales))
-    evidence = Evidence(features, data)
+    evidence = Evidence(features, features.rotations.unflipped(data))
     return evidence if len(evidence.rows) >= _LEAST_ROWS and evidence.changes.any() else None

@@ -50,7 +50,8 @@ def _without_effect(evidence: Evidence) -> list[int]:
     values = tamed(values - values.mean(0))
     weights = np.linalg.lstsq(values, tamed(changes[:, :size]), rcond=1e-6)[0][:size]
     ignored: list[int] = []
-    for column in [k for k in np.abs(weights).max(1).argsort().tolist() if evidence.varies[k]][:_MOST_TESTED]:
+    free = {*np.flatnonzero(evidence.varies)} - {*evidence.features.task.rotation_columns}
+    for column in [k for k in np.abs(weights).max(1).argsort().tolist() if k in free][:_MOST_TESTED]:
         if not _does_without(evidence, [*ignored, column], values[:, [column]]):
             break
         ignored.append(column)

@@ -53,4 +53,7 @@ def _effect(evidence: Evidence, mirror: Mirror, probe: np.ndarray) -> np.ndarray
     """Mirrors that do the same to the actions are rival readings of one symmetry."""
     if evidence.features.action_size:
         return mirror.of_actions(probe)
-    return replace(mirror, about={}).of_observations(probe)
+    image = replace(mirror, about={}).of_observations(probe)
+    for columns in map(list, evidence.features.task.quaternions):  # q and -q are one rotation
+        image[columns] *= np.sign(image[columns[0]])
+    return image

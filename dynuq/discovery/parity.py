@@ -140,8 +140,9 @@ def _is_lopsided(halves: _Halves, errors: _Errors) -> bool:
 
 def recentred(evidence: Evidence, mirror: Mirror) -> Mirror:
     """About the centres at which the changes that flip have no constant part left."""
-    trial, swapped = evidence.trials[0], sum(mirror.swap, ())
-    columns = [k for k in mirror.observation if k not in (*swapped, *evidence.features.task.circles)]
+    trial, task = evidence.trials[0], evidence.features.task
+    fixed = (*sum(mirror.swap, ()), *task.circles, *task.rotation_columns)
+    columns = [k for k in mirror.observation if k not in fixed]
     values = evidence.columns(trial)[0]
     for _ in range(_SHIFTS if columns else 0):
         _, odd, _, flipped, _ = _halves(evidence, mirror, trial)

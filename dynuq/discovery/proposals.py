@@ -141,6 +141,7 @@ def _centres(evidence: Evidence, pairs: Pairs, about_medians: bool) -> np.ndarra
         centres[np.abs(values.min(0) + values.max(0)) < _ASTRIDE * np.ptp(values, axis=0)] = 0
     choices = evidence.features.discrete_actions
     centres[size:] = (choices.low[0] + choices.high[0]) / 2 if choices else 0
+    centres[list(task.rotation_columns)] = 0
     for column, bounds in task.circles.items():
         centres[column] = sum(bounds) / 2
     for first, second in (*zip(task.object_position, task.effector_position, strict=False), *pairs):

@@ -30,6 +30,15 @@ def findings(features: Features, stated: Task) -> list[str]:
         sentences.append(f"The effector pushes the object from {task.push_distance:.2g} behind.")
     if not stated.derived:
         sentences += [f"{names[k]} is {names[i]} minus {names[j]}." for k, (i, j) in task.derived.items()]
+    for w, *rest in (own for own in task.quaternions if own not in stated.quaternions):
+        sentences.append(f"A quaternion: {names[w]} is its w, and {listed(rest)} are its x, y and z.")
+    for sine, cosine in (own for own in task.sine_pairs if own not in stated.sine_pairs):
+        times = f", times {task.radii[sine]:.4g}" if sine in task.radii else ""
+        sentences.append(f"{names[sine]} and {names[cosine]} are the sine and the cosine of an angle{times}.")
+    sentences += [_rate(task, column, names) for column in physics.rates if not known.rates]
+    for box in () if known.boxes else physics.boxes:
+        sizes = " × ".join(f"{2 * abs(own):.3g}" for own in box.half_sizes)
+        sentences.append(f"A box of {sizes} tumbles on a floor at {names[box.height]} = {box.floor:.3g}.")
     if physics.scales and not known.scales:
         gaps = sorted({scale.size for scale in physics.scales if scale.relative_to is not None})
         sentences.append(f"The gap to the object matters at lengths of {', '.join(map(str, gaps))}.")
@@ -37,6 +46,17 @@ def findings(features: Features, stated: Task) -> list[str]:
         side = f"above {high:.3g}" if low is None else f"below {low:.3g}"
         sentences.append(f"The object is lost once {names[column]} is {side}.")
     return sentences + [_mirror(each, names, actions) for each in (() if known.mirrors else physics.mirrors)]
+
+
+def _rate(task: Task, column: int, names: Sequence[str]) -> str:
+    terms = (f"{gain:+.3g} {names[rate]}" for rate, gain in task.physics.rates[column].items())
+    amount = " ".join(terms).removeprefix("+")
+    for w, *rest in task.quaternions:
+        if column in rest:
+            frame, axis = "world" if w in task.physics.world_rates else "body", "xyz"[rest.index(column)]
+            return f"A step turns {names[w]}'s quaternion by about {amount} around the {frame}'s {axis} axis."
+    subject = f"the angle of {names[column]}" if column in task.rotation_columns else names[column]
+    return f"A step changes {subject} by about {amount}."
 
 
 def _mirror(mirror: Mirror, names: Sequence[str], actions: Sequence[str]) -> str:

@@ -12,7 +12,6 @@ from torch import Tensor
 from dynuq.evaluation.cross_fit import CrossFit, as_doubles, folds_of, rows_at_once, rows_to_fit
 from dynuq.models.components.features import Features
 from dynuq.models.simulation.steps import roll_out
-from dynuq.physics import Physics
 from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
@@ -31,7 +30,7 @@ class LinearBaseline:
     def __init__(
         self, features: Features, data: Transitions, history: int, without: Self | None = None
     ) -> None:
-        self._features = replace(features, physics=Physics(), history=history)
+        self._features = replace(features.plain, history=history)
         self._data, self._has_past = data, steps_behind(data) >= history
         self._folds, self._without = folds_of(data), without
         self._fit: CrossFit | None = None
@@ -79,7 +78,7 @@ class LinearBaseline:
 
 def linear_errors(features: Features, data: Transitions, rows: np.ndarray) -> dict[str, np.ndarray]:
     """`LinearBaseline.errors` of both baselines. `rows` [H, B] count those that the model scores."""
-    data = data.with_known_next()
+    data = features.rotations.unflipped(data.with_known_next())
     rows = features.past.usable(data)[rows]
     plain = LinearBaseline(features, data, 0)
     with_history = LinearBaseline(features, data, features.history or _USUAL_HISTORY, without=plain)
@@ -115,7 +114,7 @@ def linear_bias(features: Features, data: Transitions, residuals: np.ndarray) ->
 
     `data` is what the model scored, with its past. The result is NaN if the rows are too few.
     """
-    features, folds = replace(features, physics=Physics()), folds_of(data)
+    features, folds = features.plain, folds_of(data)
     if (rows := rows_to_fit(np.arange(len(data)), folds, features.without_past.input_size)) is None:
         return np.full(residuals.shape[1], math.nan)
     present, errors = features.past.present(data.observations[rows]), as_doubles(residuals[rows])

@@ -1,5 +1,6 @@
 """The tables behind the headline: error bars, the LL's terms, strata and dimensions. Seeds are averaged."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -72,6 +73,20 @@ def baseline_table(results: Results) -> Table:
     )
 
 
+def rotation_table(results: Results) -> Table:
+    def rows(summary: Summary) -> Iterator[list[str]]:
+        if not (runs := all_rollouts(summary)):
+            return
+        shared = [name for name in runs[0].degrees if all(name in run.degrees for run in runs)]
+        for steps, name in itertools.product(sorted({1, min(len(run.n) for run in runs)}), shared):
+            errors = _mean_at(steps, [[*run.degrees[name].values()] for run in runs])
+            yield [f"{steps:,}{in_seconds(steps, summary)}", name, *map(_small, errors)]
+
+    note = "The mean angle between the real rotation and the predicted one, in free runs."
+    titles = ["Steps", "Rotation", "Error", *NAMES.values()]
+    return _table("Errors of rotations, in degrees", results, titles, rows, [note])
+
+
 def _mean_at(steps: int, seeds: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
     return np.mean([[curve[steps - 1] for curve in curves] for curves in seeds], axis=0)
 
@@ -80,6 +95,7 @@ def detail_tables(results: Results) -> list[Table]:
     bars = "95% intervals, from resampling the episodes and the seeds."
     tables = [
         baseline_table(results),
+        rotation_table(results),
         decomposition_table(results),
         _table("Error bars", results, ["RMSE", "LL", *_COVERAGE], _intervals, [bars]),
         _table("Other scores", results, _SCORE_TITLES, _scores, [_SCORE_NOTE]),

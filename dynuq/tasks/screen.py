@@ -16,6 +16,7 @@ _ROUNDING = 1e-4  # relative, and generous to float32
 _BY_ROUNDING = 1e-5  # share of the rows that rounding may put on the other side of a threshold
 _GUIDES = -0.1  # the correlation with the reward below which a planning cost still leads towards it
 _CHUNK = 2**15
+OFF_RADIUS = 0.02  # relative, and generous to a log with two decimals
 
 
 class Screening(NamedTuple):
@@ -39,6 +40,7 @@ def screen(data: Transitions, task: Task) -> Screening:
     if not sound.any():
         return Screening(task, [])
     found = [*_endings(task, data, sound), *_bounds(task, data, sound), *_columns(task, data, sound)]
+    found += _rotations(task, data, sound)
     if task.reward and data.rewards is not None and "reward" not in task.overruled and _has_goals(task, data):
         found = [*_rewards(task, data, sound), *found]
     for each in found:
@@ -144,6 +146,30 @@ def _columns(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disa
             "They are treated as the data shows them.",
             changes={"angles": kept.angles, "wraps": kept.wraps},
         )
+
+
+def _rotations(task: Task, data: Transitions, sound: np.ndarray) -> Iterator[_Disagreement]:
+    false = [
+        own
+        for own in (*task.quaternions, *task.sine_pairs)
+        if not is_on_sphere(data.next_observations[:, list(own)][sound], task.radii.get(own[0], 1.0))
+    ]
+    if false:
+        kept = {
+            name: [own for own in getattr(task, name) if own not in false]
+            for name in ("quaternions", "sine_pairs")
+        }
+        yield _Disagreement(
+            f"the columns {', '.join(str(list(own)) for own in false)} do not keep a rotation's length.\n"
+            "They are predicted like the others.",
+            changes=kept,
+        )
+
+
+def is_on_sphere(values: np.ndarray, radius: float) -> bool:
+    """For rows [B, k], apart from a few."""
+    off = np.abs(np.linalg.norm(values.astype(np.float64), axis=1) / radius - 1) > OFF_RADIUS
+    return bool(off.sum() <= min(_FEW, len(values) / 100))
 
 
 def _remedy(task: Task, function: str) -> str:

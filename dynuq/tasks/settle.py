@@ -21,8 +21,9 @@ def settle(parts: Sequence[Transitions], declared: Task, given: str | Task | Non
     """
     task = whole(declared)
     if given is not None:
-        task = replace(overridden(declared, given), derived=declared.derived, time_limit=declared.time_limit)
-        task = task.with_circles(declared.circles)
+        task = overridden(declared, given).with_rotations_of(Task(""))
+        task = replace(task, derived=declared.derived, time_limit=declared.time_limit)
+        task = task.with_circles(declared.circles).with_rotations_of(declared)
     for data in parts:
         task, disagreements = screen(data, task)
         for sentence in disagreements:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
 from dynuq._support.references import Reference
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import Features, target_columns
@@ -12,10 +14,11 @@ from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.components.trend import Trend
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.networks.ensemble import Ensemble
+from dynuq.physics import Physics
 from dynuq.training.calibration.calibrate import recalibrated
 from dynuq.training.config.settings import Config
 from dynuq.training.data.checked import TrainingData
-from dynuq.training.data.examples import Examples, as_examples
+from dynuq.training.data.examples import Examples, as_examples, with_whole_scales
 from dynuq.training.engine.ensembles import TrainingResult
 from dynuq.training.engine.initial_state import is_outgrown
 from dynuq.training.multistep.unroll import check_unrolls, unrolled
@@ -69,7 +72,7 @@ class DynamicsProblem:
 
     def examples(self) -> tuple[Examples, Examples]:
         """To train on, and to validate on."""
-        train = as_examples(self.features, self.train, mirrored=True, trend=self.trend)
+        train = _training_examples(self.features, self.train, self.trend)
         return train, as_examples(self.features, self.val, trend=self.trend)
 
     def model(self, result: TrainingResult, config: Config) -> DynamicsModel:
@@ -119,8 +122,9 @@ def features_for(
         own = init.features  # whose angles, derived columns and physics have shaped the network
         task = replace(data.task, derived=own.task.derived).with_circles(own.task.circles | data.task.circles)
         physics = data.physics if config.physics else own.physics.of_inputs
-        return replace(own, task=task, physics=physics, time_step=own.time_step or data.train.time_step)
-    features = data.features_to_train(config, as_stated)
+        features = replace(own, task=task, physics=physics, time_step=own.time_step or data.train.time_step)
+        return _with_covered(features, data, own.physics) if own.physics.covered else features
+    features = _with_covered(data.features_to_train(config, as_stated), data, Physics())
     features = replace(
         features, columns=target_columns(features.task, features.observation_size, config.target)
     )
@@ -135,6 +139,25 @@ def _why_not_further(init: DynamicsModel, features: Features, train: Transitions
         return "its inputs rest on physics that the new data contradicts"
     if features.task.circles != init.features.task.circles:
         return "the new data shows that a column wraps around"
-    if is_outgrown(init.ensemble, as_examples(features, train, mirrored=True, trend=init.trend)):
+    if features.rotations != init.features.rotations:
+        return "the new data contradicts one of its rotations"
+    if is_outgrown(init.ensemble, _training_examples(features, train, init.trend)):
         return "the new data varies in a column that all but stood still in its own"
     return None
+
+
+def _training_examples(features: Features, train: Transitions, trend: Trend | None) -> Examples:
+    examples = as_examples(features, train, mirrored=True, trend=trend)
+    only_kinematics = trend and not (trend.prior or trend.linear)
+    return with_whole_scales(examples, features, train) if only_kinematics else examples
+
+
+def _with_covered(features: Features, data: TrainingData, earlier: Physics) -> Features:
+    """A column that was found to have no effect has shown that only within the range of the rows."""
+    physics, covered = features.physics, {}
+    for column in physics.ignored if "ignored" in physics.found or earlier.covered else ():
+        ends = [float(end(part.observations[:, column])) for part in data.sound for end in (np.min, np.max)]
+        ends += earlier.covered.get(column, ())
+        if min(ends) < max(ends) and column not in features.task.circles:
+            covered[column] = (min(ends), max(ends))
+    return replace(features, physics=replace(physics, covered=covered))

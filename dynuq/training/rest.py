@@ -76,7 +76,7 @@ def _holding(
 def _examples(features: Features, data: Transitions, rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
     arrays = (features.past.states(data, rows), data.actions[rows], data.next_observations[rows])
     states, actions, after = map(as_doubles, arrays)
-    return features.inputs(states, actions), features.targets(states, after)
+    return features.inputs(states, actions), features.frames.local(states, features.targets(states, after))
 
 
 def _rms(errors: torch.Tensor) -> torch.Tensor:

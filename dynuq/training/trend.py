@@ -18,8 +18,11 @@ _PROBE_ROWS = 16
 
 
 def fit_trend(features: Features, rows: Transitions, config: Config) -> Trend | None:
-    """`rows` have their past. None if the settings ask for neither a prior nor a linear path."""
-    if not (config.prior or config.linear or config.cubic):
+    """`rows` have their past. None if the network predicts the columns' changes all by itself."""
+    physics = features.physics
+    if not (
+        config.prior or config.linear or config.cubic or features.frames or physics.rates or physics.covered
+    ):
         return None
     whole = as_examples(features, rows)
     trend = Trend(None, None, Whitening.fit(whole).targets.std[0, 0])
@@ -29,8 +32,10 @@ def fit_trend(features: Features, rows: Transitions, config: Config) -> Trend | 
         trend = replace(
             trend, prior=Prior(referent(config.prior), *(torch.tensor(x).double() for x in given))
         )
+    elif not (config.linear or config.cubic):
+        return trend
     chosen = slice(None, None, math.ceil(len(rows) * features.input_size / _MOST_VALUES))
-    left = as_examples(features, rows, trend=trend) if trend.prior else whole
+    left = as_examples(features, rows, trend=trend)
     inputs, targets = left.inputs[chosen], left.targets[chosen]
     if trend.prior:
         _check_prior(targets, whole.targets[chosen], features.target_names)

@@ -51,7 +51,8 @@ def swing():
 
 
 def test_a_mirror_is_found_and_nothing_else(swing):
-    assert discover(swing).physics == Physics(mirrors=[BOTH])
+    physics = discover(swing).physics
+    assert physics == Physics(mirrors=[BOTH], rates=physics.rates)
 
 
 def test_a_mirrors_centre_is_found(swing):
@@ -89,7 +90,7 @@ def test_an_action_whose_effect_is_lost_in_noise_leaves_no_mirror():
 
 
 def test_a_controllers_data_shows_no_symmetry():
-    assert not discover(simulated(swinging(), 2, policy=lambda state: -0.3 * state[:, 1:])).physics
+    assert not discover(simulated(swinging(), 2, policy=lambda state: -0.3 * state[:, 1:])).physics.mirrors
 
 
 @pytest.mark.parametrize(("effect", "ignored"), [(0.0, (2,)), (0.02, ())])
@@ -118,8 +119,9 @@ def test_a_flip_that_breaks_no_equation_is_among_the_combinations_of_the_free_on
     assert flip in reached
 
 
-def test_few_rows_show_nothing(swing):
-    assert not discover(swing[:800]).physics
+def test_few_rows_show_no_mirror_and_fewer_nothing(swing):
+    assert not discover(swing[:800]).physics.mirrors
+    assert not discover(swing[:400]).physics
 
 
 def test_what_is_stated_stays(swing):
@@ -172,7 +174,7 @@ def test_fit_keeps_what_it_finds_in_the_models_file(swing, quick_fit, tmp_path):
     ids=["no physics", "a paper's preset", "a history"],
 )
 def test_fit_finds_no_mirror_with(options, swing, quick_fit):
-    assert not quick_fit(swing, **options).features.physics
+    assert not quick_fit(swing, **options).features.physics.mirrors
 
 
 @pytest.mark.parametrize(("wind", "mirrors"), [(0.0, (BOTH,)), (0.01, ())])
@@ -236,3 +238,21 @@ def test_a_rail_whose_end_no_row_shows_is_not_ignored_by_a_stated_task_or_an_age
     learner = dynuq.agents.ModelLearner(unknown, model_settings={"members": 1, "width": 8, "epochs": 1})
     learner.update()
     assert learner.model.features.physics.ignored == ()
+
+
+def test_a_model_doubts_where_no_row_has_shown_that_a_column_has_no_effect(quick_fit, tmp_path):
+    def step(state, action, rng):
+        return np.hstack([swinging()(state[:, :2], action, rng), state[:, 2:]])
+
+    data = simulated(step, 3)
+    quick_fit(data, epochs=10).save(tmp_path / "model.safetensors")
+    model, edge = dynuq.DynamicsModel.load(tmp_path / "model.safetensors"), data.observations[:, 2].max()
+    middle, within, far = (model.predict([0.1, 0.2, place], [0.0]) for place in (0.0, edge, edge + 5))
+    assert within.epistemic.tolist() == middle.epistemic.tolist()
+    assert (far.epistemic[:2].sqrt() > 0.8 * model.target_std[:2]).all()
+    assert far.mean.tolist() == pytest.approx(middle.mean.tolist(), abs=1e-6)
+
+    further = quick_fit(seen_as(data, lambda obs: obs + np.array([0, 0, 5])), init=model)
+    assert further.predict([0.1, 0.2, edge + 5], [0.0]).epistemic[1].sqrt() < 0.2 * model.target_std[1]
+    stated = quick_fit(data, task=Task("Swing", physics=Physics(ignored=[2])))
+    assert not stated.features.physics.covered

@@ -226,7 +226,7 @@ def test_physics_are_plain_data():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: Mirror(["velocity"]), "each item of a Mirror's observation must be a valid integer"),
+        (lambda: Mirror([0.5]), "each item of a Mirror's observation must be a valid integer"),
         (lambda: Mirror([0], about={1: 2.0}), "not among"),
         (lambda: Mirror(swap=[(0, 1), (1, 2)]), "twice"),
         (lambda: Scale([0], 0), "greater than 0"),

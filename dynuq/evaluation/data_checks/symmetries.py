@@ -55,17 +55,17 @@ class Trial(NamedTuple):
 @cpu_by_default()
 def drop_false_claims(physics: Physics, features: Features, data: Transitions) -> tuple[Physics, list[str]]:
     """`physics` without the claims that the data contradicts, and a sentence on each of those."""
-    claims, sentences = list(_claims(physics)), []
-    if not claims:
-        return physics, []
+    physics, sentences = _with_true_rates(physics, features, data)
+    if not (claims := list(_claims(physics))):
+        return physics, sentences
     rows = np.flatnonzero(physics.within_workspace(data.next_observations))
     if len(rows) < _LEAST_ROWS:
-        return physics, []
-    plain = replace(features, physics=Physics())
+        return physics, sentences
+    plain = features.plain
     trials = [(trial, _squared_errors(plain, data, trial)) for trial in trials_of(plain, data, rows)]
     for words, claim in claims:
         for trial, without in trials:
-            errors = _squared_errors(replace(features, physics=claim), data, trial)
+            errors = _squared_errors(replace(plain, physics=claim), data, trial)
             if (worst := _clearly_worse(errors, without, trial, claim)) is not None:
                 subject = trial.subject.format(features.target_names[trial.targets[worst]])
                 sentences.append(
@@ -75,6 +75,21 @@ def drop_false_claims(physics: Physics, features: Features, data: Transitions) -
                 physics = _without(physics, claim)
                 break
     return physics, sentences
+
+
+def _with_true_rates(physics: Physics, features: Features, data: Transitions) -> tuple[Physics, list[str]]:
+    """A rate is false if it leaves more of its column's change than there was."""
+    if not physics.rates or len(data) < _LEAST_ROWS:
+        return physics, []
+    frames, rows = replace(features, physics=physics).frames, data[:: math.ceil(len(data) / _MOST_ROWS)]
+    obs, after = map(as_doubles, (rows.observations, rows.next_observations))
+    change = frames.local(obs, features.targets(obs, after))
+    worse = ((change - frames.kinematics(obs)).norm(dim=0) > change.norm(dim=0)).tolist()
+    false = [k for k, own in zip(features.columns, worse, strict=True) if own and k in physics.rates]
+    rates = {column: gains for column, gains in physics.rates.items() if column not in false}
+    return replace(physics, rates=rates), [
+        f"column {k} does not follow the rates that it says." for k in false
+    ]
 
 
 def trials_of(features: Features, data: Transitions, rows: np.ndarray) -> Iterator[Trial]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -66,6 +66,14 @@ class Replay:
     actual: np.ndarray
     reached: np.ndarray
     moved: np.ndarray
+
+    def split(self, count: int) -> tuple[Self, Self]:
+        """That of the first `count` targets, and that of the others."""
+        first, rest = (
+            replace(self, particles=self.particles[..., own], actual=self.actual[..., own])
+            for own in (slice(count), slice(count, None))
+        )
+        return first, rest
 
     @cached_property
     def _cell(self) -> tuple[np.ndarray, np.ndarray]:

@@ -15,6 +15,8 @@ from dynuq.evaluation.multistep.replay import HORIZON, Replay, Windows, replay
 from dynuq.evaluation.one_step.evaluate import scored_dimensions, varying_dimensions
 from dynuq.evaluation.scoring_rules import crps
 from dynuq.models.base import Model
+from dynuq.models.components.features import Features
+from dynuq.models.components.rotations import degrees_apart
 from dynuq.stretches import steps_ahead
 from dynuq.transitions import Transitions
 
@@ -41,6 +43,8 @@ class RolloutScores:
         dimension_rmse, dimension_coverage: [H, D], each target's RMSE, and how often its 90% band holds.
         baselines: For "no_change", "linear" and "linear_history", each target's RMSE [H, D].
         usual_change: [D], each target's standard deviation over one step in the training data.
+        degrees: For each quaternion and sine pair, by its columns' names, the mean angle [H] between the real
+            rotation and that of the "model" and of each baseline.
     """
 
     target_names: list[str]
@@ -56,6 +60,7 @@ class RolloutScores:
     baselines: dict[str, np.ndarray] = field(repr=False)
     usual_change: np.ndarray = field(repr=False)
     moving: "RolloutScores | None" = field(default=None, repr=False)
+    degrees: dict[str, dict[str, np.ndarray]] = field(default_factory=dict, repr=False)
 
     @property
     def judged(self) -> "RolloutScores":
@@ -78,6 +83,10 @@ class RolloutScores:
                 name: {"rmse": rmse.tolist(), "coverage": {"0.9": held.tolist()}} for name, rmse, held in each
             },
             "moving": self.moving and self.moving.to_json(),
+            "degrees": {
+                rotation: {name: own.tolist() for name, own in errors.items()}
+                for rotation, errors in self.degrees.items()
+            },
         }
 
 
@@ -108,8 +117,12 @@ def evaluate_rollouts(
     longest = min(horizon, int(steps_ahead(data).max()))
     most = min(most, max(_MOST_STEPS // longest, _LEAST_STARTS))
     windows, parts = Windows.draw(data, longest, most, np.random.default_rng(seed)), defaultdict(list)
-    for part in replay(stepper, data, windows, _PARTICLES, dimensions, generator.manual_seed(seed % 2**64)):
-        for name, values in _each_outcomes(part).items():
+    turning = [features.columns.index(column) for column in features.task.rotation_columns]
+    generator.manual_seed(seed % 2**64)
+    for part in replay(stepper, data, windows, _PARTICLES, [*dimensions, *turning], generator):
+        scored_part, of_rotations = part.split(len(dimensions))
+        outcomes = {"turned": of_rotations.actual, "turned_by_model": of_rotations.particles.mean(0)}
+        for name, values in (_each_outcomes(scored_part) | outcomes).items():
             parts[name].append(values)
     arrays = {name: np.concatenate(own, axis=1) for name, own in parts.items()}
     linear = linear_errors(features, given, windows.rows)
@@ -117,7 +130,27 @@ def evaluate_rollouts(
     names = [model.target_names[d] for d in dimensions]
     arrays["usual_change"] = model.target_std[dimensions].double().cpu().numpy()
     moving = _pooled(names, arrays, arrays["moved"]) if arrays["moved"].any() else None
-    return replace(_pooled(names, arrays, arrays["reached"]), moving=moving)
+    errors = {"model": arrays["turned_by_model"] - arrays["turned"], "no_change": -arrays["turned"]}
+    errors |= {name: own[..., turning] for name, own in linear.items()}
+    real = data.observations[windows.first][:, list(features.task.rotation_columns)] + arrays["turned"]
+    degrees = _degrees(features, real, errors, arrays["reached"])
+    return replace(_pooled(names, arrays, arrays["reached"]), moving=moving, degrees=degrees)
+
+
+def _degrees(
+    features: Features, real: np.ndarray, errors: dict[str, np.ndarray], reached: np.ndarray
+) -> dict[str, dict[str, np.ndarray]]:
+    """`real` and the `errors` are [H, B, the rotations' columns]."""
+    task, degrees = features.task, {}
+    for columns in (*task.quaternions, *task.sine_pairs):
+        own = [*map(task.rotation_columns.index, columns)]
+        means = {
+            name: degrees_apart(real[..., own], real[..., own] + error[..., own]).mean(1, where=reached)
+            for name, error in errors.items()
+        }
+        label = ", ".join(features.observation_names[column] for column in columns)
+        degrees[label] = {"model": means["model"], **baseline_rmse(means)}
+    return degrees
 
 
 def _each_outcomes(part: Replay) -> dict[str, np.ndarray]:

@@ -67,6 +67,7 @@ class Inputs:
         known = [
             name for name in ("reward", "terminated") if getattr(task, name) and name not in task.overruled
         ]
+        recipe["rotations in the Task"] = [*task.quaternions, *task.sine_pairs]
         return recipe | {"physics": self.data.stated_physics.to_json(), "functions in the Task": known}
 
     def code_recipe(self, config: Config) -> dict[str, Any]:

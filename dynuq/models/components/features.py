@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,7 +12,11 @@ from torch.nn.functional import pad
 
 from dynuq.errors import InputError, warn_of_data
 from dynuq.migrations.tasks import present_name
+from dynuq.models.components.boxes import box_input_size, box_inputs
+from dynuq.models.components.columns import constant, squashed, take
+from dynuq.models.components.frames import Frames
 from dynuq.models.components.past import Past, Rest
+from dynuq.models.components.rotations import Rotations, axes, grouped
 from dynuq.physics import Physics
 from dynuq.task import Space, Task
 from dynuq.time_step import TimeStep, steps_differ
@@ -22,9 +26,10 @@ NO_TASK = Task("")
 
 
 class _Seen(NamedTuple):
-    """The observation columns that a network sees as they are, by sine and cosine, and through a tanh."""
+    """The observation columns that a network sees as they are, as a matrix, as waves and through a tanh."""
 
     plain: tuple[int, ...]
+    quaternions: tuple[tuple[int, ...], ...]
     angles: tuple[int, ...]
     frequencies: tuple[float, ...]
     scaled: tuple[int, ...]
@@ -43,6 +48,7 @@ class Features:
         physics: What the model was trained with. A later change to its Task does not change this.
         history, from_starts: `Past.steps` and `Past.from_starts`.
         rest: `Past.rest`, if it is not the action that is nearest to zero.
+        has_matrices: Whether quaternions are seen as rotation matrices. That takes a `Trend`.
     """
 
     task: Task
@@ -55,6 +61,7 @@ class Features:
     from_starts: bool = False
     time_step: TimeStep | None = None
     rest: Rest | None = None
+    has_matrices: bool = True
 
     @classmethod
     def choose(cls, data: Transitions, task: Task, target: str) -> Self:
@@ -80,7 +87,22 @@ class Features:
         space = self.task.action_space
         bounds = zip(space.low, space.high, strict=True) if space else [(0.0, 0.0)] * self.action_size
         idle = tuple(float(min(max(0.0, low), high)) for low, high in bounds)
-        return Past(self.history, self.observation_size, self.rest or Rest(idle), self.from_starts)
+        rest = self.rest or Rest(idle)
+        return Past(self.history, self.observation_size, rest, self.from_starts, self.rotations)
+
+    @cached_property
+    def rotations(self) -> Rotations:
+        return Rotations.of(self.task)
+
+    @cached_property
+    def frames(self) -> Frames:
+        """Of the targets."""
+        return Frames(self.columns, self.rotations.among(self.columns), self.physics)
+
+    @property
+    def plain(self) -> Self:
+        """For a regression that predicts the columns' changes directly, and knows no physics."""
+        return replace(self, physics=Physics(), has_matrices=False)
 
     @cached_property
     def without_past(self) -> Self:
@@ -89,7 +111,8 @@ class Features:
     @property
     def observation_inputs(self) -> int:
         """How many of the inputs are of the present observation. They come first."""
-        return len(self._seen.plain) + 2 * len(self._seen.angles) + len(self._seen.scaled)
+        seen, boxes = self._seen, sum(map(box_input_size, self.physics.boxes))
+        return len(seen.plain) + 9 * len(seen.quaternions) + 2 * len(seen.angles) + len(seen.scaled) + boxes
 
     @property
     def input_size(self) -> int:
@@ -108,24 +131,29 @@ class Features:
         """
         observation = self.past.present(state)
         seen, like = self._seen, (observation.dtype, observation.device)
-        pieces = [observation if len(seen.plain) == self.observation_size else _take(observation, seen.plain)]
+        pieces = [observation if len(seen.plain) == self.observation_size else take(observation, seen.plain)]
+        if seen.quaternions:
+            pieces.append(axes(grouped(observation, seen.quaternions)).flatten(-3))
         if seen.angles:
-            turned = _take(observation, seen.angles) * _constant(seen.frequencies, *like)
+            turned = take(observation, seen.angles) * constant(seen.frequencies, *like)
             pieces += [turned.sin(), turned.cos()]
         if seen.scaled:
-            near = _take(observation, seen.scaled) - _constant(seen.centres, *like)
+            near = take(observation, seen.scaled) - constant(seen.centres, *like)
             if min(seen.origins) < self.observation_size:
-                near = near - _take(pad(observation, (0, 1)), seen.origins)
-            # This is tanh, which torch computes four times as slowly on AMD's cores.
-            pieces.append(2 * (2 * near / _constant(seen.sizes, *like)).sigmoid() - 1)
+                near = near - take(pad(observation, (0, 1)), seen.origins)
+            pieces.append(squashed(near / constant(seen.sizes, *like)))
+        pieces += [box_inputs(box, observation) for box in self.physics.boxes]
         pieces.append(self._encoded(action).to(observation.dtype).contiguous())
         if self.history:
             earlier, actions = self.past.earlier(state)
             later = torch.cat([observation[..., None, :], earlier[..., :-1, :]], dim=-2)
-            pieces += [
-                self.difference(later, earlier).flatten(-2),
-                self._encoded(actions).flatten(-2).to(state),
-            ]
+            steps = self.difference(later, earlier)
+            if seen.quaternions:
+                frames = Frames(
+                    tuple(range(self.observation_size)), Rotations(seen.quaternions), self.physics
+                )
+                steps = frames.local(earlier, steps)
+            pieces += [steps.flatten(-2), self._encoded(actions).flatten(-2).to(state)]
         return torch.cat(pieces, dim=-1)
 
     def _encoded(self, action: Tensor) -> Tensor:
@@ -140,8 +168,16 @@ class Features:
         periods |= dict(sorted(physics.periods.items()))
         angles = [column for column in periods if column not in physics.ignored]
         scaled = [(column, each) for each in physics.scales for column in each.columns]
+        # A part of a quaternion changes its sign with it, and so does not follow from the matrix.
+        quaternions = tuple(
+            own
+            for own in self.task.quaternions
+            if self.has_matrices and len({*own} & {*self.columns}) in (0, 4) and {*own} - {*physics.ignored}
+        )
+        hidden = {*angles, *physics.ignored, *sum(quaternions, ())}
         return _Seen(
-            tuple(k for k in range(self.observation_size) if k not in (*angles, *physics.ignored)),
+            tuple(k for k in range(self.observation_size) if k not in hidden),
+            quaternions,
             tuple(angles),
             tuple(math.tau / periods[column] for column in angles),
             tuple(column for column, _ in scaled),
@@ -153,8 +189,9 @@ class Features:
         )
 
     def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
-        """[..., D]: the change of each target column, an angle's the short way round."""
-        change = _take(next_observation, self.columns) - _take(observation, self.columns)
+        """[..., D]: the change of each target column, an angle's or a quaternion's the short way round."""
+        next_observation = self.rotations.aligned(next_observation, observation)
+        change = take(next_observation, self.columns) - take(observation, self.columns)
         return _wrap(change, tuple(self._periods[column] for column in self.columns))
 
     def advanced(self, state: Tensor, action: Tensor, change: Tensor, bounds: Space | None = None) -> Tensor:
@@ -164,27 +201,28 @@ class Features:
             result = observation + change
         else:
             # By index, since a product with a matrix of ones would be rounded on a GPU with TF32 on.
-            after = pad(_take(observation, self.columns) + change, (0, 1))
+            after = pad(take(observation, self.columns) + change, (0, 1))
             added, subtracted = self._placement
-            result = _take(after, added) - _take(after, subtracted)
+            result = take(after, added) - take(after, subtracted)
         result = self.wrapped(result)
         if bounds:
             like = (result.dtype, result.device)
-            result = result.clamp(_constant(tuple(bounds.low), *like), _constant(tuple(bounds.high), *like))
+            result = result.clamp(constant(tuple(bounds.low), *like), constant(tuple(bounds.high), *like))
         return self.past.shifted(state, action, result)
 
     def by_column(self, spread: Tensor) -> Tensor:
         """Standard deviations of the targets [..., D] as those of the observation's columns [..., O]."""
         padded = pad(spread, (0, 1))
-        return torch.hypot(*(_take(padded, side) for side in self._placement))
+        return torch.hypot(*(take(padded, side) for side in self._placement))
 
     def difference(self, later: Tensor, earlier: Tensor) -> Tensor:
-        """`later - earlier` for observations [..., O], and an angle's the short way round."""
-        return _wrap(later - earlier, self._periods)
+        """`later - earlier` for observations [..., O]. Angles and quaternions go the short way round."""
+        later, earlier = torch.broadcast_tensors(later, earlier)
+        return _wrap(self.rotations.aligned(later, earlier) - earlier, self._periods)
 
     def wrapped(self, observation: Tensor) -> Tensor:
-        """[..., O] with its angles brought within their bounds."""
-        return _wrap(observation, self._periods, self._middles)
+        """[..., O] with its angles brought within their bounds, and its rotations onto their spheres."""
+        return self.rotations.normalised(_wrap(observation, self._periods, self._middles))
 
     @cached_property
     def _periods(self) -> tuple[float, ...]:
@@ -303,31 +341,12 @@ def _describe(name: str, observation_size: int, action_size: int) -> str:
     return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
 
 
-def _constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """Made once, because a planner steps the model thousands of times a second."""
-    if torch.compiler.is_compiling():  # a tracer's tensors hold no values, and must not be kept
-        return torch.tensor(values, dtype=dtype, device=device)
-    return _kept_constant(values, dtype, device)
-
-
-@lru_cache(maxsize=256)
-@torch.inference_mode(False)  # what is cached may later meet autograd
-def _kept_constant(values: tuple, dtype: torch.dtype, device: torch.device) -> Tensor:
-    return torch.tensor(values, dtype=dtype, device=device)
-
-
-def _take(values: Tensor, columns: tuple[int, ...]) -> Tensor:
-    if columns == tuple(range(values.shape[-1])):
-        return values
-    return values.gather(-1, _constant(columns, torch.long, values.device).expand(*values.shape[:-1], -1))
-
-
 def _wrap(values: Tensor, periods: tuple[float, ...], middles: tuple[float, ...] = ()) -> Tensor:
     """Within half a period of the middle, which is 0 unless it is given."""
     if not any(periods):
         return values
     like = (values.dtype, values.device)
-    centred = values - _constant(middles, *like) if any(middles) else values
-    turns = (centred * _constant(tuple(period and 1 / period for period in periods), *like)).round()
+    centred = values - constant(middles, *like) if any(middles) else values
+    turns = (centred * constant(tuple(period and 1 / period for period in periods), *like)).round()
     # Subtracting whole turns leaves small values exact, which a remainder would not.
-    return values.addcmul(turns, _constant(periods, *like), value=-1)
+    return values.addcmul(turns, constant(periods, *like), value=-1)

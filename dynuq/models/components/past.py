@@ -4,7 +4,7 @@ Its W columns are the present observation, and then each earlier step's observat
 Without a history, it is the observation itself.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dynuq.errors import InputError
+from dynuq.models.components.rotations import Rotations
 from dynuq.stretches import steps_behind
 from dynuq.transitions import Transitions
 
@@ -68,6 +69,7 @@ class Past:
     observation_size: int
     rest: Rest
     from_starts: bool = False
+    rotations: Rotations = field(default_factory=Rotations)
 
     @property
     def width(self) -> int:
@@ -126,7 +128,7 @@ class Past:
 
     def attached(self, data: Transitions) -> Transitions:
         """The transitions that a model is trained and scored on, with states in place of observations."""
-        data = data.with_known_next()
+        data = self.rotations.unflipped(data.with_known_next())
         if not self.steps:
             return data
         part, states = data[rows := self.usable(data)], torch.from_numpy(self.states(data, rows))

@@ -1,4 +1,4 @@
-"""What a model predicts before its network does: known physics, and a linear path."""
+"""What a model predicts before its network does: kinematics, known physics, and a linear path."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,10 @@ import torch
 from torch import Tensor
 
 from dynuq._support.devices import Placed
+from dynuq.distributions import Distribution
+from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError, noted
+from dynuq.models.components.columns import constant, take
 from dynuq.models.components.features import Features
 
 PriorFunction = Callable[[Tensor, Tensor], Any]
@@ -104,7 +107,7 @@ def _terms(centred: Tensor, reach: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Trend:
-    """The network learns what this leaves of the targets.
+    """The network learns what this leaves of the targets. The features give its kinematics and frames.
 
     Attributes:
         target_std: [D], of the whole targets.
@@ -115,11 +118,55 @@ class Trend:
     target_std: Tensor
 
     def __call__(self, features: Features, state: Tensor, action: Tensor, inputs: Tensor) -> Tensor:
-        """[..., D]. `inputs` are the features' of this state and action."""
+        """[..., D], in the frames. `inputs` are the features' of this state and action."""
+        observation, frames = features.past.present(state), features.frames
         parts: list[Tensor] = [self.linear(inputs)] if self.linear else []
         if self.prior:
-            parts.append(self.prior(features.past.present(state), action)[..., list(features.columns)])
-        return sum(parts[1:], parts[0])
+            change = self.prior(observation, action)[..., list(features.columns)]
+            parts.append(frames.local(observation, change))
+        elif features.physics.rates or frames.rotations.quaternions:  # a prior has its own kinematics
+            parts.append(frames.kinematics(observation))
+        return sum(parts[1:], parts[0]) if parts else observation.new_zeros(len(features.columns))
+
+    def only_shifts(self, features: Features) -> bool:
+        """Whether `applied` does no more than add the trend."""
+        return not (features.frames or features.physics.covered)
+
+    def applied(
+        self, features: Features, state: Tensor, action: Tensor, inputs: Tensor, members: Distribution
+    ) -> Distribution:
+        """What the members predict [E, B, D], as a distribution of the columns' changes."""
+        observation, shift = features.past.present(state), self(features, state, action, inputs)
+        if features.physics.covered:
+            shift = shift + self._doubt(features, observation, len(members.mean))
+        if not features.frames:
+            return members.moved(shift)
+        own = members.mean
+        if not members.has_density:
+            return members.moved(features.frames.of_columns(observation, own + shift) - own)
+        before, floor = members.variance, VARIANCE_FLOOR * self.target_std.to(own.dtype).square()
+        mean, variance = features.frames.moments(observation, own + shift, before)
+        # Turning mixes the variances, which must not take a column below its floor.
+        stretch = (variance / before).maximum(floor / members.squared_scale).sqrt()
+        return members.moved(-own).affine(stretch, mean)
+
+    def left(self, features: Features, state: Tensor, action: Tensor, change: Tensor) -> Tensor:
+        """What the network must predict for the columns to make this change."""
+        local = features.frames.local(features.past.present(state), change)
+        return local - self(features, state, action, features.inputs(state, action))
+
+    def _doubt(self, features: Features, observation: Tensor, members: int) -> Tensor:
+        """[E, B, D]. A wall may stand where no row has been, so there the members part about their mean.
+
+        It grows with the cube of the distance. One range away, they differ as much as the targets do.
+        """
+        covered, like = features.physics.covered, (observation.dtype, observation.device)
+        low, high = constant(tuple(zip(*covered.values(), strict=True)), *like)
+        values = take(observation, tuple(covered))
+        beyond = ((values - high).maximum(low - values) / (high - low)).amax(-1, keepdim=True).clamp(0, 1)
+        sides = tuple((2 * k + 1 - members) / math.sqrt(max(members**2 - 1, 1) / 3) for k in range(members))
+        size = self.target_std.where(self.target_std != 1, 0).to(like[0])  # 1 stands for a constant target
+        return constant(sides, *like)[:, None, None] * beyond**3 * size
 
     def to(self, device: torch.device | str) -> Self:
         return replace(

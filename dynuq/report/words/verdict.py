@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dynuq.evaluation import RolloutScores
 from dynuq.evaluation.summary import Summary, comparable
 from dynuq.report.words.advice import advice
 from dynuq.report.words.names import Results, labels
@@ -45,7 +46,7 @@ def verdicts(results: Results) -> dict[str, list[str]]:
 
 
 def _verdict(summary: Summary, name: str) -> list[str]:
-    accuracy = [*_accuracy(summary, name), *_unlearned(summary)]
+    accuracy = [*_accuracy(summary, name), *_rotations(summary), *_unlearned(summary)]
     trust, to_try = [_trust(summary), *_better_baselines(summary), *_lower_rmse(summary)], advice(summary)
     return [" ".join(accuracy), " ".join(trust), f"What to try next: {to_try[0].lower()}{to_try[1:]}"]
 
@@ -69,6 +70,20 @@ def _accuracy(summary: Summary, name: str) -> Iterator[str]:
         yield f"After {in_steps(last, summary)}{where}, it is {listed(against(last))}."
 
 
+def _rotations(summary: Summary) -> Iterator[str]:
+    runs = all_rollouts(summary)
+    if runs and all(run.degrees for run in runs) and (steps := _last_step(runs)):
+        each = [np.mean([own["model"] for own in run.degrees.values()], axis=0) for run in runs]
+        subject = "rotation is" if len(runs[0].degrees) == 1 else "rotations are"
+        error = number(seeds_mean(each)[steps - 1], 2)
+        yield f"After {in_steps(steps, summary)}, its {subject} off by {error} degrees on average."
+
+
+def _last_step(runs: list[RolloutScores]) -> int:
+    """That enough rollouts reach, or 0."""
+    return int(np.flatnonzero(has_enough(runs)).max(initial=-1)) + 1
+
+
 def _as_share(share: float) -> str:
     return f"{number(share, 2)} times" if share >= 2 else f"{share:.{0 if share >= 0.02 else 2}%} of"
 
@@ -86,7 +101,7 @@ def _better_baselines(summary: Summary) -> Iterator[str]:
 def _lower_rmse(summary: Summary) -> Iterator[str]:
     """As the table of baselines has it: in the data's units, and also where the object should have rested."""
     runs = all_rollouts(summary)
-    if not runs or (steps := int(np.flatnonzero(has_enough(runs)).max(initial=0)) + 1) < 2:
+    if not runs or (steps := _last_step(runs)) < 2:
         return
     own = seeds_mean([run.rmse for run in runs])[steps - 1]
     theirs = {

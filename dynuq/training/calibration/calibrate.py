@@ -10,15 +10,17 @@ import torch
 from dynuq._support.validation import Positive, checked
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.base import Model
+from dynuq.models.components.correction import Correction
 from dynuq.models.components.seen_rows import RowSample
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.external import RecalibratedModel
+from dynuq.models.forward import ForwardPass
 from dynuq.models.networks.recalibration import Recalibration
 from dynuq.readings import warn_of_bad_readings
 from dynuq.task import Task
 from dynuq.training.calibration.one_step import fit_recalibration, share_of_work
 from dynuq.training.calibration.rollout_noise import fit_persistence
-from dynuq.training.data.examples import Computed, as_examples
+from dynuq.training.data.examples import Computed, Examples, as_examples
 from dynuq.transitions import Transitions
 
 AnyModel = TypeVar("AnyModel", bound=Model)
@@ -69,9 +71,12 @@ def recalibrated_one_step(model: Model, data: Transitions, effort: float | None 
     rows, size = model.features.past.attached(data), model.features.past.width
     raw, forward = _with_recalibration(model, None), model.forward_pass()
     joined = Computed(lambda *both: torch.cat(both, dim=1), rows.observations, rows.actions)
+    members, examples = lambda *both: raw.predict(*both).members, as_examples(model.features, rows)
+    if (bare := raw.forward_pass()) and bare.trend and model.features.frames:
+        members, examples = _in_frames(bare, rows, examples)
     fitted = fit_recalibration(
-        lambda x: raw.predict(x[:, :size], x[:, size:]).members,
-        replace(as_examples(model.features, rows), inputs=joined),
+        lambda x: members(x[:, :size], x[:, size:]),
+        replace(examples, inputs=joined),
         forward.ensemble.floor if forward else model.variance_floor,
         _focus(model.features.task, rows),
         effort or model.config.get("effort", 1.0),
@@ -81,6 +86,23 @@ def recalibrated_one_step(model: Model, data: Transitions, effort: float | None 
     result.seen = model.seen | {"recalibration": RowSample.of(data)}
     result.calibration_fingerprint = data.fingerprint()
     return result
+
+
+def _in_frames(forward: ForwardPass, rows: Transitions, examples: Examples) -> tuple[Any, Examples]:
+    """A recalibration acts on the ensemble's own outputs, so the errors are turned into their frames."""
+    features, device = forward.features, forward.ensemble.parameters.device
+    network = replace(
+        forward, trend=None, correction=forward.correction and Correction(forward.correction.gains)
+    )
+
+    @torch.no_grad()
+    def targets(*step: torch.Tensor) -> torch.Tensor:
+        state, action, after = (each.to(device) for each in step)
+        errors = features.targets(state, after) - forward.means(state, action).mean(0)
+        return (network.means(state, action).mean(0) + features.frames.local(state, errors)).cpu()
+
+    arrays = (rows.observations, rows.actions, rows.next_observations)
+    return network, replace(examples, targets=Computed(targets, *arrays))
 
 
 def _with_recalibration(model: Model, recalibration: Recalibration | None) -> Model:

@@ -159,7 +159,7 @@ class TrainingData:
         circles = {
             column: own for column, own in self.task.circles.items() if column in self.declared.circles
         }
-        features = replace(self.features, task=self.task.with_circles(circles))
+        features = replace(self.features, task=self.task.with_circles(circles).with_rotations_of(NO_TASK))
         physics = replace(self.stated_physics, mirrors=()) if history else self.stated_physics
         return replace(self, features=features, stated_physics=physics, discovers=False)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -44,6 +44,7 @@ class Examples:
     targets: Tensor | Computed  # [B, D]
     weights: Tensor | None = None  # [B]
     images: int = 1  # how often each real row is among them, as itself and in mirrors
+    least_std: Tensor | None = None  # [D], by which the targets are whitened even if they vary less
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -76,7 +77,7 @@ def as_examples(
     @torch.no_grad()
     def targets(obs: Tensor, action: Tensor, after: Tensor) -> Tensor:
         whole = features.targets(obs, after)
-        return whole - on_cpu(features, obs, action, features.inputs(obs, action)) if on_cpu else whole
+        return on_cpu.left(features, obs, action, whole) if on_cpu else whole
 
     return Examples(
         Computed(features.inputs, obs, actions),
@@ -84,6 +85,23 @@ def as_examples(
         None if weights is None else torch.from_numpy(np.tile(weights.astype(np.float64), images)),
         images,
     )
+
+
+def with_whole_scales(examples: Examples, features: Features, data: Transitions) -> Examples:
+    """What the kinematics leave of a change is whitened by the size of the whole change.
+
+    It may be mere rounding, which would else look as large as any target, and lower the variance floor.
+    """
+    if not (touched := features.frames.touched):
+        return examples
+    local = Computed(
+        lambda obs, after: features.frames.local(obs, features.targets(obs, after)),
+        data.observations,
+        data.next_observations,
+    )
+    least = torch.zeros(len(features.columns), dtype=torch.float64)
+    least[touched] = Scaling.fit(_chunks(local), 0.0).std[0, 0, touched]
+    return replace(examples, least_std=least)
 
 
 def _chunks(values: Tensor | Computed) -> Iterator[Tensor]:
@@ -97,7 +115,10 @@ class Whitening(NamedTuple):
     @classmethod
     def fit(cls, examples: Examples, constant: float = 1.0) -> "Whitening":
         """The statistics of all rows, as one member's."""
-        return cls(*(Scaling.fit(_chunks(values), constant) for values in examples.columns))
+        inputs, targets = (Scaling.fit(_chunks(values), 0.0) for values in examples.columns)
+        if examples.least_std is not None:
+            targets = targets._replace(std=targets.std.maximum(examples.least_std))
+        return cls(*(Scaling(mean, std.where(std > 0, constant)) for mean, std in (inputs, targets)))
 
     @classmethod
     def none(cls, examples: Examples) -> "Whitening":
@@ -135,6 +156,8 @@ class ResidentExamples:
                 place.copy_(scaling.whiten(part)[0])
         # Whatever varies reaches ±1 somewhere.
         self.constant_targets = torch.maximum(whitened.amax(0), -whitened.amin(0))[self._sizes[0] :] < 0.5
+        if examples.least_std is not None:
+            self.constant_targets &= examples.least_std == 0
         self._values, self._weights = whitened.to(device), None
         if examples.weights is not None:
             if not examples.weights.any():

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import late_plant
+from conftest import SPINNING_BOX, late_plant, spinning
 from scipy import stats
 from torch.autograd import forward_ad
 
@@ -65,12 +65,16 @@ def models(quick_fit, fetch, pole, pole_model, late_model):
         "student-t": recalibrated(quick_fit(pole, epochs=1, head="student-t", activation="tanh")),
         "mse": (mse := quick_fit(pole, epochs=1, loss="mse", members=3)),
         "student of mse": student_like(mse),
+        "box": recalibrated(quick_fit(spinning(), task=SPINNING_BOX, history=1, epochs=1)),
+        "sine pair": recalibrated(
+            student_like(quick_fit(dynuq.collect("Pendulum", 700), epochs=1, members=3))
+        ),
         "discrete": quick_fit(dynuq.collect("CartPole", 300), epochs=1),
     }
 
 
 NAMES = ["angles and derived columns", "history and linear path", "adapted", "student", "raw student"]
-NAMES += ["mixture", "student-t", "mse", "student of mse", "discrete"]
+NAMES += ["mixture", "student-t", "mse", "student of mse", "discrete", "box", "sine pair"]
 
 
 def plain(model, obs, action):
