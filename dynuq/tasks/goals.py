@@ -1,9 +1,17 @@
 """The sparse reward of goal environments. Written with operators alone, so it takes arrays or tensors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 GOAL_KEYS = {"observation", "achieved_goal", "desired_goal"}
+
+
+def columns_of(values: Any, columns: Sequence[int]) -> Any:
+    """By a slice if they lie side by side, since a list would have to be sent to a GPU at every call."""
+    first, count = columns[0] if len(columns) else 0, len(columns)
+    is_run = first >= 0 and list(columns) == list(range(first, first + count))
+    return values[..., slice(first, first + count) if is_run else list(columns)]
 
 
 def distance(first: Any, second: Any) -> Any:
@@ -23,12 +31,12 @@ class Within:
     radius: float
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        return distance(next_obs[..., list(self.achieved)], goal) <= self.radius
+        return distance(columns_of(next_obs, self.achieved), goal) <= self.radius
 
 
 class _Reward(Within):
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        return sparse_reward(next_obs[..., list(self.achieved)], goal, self.radius)
+        return sparse_reward(columns_of(next_obs, self.achieved), goal, self.radius)
 
 
 def reaching(achieved: tuple[int, ...], radius: float) -> dict[str, Any]:

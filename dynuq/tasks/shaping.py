@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from dynuq.task import Task
-from dynuq.tasks.goals import Within, distance
+from dynuq.tasks.goals import Within, columns_of, distance
 
 PLANNING: dict[str, Any] = {"horizon": 10, "penalty": 2.0}
 LEARNING: dict[str, Any] = {
@@ -27,17 +27,17 @@ class ShapedDistance:
     push_distance: float = 0.0
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
-        way = distance(next_obs[..., list(self.achieved)], goal)
+        way = distance(columns_of(next_obs, self.achieved), goal)
         if not self.effector:
             return way
         return way + (_PUSHING if self.push_distance else _CARRYING) * self.way_to_hold(next_obs, goal)
 
     def way_to_hold(self, obs: Any, goal: Any) -> Any:
         """The effector's distance from the object or, to push, from its far side as seen from the goal."""
-        place = obs[..., list(self.achieved)]
+        place = columns_of(obs, self.achieved)
         if behind := self.push_distance:
             place = place + behind * (place - goal) / (distance(place, goal)[..., None] + _FADING * behind)
-        return distance(obs[..., list(self.effector)], place)
+        return distance(columns_of(obs, self.effector), place)
 
 
 def with_shaped_cost(task: Task) -> Task:
