@@ -72,7 +72,7 @@ class DynamicsModel(Model):
 
     def to(self, device: torch.device | str) -> Self:
         self.ensemble, self.trend = self.ensemble.to(device), self.trend and self.trend.to(device)
-        self.correction = self.correction and self.correction.to(device)
+        self.correction, self._last_forward = self.correction and self.correction.to(device), None
         return super().to(device)
 
     def hidden(self, obs: Values, action: Values) -> Tensor:

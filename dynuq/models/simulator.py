@@ -145,8 +145,10 @@ class Simulator:
             change, variances = sample_with(own, normals, generator), measure and (epistemic, own.variance)
         else:
             everyone = Prediction(self.stepper(obs, action))
-            is_mean = isinstance(member, str)
-            change = everyone.mean if is_mean else drawn_change(everyone, member, generator, normals)
+            if isinstance(member, str):
+                change = everyone.mean
+            else:
+                change = drawn_change(everyone, member, generator, normals)
             variances = measure and (everyone.epistemic, everyone.aleatoric)
         spreads = self._spreads(*variances) if variances else ()
         sound = (change / self.target_std).abs().amax(-1) < _BLOWN_UP

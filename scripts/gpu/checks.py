@@ -11,11 +11,15 @@ import numpy as np
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import dynuq
 from dynuq import evaluation, regression
 from dynuq.agents import CEM, ICEM, MPPI, Planner, Tracking
 from dynuq.envs import get_task
+from dynuq.models.simulation.noise import Noise
+from dynuq.models.simulator import Simulator
 from dynuq.tasks.built_in import slide_physics
 
 CHECKS: dict[Callable[[torch.device], None], tuple[str, ...]] = {}
@@ -268,6 +272,48 @@ def planners_find_a_known_action(device: torch.device) -> None:
     for planner in (Planner(model, horizon=3, penalty=1, particles=2), Planner(fit(device), horizon=3)):
         for starts in ([True, True], [False, True]):
             assert np.abs(planner.predict(observations, episode_start=np.array(starts))[0]).max() <= 1
+
+
+class Waits(TorchDispatchMode):
+    """Lists the operations at which the host and the device would wait for each other."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.names: list[str] = []
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: tuple = (), kwargs: Any = None) -> Any:
+        result, name = operation(*args, **kwargs or {}), operation.overloadpacket.__name__
+        tensors = [each for each in tree_leaves((args, kwargs, result)) if isinstance(each, torch.Tensor)]
+        reads = name in ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "masked_select", "equal")
+        reads |= name == "index" and any(each.dtype == torch.bool for each in tensors[1:-1])
+        if any(x.is_cuda for x in tensors) and (reads or any(x.is_cpu and x.ndim for x in tensors)):
+            self.names.append(name)
+        return result
+
+
+@check()
+def steps_and_searches_do_not_wait_for_the_host(device: torch.device) -> None:
+    data, generator = slide(), torch.Generator(device)
+    model = fit(device, calibrate=True, effort=0.05)
+    arrays = (data.observations, data.actions, data.desired_goals)
+    obs, action, goal = (torch.from_numpy(each[:7]).to(device) for each in arrays)
+    for quick in (False, True):
+        simulator = Simulator(model, data.task, quick)
+        for _ in range(2):  # the first sends the constants
+            with Waits() as waits:
+                noise = Noise(simulator.stepper.persistence, generator)
+                simulator.step(obs, action, goal, generator, None, not quick, noise)
+                simulator.stepper.rollout(obs, action.expand(3, -1, -1), generator)
+        assert not waits.names, waits.names
+
+    def waits_of(iterations: int) -> list[str]:
+        planner = Planner(model, ICEM(iterations=iterations), horizon=3, particles=1)
+        for _ in range(2):
+            with Waits() as waits:
+                planner.predict({"observation": data.observations[0], "desired_goal": data.desired_goals[0]})
+        return waits.names
+
+    assert waits_of(4) == waits_of(1) != [], waits_of(4)  # for the observation and the action alone
 
 
 @check("safetensors", "filelock")

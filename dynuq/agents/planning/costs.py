@@ -87,7 +87,7 @@ class Costs:
             starts, repeated = starts.repeat(copies, 1), actions.repeat(1, copies, 1)
         stepper = world.simulator.stepper
         drawn = stepper.rollout(starts, repeated, self.generator if self.settings.particles else None, True)
-        given = (drawn, actions, self.goal, self._weights, self._steps, self.settings.penalty)
+        given = (drawn, actions, self.goal, self._weights, self._steps, self._penalty)
         if self._is_plain and drawn.shape[1] * drawn.shape[2] <= CACHED_ROWS:
             costs = world.programs(self._scored, *given)
         else:
@@ -109,7 +109,7 @@ class Costs:
         goal: Tensor | None,
         weights: Tensor,
         steps: Tensor,
-        penalty: float,
+        penalty: Tensor | None,
         variances: Any = None,
     ) -> Tensor:
         """[V, N], from the rollouts [H + 1, E, copies · B, W] of the actions [H, B, A]."""
@@ -130,7 +130,12 @@ class Costs:
             reached = going_on(chances)
             weights, at_end = weights * reached[:-1], reached[-1]
             # A return is what it is, with or without an ending.
-            if self.objective is not mean_cost or world.task.cost or penalty or settings.noise_penalty:
+            if (
+                self.objective is not mean_cost
+                or world.task.cost
+                or penalty is not None
+                or settings.noise_penalty
+            ):
                 lost = lost_share(chances, transitions, *world.judges)
         known = (
             world.model,
@@ -148,14 +153,14 @@ class Costs:
             costs = costs + self.limits(trajectories, for_each_plan(self.clearance), usual_step).view(shape)
         return costs
 
-    def _with_penalties(self, trajectories: Trajectories, penalty: float) -> Tensor:
+    def _with_penalties(self, trajectories: Trajectories, penalty: Tensor | None) -> Tensor:
         costs = self.objective(trajectories)
         if not isinstance(costs, Tensor) or costs.shape != trajectories.step_costs.shape[2:]:
             raise InputError(
                 "the objective must return a tensor with one cost for each plan, [B].\n"
                 "Reduce over the steps and the members, as trajectories.costs.mean(0) does."
             )
-        if penalty:
+        if penalty is not None:
             costs = costs + penalty * trajectories.total(trajectories.spread).mean(0)
         if self.settings.noise_penalty:
             noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
@@ -168,6 +173,11 @@ class Costs:
         settings = self.settings
         is_cut = settings.final_weight != 1 and self.world.task.time_limit
         return self.objective is mean_cost and not (self.limits or settings.noise_penalty or is_cut)
+
+    @cached_property
+    def _penalty(self) -> Tensor | None:
+        """A tensor, so that another value needs no other program."""
+        return self.obs.new_full((), self.settings.penalty) if self.settings.penalty else None
 
     @cached_property
     def _steps(self) -> Tensor:

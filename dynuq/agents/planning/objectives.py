@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dynuq.models.base import Model
 from dynuq.task import Task
+from dynuq.tasks.goals import columns_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +57,7 @@ class Trajectories:
         """
         states, features = self.states[1:], self.model.features
         if self.task.object_position:
-            position = states[..., list(self.task.object_position)]
+            position = columns_of(states, self.task.object_position)
             return (position - position.mean(1, keepdim=True)).square().mean(1).sum(-1).sqrt()
         apart = features.targets(states[:, :1], states) / self.model.target_std.float()
         return (apart - apart.mean(1, keepdim=True)).square().mean((1, 3)).sqrt()

@@ -137,5 +137,5 @@ def _noise(mean: Tensor, count: int, colour: float, generator: torch.Generator) 
     """[V, count, H, A] of unit variance, correlated along H."""
     problems, _, horizon, size = mean.shape
     white = draw(torch.randn, (horizon, problems * count * size), generator, mean)
-    coloured = colouring(horizon, colour).to(mean) @ white
+    coloured = colouring(horizon, colour, mean.device).to(mean) @ white
     return coloured.view(horizon, problems, count, size).permute(1, 2, 0, 3)

@@ -208,9 +208,8 @@ class Planner:
         generator, steps = torch.Generator(device), np.zeros(rows, dtype=np.int64)
 
         def search(optimizer: Optimizer, seconds: float, obs: Tensor, guesses: Tensor) -> Tensor:
-            cost = self._costs(
-                world, obs, space and obs.new_zeros(rows, space.size), steps, guesses, generator
-            )
+            goal = obs.new_zeros(rows, space.size) if space else None
+            cost = self._costs(world, obs, goal, steps, guesses, generator)
             return search_within(seconds, perf_counter(), optimizer, cost, guesses, generator)
 
         first = self._no_plans(rows)

@@ -17,7 +17,7 @@ class FrozenEnsemble(Ensemble):
     """The same predictions of the built-in network, in float32, with what is constant folded into layers."""
 
     def __init__(self, ensemble: Ensemble) -> None:
-        super().__init__(**vars(ensemble) | {"targets": Scaling(*(x.float() for x in ensemble.targets))})
+        super().__init__(**vars(replace(ensemble, targets=Scaling(*(x.float() for x in ensemble.targets)))))
         (mean, std), (shift, scale), head = self.inputs, self.targets, HEADS[self.head]
         layers = [Layer(weight.double(), bias.double()) for weight, bias in self.layers]
         self._weights = [(layers[0].weight / std.mT).float(), *(each.weight.float() for each in layers[1:])]

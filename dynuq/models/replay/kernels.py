@@ -44,7 +44,7 @@ class Kernels:
         name, (_, args, kwargs, (out, *_)) = operation.name, operation
         calls = None
         if name in ("bmm", "mm") and args[0].dtype == args[1].dtype:
-            calls = quickest_product(*args, out)
+            calls = quickest_product(args[0], args[1], out)
         elif name in ("clone", "_to_copy", "copy"):
             calls = [_copying(args[1 if name == "copy" else 0], out)]
         elif name in ("cat", "stack"):
@@ -55,9 +55,6 @@ class Kernels:
             calls = _reduction(name, out, *args)
         elif name in ("gather", "index_select"):
             calls = self._taking(name, out, *args)
-        elif name == "index" and len(indices := [*tensors_in(args[1])]) == 1:
-            if indices[0].ndim == 1 and indices[0].dtype == torch.long and args[1][-1] is not None:
-                calls = self._taking(name, out, args[0], len(args[1]) - 1, indices[0])
         elif name == "scatter" and out.ndim == 1 and len(args) == 4 and isinstance(args[3], Tensor):
             calls = [_copying(args[0], out), partial(out.numpy().put, args[2].numpy(), args[3].numpy())]
         elif kwargs.get("generator") is not None:
@@ -131,7 +128,7 @@ class Kernels:
             index = index[tuple(0 if axis in others else slice(None) for axis in range(index.ndim))]
         order = _memory_order(out)
         source, out = source.permute(order), out.permute(order)
-        return [partial(source.numpy().take, index.numpy(), order.index(dim), out.numpy(), "wrap")]
+        return [partial(source.numpy().take, index.numpy(), order.index(dim), out.numpy(), "clip")]
 
 
 def _copying(source: Tensor, out: Tensor) -> Call:

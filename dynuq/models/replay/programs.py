@@ -72,7 +72,7 @@ class Programs:
             else:
                 return None, []
         if (idle := self._idle.get(tuple(key))) is None:
-            self._idle = dict([*self._idle.items()][-_MOST_KEPT:] + [(tuple(key), idle := [])])
+            self._idle = dict([*self._idle.items()][-_MOST_KEPT:]) | {tuple(key): (idle := [])}
         try:
             program = idle.pop()
         except IndexError:
