@@ -226,6 +226,12 @@ def test_a_version_3_model_keeps_its_adaptation():
     assert (prediction.mean.item(), prediction.variance.item()) == pytest.approx((0.202552, 1.03314e-4), 1e-4)
 
 
+def test_a_version_3_student_keeps_its_members():
+    prediction = dynuq.DynamicsModel.load(V3 / "student.safetensors").predict([0.3, -0.2], [0.5])
+    assert prediction.members.mean[:, 0].tolist() == pytest.approx([-0.031821, 0.069174, -0.151541], 1e-4)
+    assert prediction.aleatoric.tolist() == pytest.approx([0.0071455, 0.0086438], 1e-4)
+
+
 def test_a_version_3_agent():
     agent = dynuq.agents.PETS.load(V3 / "pets.zip", "Pendulum-v1", device="cpu")
     change = agent.dynamics.predict(np.float32([1, 0, 0.5]), [1.0]).mean

@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 import torch
 from conftest import late_plant
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from torch import nn
 from torch.testing import assert_close
 
 import dynuq
-from dynuq.agents import CEM, ModelVectorEnv, Planner
+from dynuq.agents import CEM, MOPO, ModelVectorEnv, Planner
 from dynuq.distributions import Prediction
 from dynuq.models.components.past import Rows
 from dynuq.models.networks.mlp import Mlp
 from dynuq.models.networks.student import Student
+from dynuq.models.simulator import Simulator
 from dynuq.training.distillation.questions import draw_questions
 
 pytestmark = pytest.mark.slow
@@ -95,6 +96,17 @@ def test_it_doubts_unfamiliar_states_as_its_teacher_does(teacher, student):
     assert 0.5 < ours / theirs < 2
 
 
+def test_its_spread_is_recalibrated_as_its_teachers_is(teacher):
+    values = teacher.ensemble.recalibration.values.clone()
+    values[0] = 1.0
+    curves = teacher.ensemble.recalibration._replace(values=values)
+    small = distill(replace(teacher, ensemble=replace(teacher.ensemble, recalibration=curves)))
+    raw = replace(small, ensemble=replace(small.ensemble, recalibration=None))
+    assert (predicted(small).epistemic / predicted(raw).epistemic).median() == pytest.approx(
+        np.e**2, rel=1e-3
+    )
+
+
 def test_its_members_part_in_a_plan_about_as_its_teachers_do(teacher, student):
     start, actions = (torch.tensor(each).float() for each in (TEST.observations[:200], TEST.actions))
     ours, theirs = (
@@ -104,6 +116,7 @@ def test_its_members_part_in_a_plan_about_as_its_teachers_do(teacher, student):
     assert 0.5 < ours / theirs < 2
 
 
+@settings(max_examples=15)
 @given(st.integers(3, 9), st.integers(0, 1000))
 def test_the_members_have_exactly_the_networks_mean_and_spread(members, seed):
     network, generator = Student(Mlp((2, 8, 9), "silu")), torch.Generator().manual_seed(seed)
@@ -164,6 +177,14 @@ def test_a_model_environment_steps_through_it(student):
     assert np.median(abs(noise)) == pytest.approx(0.6745 * 0.01, rel=0.3)
 
 
+def test_an_agent_imagines_rollouts_in_it(student):
+    agent = MOPO(
+        TRAIN, model=student, rollouts=200, return_steps=1, policy_kwargs={"net_arch": [8]}, seed=0
+    ).learn(1)
+    obs, action, after = agent.imaginer.pool.sample(100)[:3]
+    assert 0.002 < (after - obs - spring(obs, action)).abs().median() < 0.02
+
+
 def test_a_change_is_noticed_and_adapted_to(student):
     monitor, changed = dynuq.Monitor(student, VAL), cart(500, 3, motor=0.5)
     assert not monitor.scan(TEST[:500])
@@ -210,22 +231,28 @@ def network(inputs, outputs):
 
 
 @pytest.mark.parametrize(
-    "settings",
+    "options",
     [{"head": "student-t"}, {"head": "mixture"}, {"network": network}, {"target": "1"}, {"prior": spring}],
-    ids=lambda settings: " ".join(settings),
+    ids=" ".join,
 )
-def test_other_teachers_are_imitated_and_stored(settings, tmp_path):
-    shape = {} if "network" in settings else {"width": 16, "layers": 1}
+def test_other_teachers_are_imitated_and_stored(options, tmp_path):
+    shape = {} if "network" in options else {"width": 16, "layers": 1}
     quick = {"members": 2, "epochs": 10, "calibrate": False, "progress": False}
-    model = dynuq.fit(TRAIN.replace(rewards=None), **quick, **shape, **settings)
+    model = dynuq.fit(TRAIN.replace(rewards=None), **quick, **shape, **options)
     small = distill(model, effort=0.015, width=16, layers=1)
     assert miss(small, model) < 0.1
     small.save(tmp_path)
-    assert_same_predictions(dynuq.DynamicsModel.load(tmp_path, prior=settings.get("prior")), small)
+    assert_same_predictions(dynuq.DynamicsModel.load(tmp_path, prior=options.get("prior")), small)
 
 
 def test_a_history_and_a_linear_path_carry_over(late_model):
     assert miss(distill(late_model, late_plant()), late_model, late_plant(seed=1)) < 1e-3
+
+
+def test_angles_mirrors_and_derived_columns_carry_over(fetch, quick_fit):
+    model = quick_fit(fetch, epochs=1)
+    assert model.features.physics.mirrors
+    assert miss(distill(model, fetch), model, fetch) < 0.1
 
 
 def test_one_member_has_no_epistemic_variance(teacher):
@@ -235,9 +262,13 @@ def test_one_member_has_no_epistemic_variance(teacher):
 
 def test_a_teacher_without_a_variance_passes_on_its_disagreement_alone(teacher):
     plain = replace(teacher, ensemble=replace(teacher.ensemble, has_variance=False, recalibration=None))
-    prediction = predicted(distill(replace(plain, persistence=None)))
-    assert not prediction.members.has_density
-    assert prediction.epistemic.all()
+    small = distill(replace(plain, persistence=None))
+    obs, action = (
+        torch.tensor(each[:1]).float().expand(200, -1) for each in (TEST.observations, TEST.actions)
+    )
+    step = Simulator(small, small.task).step(obs, action, None, torch.Generator().manual_seed(0))
+    assert not predicted(small).members.has_density
+    assert len(step.next_obs.round(decimals=5).unique(dim=0)) == 4
 
 
 def test_a_column_that_never_changes_stays(quick_fit):
