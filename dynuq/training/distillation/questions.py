@@ -81,8 +81,9 @@ class _Draws:
         return self._as_steps(states, self._any_actions(len(states)))
 
     def as_rows(self, steps: Tensor) -> Rows:
-        """With actions that the system allows."""
-        observations, actions = steps[..., : self._size], self._allowed(steps[..., self._size :])
+        """With angles, rotations and actions that the system allows."""
+        observations = self._features.wrapped(steps[..., : self._size])
+        actions = self._allowed(steps[..., self._size :])
         earlier = torch.cat([observations, actions], dim=2)[:, 1:].flatten(1)
         return Rows(torch.cat([observations[:, 0], earlier], dim=1), actions[:, 0])
 
