@@ -36,8 +36,11 @@ def imitation_loss(prediction: Distribution, answers: Tensor, beta: Tensor) -> T
     of_mean = (mean - their_mean).square() / (2 * noise.detach())
     of_noise = gaussian_nll(mean.detach(), noise, their_mean) + their_noise.square() / (2 * noise)
     of_spread = (spread / (their_spread + _LEAST_SPREAD)).log().abs()
-    weight = (noise.detach().log() * beta).exp()  # faster than `pow`
-    return weight * (of_mean + _NOISE_COUNTS * of_noise + _SPREAD_COUNTS * of_spread)
+    # Far from the data a teacher's noise may vanish, and that is where its spread matters most.
+    weight, of_all = (
+        (each.log() * beta).exp() for each in (noise.detach(), noise.detach() + their_spread.square())
+    )
+    return weight * (of_mean + _NOISE_COUNTS * of_noise) + of_all * _SPREAD_COUNTS * of_spread
 
 
 def can_start_from(ensemble: Ensemble, config: Config) -> bool:

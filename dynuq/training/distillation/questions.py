@@ -12,7 +12,7 @@ from dynuq.models.components.past import Rows
 
 _NEAR, _FAR, _REACHED = 0.5, 0.1, 0.1  # shares of the rows; the others are real
 # The least and the most that a row is moved, in about the data's standard deviations.
-_NEAR_STATE, _NEAR_ACTION, _FAR_STATE = (0.01, 0.1), (0.1, 1.0), (0.1, 3.0)
+_NEAR_STATE, _NEAR_ACTION, _FAR_STATE = (0.01, 0.1), (0.1, 1.0), (0.2, 10.0)
 _HORIZON = 16
 
 
