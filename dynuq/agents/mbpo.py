@@ -1,10 +1,11 @@
 """MBPO (Janner et al., 2019): SB3's SAC, trained on real steps and on model rollouts from real states."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from stable_baselines3 import SAC
+from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor
 
 from dynuq._support.validation import Count, NonNegative, checked_keywords
@@ -17,6 +18,7 @@ from dynuq.agents.online.keywords import SACKeywords
 from dynuq.agents.online.learner import ModelLearner, Period
 from dynuq.agents.online.refits import QUICK
 from dynuq.agents.sac.agent import Colour, TunedSAC
+from dynuq.agents.sac.policies import AveragedPolicy
 from dynuq.envs.spaces import observation_space_of
 from dynuq.errors import InputError
 from dynuq.task import Task
@@ -29,8 +31,8 @@ class MBPO(ModelBasedAgent, TunedSAC):
     """SAC with a `learner` of the dynamics and an `imaginer`. docs/mbpo.md has the values of both presets.
 
     Args:
-        policy: "MlpPolicy" and "MultiInputPolicy" whiten the observations, and have layer-normalised critics.
-            Under the preset "paper" they are SB3's own.
+        policy: "MlpPolicy" and "MultiInputPolicy" stand for `AveragedPolicy`, and under the preset "paper"
+            for SB3's own.
         task, data: As for `PETS`.
         preset: "default", or "paper" for the published protocol. It gives the settings that are left out.
         model_settings: Keywords for `dynuq.fit`.
@@ -40,6 +42,9 @@ class MBPO(ModelBasedAgent, TunedSAC):
         settings: Any of SAC's arguments, and the fields of `RolloutSettings`.
     """
 
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = SAC.policy_aliases | dict.fromkeys(
+        ("MlpPolicy", "MultiInputPolicy"), AveragedPolicy
+    )
     blown_up = Forwarded[int]("imaginer", "blown_up")
 
     def __init__(

@@ -28,12 +28,8 @@ def for_sac(task: Task) -> Settings:
 
 
 def _default(task: Task) -> Settings:
-    """One critic, since the lesser of two makes the agent shun what it has seldom tried (Nauman et al., 2024)."""
-    networks = {"n_critics": 1, "net_arch": {"pi": [128, 128], "qf": [256, 256]}}
-    own = {
-        **{"refit_every": 250, "refit_growth": 0.01, "curiosity": 1.0},
-        **{"gradient_steps": 6, "batch_size": 128, "policy_kwargs": networks},
-    }
+    own = {"refit_every": 250, "refit_growth": 0.01, "curiosity": 1.0}
+    own |= {"gradient_steps": 6, "batch_size": 128, "colour": 0.5}
     return for_sac(task) | own | {"learning_starts": min(max(episode_steps(task), 250), 1000)}
 
 
@@ -62,7 +58,6 @@ def preset_for(name: str, task: Task) -> Settings:
 
 
 def with_changes(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    """The model's settings change one by one, and so do the policy's."""
-    tables = ("model_settings", "policy_kwargs")
-    merged = {name: {**settings.get(name, {}), **(changes.get(name) or {})} for name in tables}
-    return {**settings, **changes, **merged}
+    """The model's settings change one by one."""
+    model = {**settings.get("model_settings", {}), **(changes.get("model_settings") or {})}
+    return {**settings, **changes, "model_settings": model}

@@ -26,12 +26,18 @@ def known_task(stated: Task, model: DynamicsModel | None) -> Task:
     )
 
 
+def finds_new_angles(task: Task, model: DynamicsModel) -> bool:
+    """Whether a column has turned out to be an angle. The model's weights take it for a plain number."""
+    return model.config.get("physics", True) and bool(
+        task.physics.periods.keys() - model.features.physics.periods.keys()
+    )
+
+
 def rediscovered(stated: Task, known: Task, data: Transitions) -> Task:
     """`discover`, with earlier finds that a policy's lopsided rows may hide. Mirrors must still hold."""
     start = replace(known, physics=stated.physics, push_distance=stated.push_distance)
-    if (
-        known.moves(data.observations, data.next_observations).sum() < _MANY_MOVES
-    ):  # a few touches may mislead
+    moves = known.moves(data.observations, data.next_observations).sum()
+    if moves < _MANY_MOVES:  # a few touches may mislead
         start = replace(start, effector_position=stated.effector_position)
     task = discover(data.replace(task=start)).with_goal_of(known)
     physics = task.physics.with_findings(

@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 
 from dynuq._support.validation import Count, NonNegative, checked
-from dynuq.agents.online.finds import known_task, rediscovered
+from dynuq.agents.online.finds import finds_new_angles, known_task, rediscovered
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
 from dynuq.errors import InputError, warn_of_data
@@ -177,6 +177,8 @@ class ModelLearner:
             return False
         init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
         task = self._task_to_fit(rows, further=init is not None)
+        if init and math.isfinite(self.rows_at_new_weights) and finds_new_angles(task, init):
+            init = None
         train, val = self._parts(task)
         usual = self.refits.settings(self.config, len(train), len(val), new_rows if init else None)
         config = with_defaults(self.config, usual | {"device": str(device), "seed": seed * 2**32 + rows})

@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from dynuq._support.validation import Count
 from dynuq.agents.planning.coloured_noise import colouring
-from dynuq.agents.sac.policies import NormalizedPolicy
+from dynuq.agents.sac.policies import AveragedPolicy, NormalizedPolicy
 from dynuq.agents.sac.update import TunedUpdate
 from dynuq.envs.guard import check_actable
 from dynuq.errors import InputError
@@ -73,12 +73,18 @@ class TunedSAC(SAC):
 
     def train_on(self, pool: Any, gradient_steps: int, batch_size: int) -> None:
         """`pool` has a replay buffer's `sample`, which also takes a number of `batches`."""
-        if not TunedUpdate.can_run(self):
+        if TunedUpdate.can_run(self):
+            self._train_tuned(pool, gradient_steps, batch_size)
+        else:
             own_buffer, self.replay_buffer = self.replay_buffer, pool
             try:
-                return SAC.train(self, gradient_steps, batch_size)
+                SAC.train(self, gradient_steps, batch_size)
             finally:
                 self.replay_buffer = own_buffer
+        if isinstance(self.policy, AveragedPolicy):
+            self.policy.follow_actor(gradient_steps, self._n_updates)
+
+    def _train_tuned(self, pool: Any, gradient_steps: int, batch_size: int) -> None:
         optimizers = (self.actor.optimizer, self.critic.optimizer, self.ent_coef_optimizer)
         self._update_learning_rate([*filter(None, optimizers)])
         for first in range(0, gradient_steps, _UPDATES_AT_ONCE):
@@ -88,7 +94,6 @@ class TunedSAC(SAC):
                 self.logger.record(f"train/{name}", torch.stack(values).mean().item())
         self._n_updates += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        return None
 
     def _updates_actor(self, number: int) -> bool:
         return (self._n_updates + number) % self.policy_delay == 0
@@ -103,7 +108,7 @@ class TunedSAC(SAC):
                 np.array([self.action_space.sample() for _ in range(n_envs)]), self.action_space
             )
         elif self.use_sde or not self.colour:
-            scaled = scaled_actions(self.predict(self._last_obs)[0], self.action_space)
+            scaled = scaled_actions(self.actor.predict(self._last_obs)[0], self.action_space)
         else:
             scaled = self._coloured_action(self._last_obs)
         if action_noise is not None:

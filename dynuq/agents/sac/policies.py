@@ -17,6 +17,8 @@ from torch import Tensor, nn
 from dynuq.migrations.agents import add_turning
 
 _WIDTHS = [128, 128]
+_WITH_WIDE_CRITIC = {"pi": _WIDTHS, "qf": [256, 256]}
+_AVERAGED_UPDATES = 600
 _STILL = 1e-6  # a column with a smaller standard deviation is not scaled up
 _FARTHEST = 10.0  # standard deviations; a column that has hardly moved so far may suddenly do so
 
@@ -62,6 +64,27 @@ class NormalizedPolicy(SACPolicy):
                 if isinstance(layer, nn.Linear):
                     network.insert(place + 1, nn.LayerNorm(layer.out_features, device=layer.weight.device))
         return critic
+
+
+class AveragedPolicy(NormalizedPolicy):
+    """Predicts with a moving average of its actor's weights, whose return swings much less than the actor's.
+
+    It has one critic, since the lesser of two makes an agent shun what it has seldom tried.
+    """
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **{"net_arch": _WITH_WIDE_CRITIC, "n_critics": 1, **keywords})
+        self.average = self.make_actor().requires_grad_(False)
+        self.average.load_state_dict(self.actor.state_dict())
+
+    @torch.no_grad()
+    def follow_actor(self, updates: int, all_updates: int) -> None:
+        """After so many more updates. Early on, the average reaches back over a fifth of all of them."""
+        share = min(updates / min(_AVERAGED_UPDATES, all_updates / 5), 1.0)
+        torch._foreach_lerp_([*self.average.parameters()], [*self.actor.parameters()], share)
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> Tensor:
+        return self.average(observation, deterministic)
 
 
 def whiten_by(policy: nn.Module, observations: Any, turning: Any) -> None:
