@@ -78,6 +78,28 @@ def test_a_better_model_or_more_trust_gives_longer_rollouts(swings):
 
 
 @pytest.mark.parametrize(
+    ("settings", "share"),
+    [({"trust": 1e-6}, 1.0), ({"trust": 100.0}, 3 / 22), ({"rollout_length": 1}, 0.5)],
+    ids=["not trusted", "trusted for 20 steps", "of a fixed length"],
+)
+def test_a_batch_has_fewer_real_rows_the_further_the_model_is_trusted(swings, settings, share):
+    batch = batch_of(make(swings, real_ratio=None, **settings).learn(1), 220)
+    real = np.isin(batch.next_observations[:, 2], swings.next_observations[:, 2])
+    assert real.mean() == pytest.approx(share, abs=0.03)
+
+
+def test_it_predicts_with_an_average_of_its_actor_also_after_loading(swings, tmp_path):
+    agent = make(swings).learn(1)
+    with torch.no_grad():
+        agent.actor.mu.bias += 1
+    before = agent.predict(swings.observations[:5], deterministic=True)[0]
+    agent.policy.follow_actor(60, 10_000)
+    agent.save(tmp_path / "agent.zip")
+    after = MBPO.load(tmp_path / "agent.zip").predict(swings.observations[:5], deterministic=True)[0]
+    assert np.arctanh(after / 2) - np.arctanh(before / 2) == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize(
     "length", [(1000, 1004, 1, 5), [1000, 1004, 1, 5], lambda steps: min(steps - 999, 5) if steps else 1]
 )
 def test_rollouts_follow_a_schedule_and_the_pool_retains_the_latest_draws(swings, length):

@@ -63,3 +63,17 @@ def test_mbpo_pays_it_by_default_and_stores_the_real_rewards(settings, paid):
     agent.learn(52).imaginer.pool.real_ratio = 1.0
     assert bool(agent.imaginer.pool.sample(200).rewards.max() > 0) == paid
     assert agent.transitions.rewards.max() <= 0
+
+
+@pytest.mark.parametrize(("regional", "strays"), [(True, True), (False, False)])
+def test_rollouts_start_beside_the_real_states_only_if_a_region_pays(swings, regional, strays):
+    data = swings.replace(rewards=(swings.rewards > -2) * 1.0 if regional else swings.rewards)
+    tiny = {"members": 2, "width": 8, "epochs": 1, "physics": False}
+    once = {"rollout_length": 1, "rollout_every": 1, "rollouts": 100}
+    agent = MBPO("MlpPolicy", "Pendulum-v1", task=dynuq.Task("Swing"), data=data, model_settings=tiny, **once)
+    agent.learn(1)
+    agent.learner.data, agent.imaginer._rollouts = data, None  # without the real step's dense reward
+    agent.learner._recent.clear()
+    agent.imaginer.pool_for(agent, agent.learner, 5)
+    real = np.isin(agent.imaginer.draws[-1].obs[:, 2], data.observations[:, 2])
+    assert real.mean() < 0.1 if strays else real.all()

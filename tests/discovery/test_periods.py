@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import dynuq
+from dynuq.agents.online.refits import QUICK
 
 
 def wheel(force):
@@ -43,3 +44,13 @@ def test_sac_sees_the_angle_without_its_turns(tmp_path):
     )
     assert torch.allclose(first, turned, atol=1e-5)
     assert not torch.allclose(first, other, atol=1e-5)
+
+
+def test_an_agent_that_finds_the_angle_late_starts_from_new_weights():
+    data, tiny = wheel(lambda angle: 0.2 * np.sin(angle)), {"members": 2, "width": 8, "epochs": 1}
+    learner = dynuq.agents.ModelLearner(data[:800], model_settings=tiny, refits=QUICK)
+    learner.update()
+    assert not learner.model.features.physics.periods
+    learner.data = data
+    learner.update()
+    assert learner.model.features.physics.periods == {0: math.tau}
