@@ -5,6 +5,7 @@ mbrl-lib sends each row through one member and reports no uncertainty, as `uncer
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,6 +16,7 @@ from measuring import against_peer, median_seconds
 
 import dynuq
 from dynuq.agents import CEM, ModelVectorEnv, Planner
+from dynuq.models.replay.programs import Programs
 from dynuq.models.simulation.noise import Persistence, Persistences
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
@@ -66,6 +68,22 @@ def dynuq_steps(envs: ModelVectorEnv, actions: np.ndarray) -> Callable:
     return work
 
 
+def products(model: dynuq.DynamicsModel, rows: int) -> Callable:
+    """No step of so many rows can be quicker than this."""
+    weights, programs = [layer.weight.contiguous() for layer in model.ensemble.layers], Programs()
+    inputs = torch.ones(model.members, 100, OBSERVATION + ACTION, device=model.device)
+
+    def through(x: torch.Tensor) -> torch.Tensor:
+        return reduce(torch.bmm, weights, x)
+
+    def work() -> None:
+        with programs.prepared(through, inputs) as call:
+            for _ in range(rows // len(inputs.flatten(0, 1))):
+                call(inputs)
+
+    return work
+
+
 def run(device: torch.device) -> None:
     rng = np.random.default_rng(0)
     obs, change, moves = (
@@ -80,6 +98,10 @@ def run(device: torch.device) -> None:
     variants = {
         "dynuq": (model, False),
         "  with noise that persists": (replace(model, persistence=Persistences(lasting, lasting)), False),
+        "  with plain Gaussian noise": (
+            replace(model, ensemble=replace(model.ensemble, recalibration=None)),
+            False,
+        ),
         "  with uncertainty": (model, True),
         "  and through a student": (student, True),
     }
@@ -87,7 +109,7 @@ def run(device: torch.device) -> None:
         Examples(torch.tensor(np.hstack([obs, moves])), torch.tensor(change)), device
     )
 
-    for batch, steps in ((500, 100), (50_000, 2)):
+    for batch, steps in ((500, 50), (50_000, 2)):
         actions = rng.uniform(-1, 1, (steps, batch, ACTION)).astype(np.float32)
         contestants = (
             {"mbrl-lib": peer_steps(theirs, obs[np.arange(batch) % len(obs)], actions)} if theirs else {}
@@ -95,7 +117,8 @@ def run(device: torch.device) -> None:
         for name, (own, uncertainty) in variants.items():
             envs = ModelVectorEnv(own, data, batch, uncertainty=uncertainty, start_anywhere=True)
             contestants[name] = dynuq_steps(envs, actions)
-        seconds = median_seconds(contestants, 7, device)
+        contestants["the matrix products alone"] = products(model, batch * steps)
+        seconds = median_seconds(contestants, 9, device)
         print(f"Steps at a batch of {batch:,}")
         for name, taken in seconds.items():
             print(

@@ -18,7 +18,7 @@ from dynuq.agents.sac.policies import NormalizedPolicy
 
 UPDATES, BATCH, ROUNDS = 6, 256, 150
 SHAPES = {
-    "the default, 2×128 with layer norm": (NormalizedPolicy, [128, 128]),
+    "two critics of 2×128 with layer norm": (NormalizedPolicy, [128, 128]),
     "SB3's plain networks, 2×128": (SAC.policy_aliases["MlpPolicy"], [128, 128]),
     "SB3's plain networks, 2×256": (SAC.policy_aliases["MlpPolicy"], [256, 256]),
 }

@@ -180,7 +180,7 @@ def test_other_agents_draw_their_batches_from_the_imagination(kind, monkeypatch,
     )
     agent, imagination = (
         kind("MlpPolicy", "Pendulum-v1", learning_starts=50, **SMALL),
-        Imagination(model_settings=MODEL),
+        Imagination(model_settings=MODEL, real_ratio=0.5),
     )
     agent.learn(55, imagination).learn(5, imagination, reset_num_timesteps=False)
     real = imagination.transitions

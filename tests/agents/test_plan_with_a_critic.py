@@ -25,7 +25,7 @@ def test_the_planner_heads_for_the_states_that_the_critic_values(side):
 
 
 def test_a_value_is_the_least_of_the_critics_for_the_policys_action(slide):
-    agent = MBPO("MultiInputPolicy", "ObjectSlide", buffer_size=1, seed=0)
+    agent = MBPO("MultiInputPolicy", "ObjectSlide", buffer_size=1, seed=0, policy_kwargs={"n_critics": 2})
     states, goals = slide.observations[:6], slide.desired_goals[:3]
     observations = {
         "observation": states,

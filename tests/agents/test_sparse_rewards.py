@@ -6,6 +6,8 @@ import torch
 
 import dynuq
 from dynuq.agents import MBPO
+from dynuq.agents.imagination.rollouts import Rollouts
+from dynuq.agents.imagination.settings import RolloutSettings
 from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards, surprises_of
 
 
@@ -65,15 +67,12 @@ def test_mbpo_pays_it_by_default_and_stores_the_real_rewards(settings, paid):
     assert agent.transitions.rewards.max() <= 0
 
 
-@pytest.mark.parametrize(("regional", "strays"), [(True, True), (False, False)])
-def test_rollouts_start_beside_the_real_states_only_if_a_region_pays(swings, regional, strays):
-    data = swings.replace(rewards=(swings.rewards > -2) * 1.0 if regional else swings.rewards)
-    tiny = {"members": 2, "width": 8, "epochs": 1, "physics": False}
-    once = {"rollout_length": 1, "rollout_every": 1, "rollouts": 100}
-    agent = MBPO("MlpPolicy", "Pendulum-v1", task=dynuq.Task("Swing"), data=data, model_settings=tiny, **once)
-    agent.learn(1)
-    agent.learner.data, agent.imaginer._rollouts = data, None  # without the real step's dense reward
-    agent.learner._recent.clear()
-    agent.imaginer.pool_for(agent, agent.learner, 5)
-    real = np.isin(agent.imaginer.draws[-1].obs[:, 2], data.observations[:, 2])
-    assert real.mean() < 0.1 if strays else real.all()
+@pytest.mark.parametrize(("regional", "real_share"), [(True, 0.0), (False, 1.0)])
+def test_rollouts_start_beside_the_real_states_only_if_a_region_pays(swings, quick_fit, regional, real_share):
+    data = swings.replace(rewards=(swings.rewards > -2) * 1.0) if regional else swings
+    agent = MBPO("MlpPolicy", "Pendulum-v1", task=dynuq.Task("Swing"), device="cpu")
+    rollouts = Rollouts(agent, quick_fit(data, physics=False), data, agent.task, curiosity=1.0)
+    steps, _ = rollouts.run(agent, RolloutSettings(), 100, 1, torch.Generator().manual_seed(0), reach=1.0)
+    assert np.isin(steps.rows.obs[:, 2], data.observations[:, 2]).mean() == pytest.approx(
+        real_share, abs=0.05
+    )

@@ -66,7 +66,8 @@ class Teacher:
             widths = (each.sqrt() / whitening.targets.std[0] for each in _variances(members))
             targets = torch.cat([whitening.targets.whiten(prediction.mean)[0], *widths], dim=1)
             parts.append((whitening.inputs.whiten(inputs)[0], targets.float()))
-        return Examples(*map(torch.cat, zip(*parts, strict=True)))
+        inputs, targets = map(torch.cat, zip(*parts, strict=True))
+        return Examples(inputs, targets)
 
     def outcomes(self, rows: Rows, real: Tensor, generator: torch.Generator) -> Examples:
         """What might follow these rows if they were new to the teacher, given what `real` [B, D] did follow.
@@ -77,7 +78,7 @@ class Teacher:
         """
         inputs, parts = zip(*self._answers(rows), strict=True)
         prediction = Prediction(type(parts[0]).join(parts, dim=1))
-        mean, width = prediction.mean, sum(_variances(prediction.members)).sqrt()
+        mean, width = prediction.mean, torch.add(*_variances(prediction.members)).sqrt()
         drawn, errors = ((each - mean) / width for each in (prediction.sample((), generator), real))
         for alike in width.argsort(0).tensor_split(max(len(width) // _ALIKE, 1)):
             in_order = alike.gather(0, errors.gather(0, alike).argsort(0))

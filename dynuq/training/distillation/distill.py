@@ -127,7 +127,7 @@ def _recalibrated(
     """Its intervals come to be as honest as the teacher's. Few rows are each given several outcomes."""
     chosen = torch.linspace(0, len(held_out) - 1, math.ceil(_OUTCOMES * min(max(effort, 0.1), 1))).long()
     rows = Rows(*(as_doubles(each)[chosen] for each in (held_out.observations, held_out.actions)))
-    real = as_examples(teacher.features, held_out, trend=teacher.forward and teacher.forward.trend)
+    real = as_examples(teacher.features, held_out, trend=teacher.forward.trend if teacher.forward else None)
     with torch.no_grad():
         outcomes = teacher.outcomes(rows, real.targets[chosen], generator)
     fitted = fit_recalibration(student, outcomes, student.floor, effort=effort, growth=teacher.growth)
