@@ -93,9 +93,23 @@ def gain(evidence: Evidence, mirror: Mirror) -> float | None:
 
 
 def is_refuted(evidence: Evidence, mirror: Mirror) -> bool:
-    """For a mirror that other rows have borne out. A policy's lopsided rows may not show it again."""
-    each = ((_halves(evidence, mirror, trial).errors(), trial) for trial in evidence.trials)
-    return any(clearly_worse(own.mirrored**2, own.free**2, trial, _ARM_TOLERANCE) for own, trial in each)
+    """For a mirror that other rows have borne out. A policy's lopsided rows may not show it again.
+
+    On a stretch that is unlike all others, a regression may lose by chance. So it must also lose nearby.
+    """
+
+    def loses(trial: Trial) -> bool:
+        errors = _halves(evidence, mirror, trial).errors()
+        return clearly_worse(errors.mirrored**2, errors.free**2, trial, _ARM_TOLERANCE)
+
+    return any(loses(trial) and loses(_dealt_in_turn(trial)) for trial in evidence.trials)
+
+
+def _dealt_in_turn(trial: Trial) -> Trial:
+    """So that each piece of rows has its neighbours in other folds."""
+    places = trial.pieces % FOLDS * len(trial.rows) + trial.pieces
+    order = places.argsort(kind="stable")
+    return trial._replace(rows=trial.rows[order], pieces=np.unique(places[order], return_inverse=True)[1])
 
 
 def _typical(errors: np.ndarray) -> float:
@@ -110,10 +124,7 @@ def _holds_nearby(evidence: Evidence, mirror: Mirror) -> bool:
     with or without a mirror, and cannot tell a false one. Here twice the terms fit somewhat better even if
     the mirror is true, which shows once the regression is precise.
     """
-    trial = evidence.trials[0]
-    places = trial.pieces % FOLDS * len(trial.rows) + trial.pieces
-    order = places.argsort(kind="stable")
-    trial = trial._replace(rows=trial.rows[order], pieces=np.unique(places[order], return_inverse=True)[1])
+    trial = _dealt_in_turn(evidence.trials[0])
     mirrored, free, _, by_wrong = _halves(evidence, mirror, trial).errors()
     if _typical(mirrored) < np.log(_PRECISE):
         return not clearly_worse(mirrored**2, free**2, trial, tolerance=1.0)
