@@ -50,7 +50,8 @@ class Imaginer:
         if rollouts is None or steps >= self._gathered_at + max(_GATHER_EVERY, _GATHER_GROWTH * steps):
             data = learner.transitions
             assert data
-            rollouts = Rollouts(agent, learner.model, data, learner.task, self.settings.curiosity)
+            curiosity, reach = self.settings.curiosity, self._reach(clock)
+            rollouts = Rollouts(agent, learner.model, data, learner.task, curiosity, reach)
             self._gathered_at = steps
         self.pool = self._draw(agent, rollouts, clock)
         self._rollouts, self._drawn_at = rollouts, clock
@@ -58,13 +59,16 @@ class Imaginer:
         agent.logger.record("model/blown_up", self.blown_up)
         return self.pool
 
+    def _reach(self, clock: int) -> float:
+        return self.mean_length / self.settings.length_at(clock)
+
     def _draw(self, agent: Any, rollouts: Rollouts, clock: int) -> MixedBuffer:
         settings = self.settings
         generator = torch.Generator(agent.device).manual_seed((agent.seed or 0) * 1_000_003 + clock)
         longest = settings.length_at(clock)
         sampled = self.pool.sampled * (1 - self.pool.real_ratio) if self.pool else 0
         wanted = max(sampled / _REUSE, _LEAST_ROWS)
-        parts, rows, started, reach = [], 0, 0, self.mean_length / longest
+        parts, rows, started, reach = [], 0, 0, self._reach(clock)
         for _ in range(1 if settings.rollouts else 2):  # a second time if they came out shorter than before
             if rows < 0.8 * wanted:
                 count = settings.rollouts or math.ceil((wanted - rows) / max(self.mean_length or longest, 1))

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dynuq.agents.imagination.curiosity import Curiosity, near_rare_rewards, surprises_of
 from dynuq.agents.imagination.mixed_buffer import Rows
 from dynuq.agents.imagination.settings import RolloutSettings
-from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards, surprises_of
 from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.agents.sac.agent import scaled_actions
 from dynuq.agents.sac.policies import whiten_by
@@ -43,7 +43,9 @@ class Rollouts:
         real: The real transitions, as SAC learns from them.
     """
 
-    def __init__(self, agent: Any, model: Model, data: Transitions, task: Task, curiosity: float = 0) -> None:
+    def __init__(
+        self, agent: Any, model: Model, data: Transitions, task: Task, curiosity: float = 0, reach: float = 0
+    ) -> None:
         self.model, self.task = model, task
         data = model.sound_rows(data)  # the environment's own readings may be bad too
         _check_precision(data.observations)
@@ -54,7 +56,7 @@ class Rollouts:
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         surprises = surprises_of(data)
-        self._curiosity = Curiosity.of(model, data, surprises, curiosity)
+        self._curiosity = Curiosity.of(model, data, surprises, curiosity, reach)
         rewards = data.rewards + self._curiosity.of_real if self._curiosity else data.rewards
         columns = (data.observations, actions, data.next_observations, goals, rewards, data.terminals)
         self._changes = GoalChanges.of(data, task.achieved_goal) if task.goal_space else None

@@ -33,7 +33,7 @@ class RolloutSettings:
         return_steps: A critic's target sums the rewards of so many imagined steps, as far as a rollout goes.
         real_ratio: The share of real transitions in each batch. By default `trust` decides, or it is a half.
         penalty: Each imagined reward is lowered by `penalty` × the model's uncertainty, as in MOPO.
-        curiosity: The weight of a bonus for the members' disagreement, while rewards say nothing. Unless it
+        curiosity: The weight of a bonus for the members' disagreement, while rewards may mislead. Unless it
             is 0, half of the rollouts also start near rewards for as long as those are rare.
     """
 

@@ -1,6 +1,6 @@
-"""Help for an agent whose rewards are too rare to show the way.
+"""Help for an agent whose rewards do not show the way.
 
-At first it is paid for what its model does not know. Once it has met rewards, it imagines more near them.
+At first it is paid for what its model does not know. Once it has met rare rewards, it imagines more there.
 """
 
 from typing import NamedTuple, Self
@@ -12,10 +12,13 @@ from torch import Tensor
 from dynuq.models.base import Model
 from dynuq.models.simulator import spread_of
 from dynuq.stretches import steps_behind
+from dynuq.training.reward_inputs import is_regional
 from dynuq.transitions import Transitions
 
 _ENOUGH_ROWS = 50  # with a telling reward, after which curiosity is gone
 _RARE = 0.3  # share of the rows with a telling reward, from which on all starts are alike
+_EARLY_ROWS, _EARLY_WEIGHT = 8000, 2.5  # under dense rewards; the weight fades in the second half of those
+_FAR_ENOUGH = 0.5  # the reach from which a model needs no such help
 _LEAD = 10  # steps before a reward that count as near it
 
 
@@ -32,12 +35,12 @@ class Curiosity(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, model: Model, data: Transitions, surprises: np.ndarray, strength: float) -> Self | None:
-        """None once the rewards or the endings have told enough."""
-        if not strength or data.terminals.any():
-            return None
+    def of(
+        cls, model: Model, data: Transitions, surprises: np.ndarray, strength: float, reach: float
+    ) -> Self | None:
+        """None once the rewards or the endings have told enough. `reach` is as for `Rollouts.run`."""
         assert data.rewards is not None
-        if (share := 1 - np.count_nonzero(surprises) / _ENOUGH_ROWS) <= 0:
+        if not strength or data.terminals.any() or (share := _need(data.rewards, surprises, reach)) <= 0:
             return None
         prediction = model.predict(model.features.past.states(data, np.arange(len(data))), data.actions)
         weight = strength * share * (float(data.rewards.std()) or 1.0)
@@ -46,6 +49,17 @@ class Curiosity(NamedTuple):
 
     def __call__(self, disagreement: Tensor) -> Tensor:
         return self.weight * _log(disagreement) - self.offset
+
+
+def _need(rewards: np.ndarray, surprises: np.ndarray, reach: float) -> float:
+    """The bonus's weight, in standard deviations of the rewards.
+
+    Under dense rewards, an agent whose model sees only a few steps ahead keeps the first habit that pays.
+    """
+    telling = int(np.count_nonzero(surprises))
+    if telling < _RARE * len(rewards) or is_regional(rewards):
+        return 1 - telling / _ENOUGH_ROWS
+    return _EARLY_WEIGHT * max(1 - reach / _FAR_ENOUGH, 0) * min(2 * (1 - len(rewards) / _EARLY_ROWS), 1)
 
 
 def near_rare_rewards(data: Transitions, surprises: np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ import torch
 
 import dynuq
 from dynuq.agents import MBPO
+from dynuq.agents.imagination.curiosity import Curiosity, near_rare_rewards, surprises_of
 from dynuq.agents.imagination.rollouts import Rollouts
 from dynuq.agents.imagination.settings import RolloutSettings
-from dynuq.agents.imagination.sparse_rewards import Curiosity, near_rare_rewards, surprises_of
 
 
 @pytest.fixture(scope="module")
@@ -21,16 +21,21 @@ def model(swings, quick_fit):
     return quick_fit(swings)
 
 
-def curiosity_of(model, data):
-    return Curiosity.of(model, data, surprises_of(data), 1.0)
+def curiosity_of(model, data, reach=1.0):
+    return Curiosity.of(model, data, surprises_of(data), 1.0, reach)
 
 
 def near(data):
     return np.flatnonzero(near_rare_rewards(data, surprises_of(data))).tolist()
 
 
-def test_dense_rewards_get_none(model, swings):
-    assert curiosity_of(model, swings) is None
+@pytest.mark.parametrize(("reach", "copies", "paid"), [(0.1, 1, True), (0.6, 1, False), (0.1, 4, False)])
+def test_dense_rewards_get_it_only_early_and_under_a_poor_model(model, swings, reach, copies, paid):
+    assert (curiosity_of(model, dynuq.Transitions.join([swings] * copies), reach) is not None) == paid
+
+
+def test_a_region_that_is_often_reached_gets_none(model, swings):
+    assert curiosity_of(model, swings.replace(rewards=(swings.rewards > -6) * 1.0), reach=0.1) is None
 
 
 def test_a_reward_for_staying_alive_gets_none(model, swings):
