@@ -4,7 +4,7 @@ Without mbrl-lib (see peer.py) it prints dynuq's side alone.
 
     python scripts/bench/benchmark.py [--against COMMIT]     # epochs, model steps, plans and a deadline
     python scripts/bench/benchmark.py slide.npz --target object    # also time to quality, and peak memory
-    python scripts/bench/benchmark.py --against COMMIT --only learning     # all of `learn FetchPickAndPlace`
+    python scripts/bench/benchmark.py --against COMMIT --only learning     # whole runs of `learn`
 """
 
 import argparse

@@ -77,9 +77,9 @@ def refit() -> None:
     dynuq.fit(data[:768], data[768:], init=model, **settings, device="cpu", progress=False)
 
 
-def learn() -> None:
+def learn(*options: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        command = ["learn", "FetchPickAndPlace", "--steps", "15000", "--out", f"{folder}/run"]
+        command = ["learn", *options, "--out", f"{folder}/run"]
         subprocess.run([sys.executable, "-m", "dynuq", *command], check=True, stdout=sys.stderr)
 
 
@@ -90,7 +90,8 @@ WORKS: dict[str, tuple[Callable[[], None], int, int]] = {
     "a plan on Fetch": (lambda: plan("FetchPickAndPlace"), 5, 15),
     "10 plans on Fetch at once": (lambda: plan("FetchPickAndPlace", 10), 1, 9),
     f"a refit on Fetch, {REFIT_UPDATES} updates": (refit, 1, 5),
-    "learn FetchPickAndPlace": (learn, 1, 0),
+    "learn FetchPickAndPlace": (lambda: learn("FetchPickAndPlace", "--steps=15000"), 1, 0),
+    "learn Hopper with MBPO": (lambda: learn("Hopper-v5", "--agent=mbpo", "--steps=5000"), 1, 0),
 }
 """Each with the calls that are timed together, and the rounds after the first, which warms up."""
 
@@ -109,15 +110,15 @@ def worker(folder: Path) -> Iterator[Callable[[str], float]]:
 
 
 def run(commit: str, whole_run: bool = False) -> None:
-    """`whole_run` times only `learn`, once each, which takes ten minutes."""
+    """`whole_run` times only `learn`, once each, which takes a quarter of an hour."""
     archive = subprocess.check_output(["git", "archive", commit], cwd=ROOT)
     with tempfile.TemporaryDirectory() as earlier, ExitStack() as stack:
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(earlier, filter="data")
         both = [stack.enter_context(worker(folder)) for folder in (Path(earlier), ROOT)]
         print(f"{'':<33}{commit:>12}{'now':>15}")
-        for name, (work, _, rounds) in WORKS.items():
-            if (work is learn) == whole_run:
+        for name, (_, _, rounds) in WORKS.items():
+            if (rounds == 0) == whole_run:
                 times = [[seconds_of(name) for seconds_of in both] for _ in range(rounds + 1)]
                 before, now = map(statistics.median, zip(*times[-rounds:], strict=True))
                 print(

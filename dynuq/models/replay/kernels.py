@@ -19,7 +19,8 @@ from dynuq.models.replay.recording import Operation, memory_of, tensors_in
 Call = Callable[[], object]
 
 _SERIAL = 32_768  # from so many elements on, torch wakes its threads, which costs more than they save here
-_SAME = "add maximum minimum exp expm1 log log1p sqrt sin cos tanh abs floor reciprocal hypot logical_not"
+_SAME = "add maximum minimum exp expm1 log log1p sqrt sin cos tanh abs floor reciprocal hypot"
+_SAME += " logical_not logical_and"
 _UFUNCS: dict[str, Any] = {name: getattr(np, name) for name in _SAME.split()}
 _UFUNCS |= {"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative, "round": np.rint}
 _UFUNCS |= {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal}
@@ -33,11 +34,11 @@ class Kernels:
     """Makes the calls of one program, whose buffers have the memories `varying`.
 
     Attributes:
-        folded: The `memory_of` the constants that it has copied.
+        copied: The constants that it has made copies of.
     """
 
     def __init__(self, varying: set[int]) -> None:
-        self._varying, self.folded = varying, set[int]()
+        self._varying, self.copied = varying, list[Tensor]()
         self.draws, self._filled = Draws(), dict[tuple, np.ndarray]()
 
     def __call__(self, operation: Operation) -> list[Call]:
@@ -73,6 +74,8 @@ class Kernels:
     def _pointwise(self, name: str, out: Tensor, args: list[Any], kwargs: dict) -> list[Call] | None:
         if name == "pow" and not isinstance(args[1], Tensor) and args[1] in (2, 0.5):
             name, args = ("mul", [args[0], args[0]]) if args[1] == 2 else ("sqrt", args[:1])
+        elif name == "pow" and not isinstance(args[1], Tensor) and args[1] == 1:
+            name = "mul"
         elif name == "rsub" and len(args) == 2:
             name, args = "sub", args[::-1]
         elif name == "relu":
@@ -110,7 +113,7 @@ class Kernels:
             return value
         if memory_of(value) in self._varying or not out.numel() < _SERIAL // 2 or value.shape == out.shape:
             return value.expand(out.shape)
-        self.folded.add(memory_of(value))
+        self.copied.append(value)
         dtype = (
             out.dtype if value.ndim == 0 and out.is_floating_point() == value.is_floating_point() else None
         )

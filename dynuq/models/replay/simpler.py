@@ -42,4 +42,7 @@ SIMPLER: dict[Any, Callable[..., Any]] = {
     _aten.clamp.default: _clamp,
     _aten.clamp.Tensor: _clamp,
     _aten.constant_pad_nd.default: _pad,
+    _aten.masked_fill.Scalar: lambda x, mask, value: torch.where(mask, x.new_full((), value), x),
+    _aten.threshold_backward.default: lambda gradient, x, threshold: gradient * (x > threshold),
+    _aten.softplus_backward.default: lambda gradient, x, beta, _: gradient * (beta * x).sigmoid(),
 }

@@ -158,6 +158,7 @@ def test_noisy_rollouts_have_the_spread_of_torchs(models):
 
 CHANGES = {
     "weights": lambda model: model.ensemble.parameters.numpy().__imul__(1.1),
+    "a bias": lambda model: model.ensemble.layers[0].bias.add_(0.5),
     "whitening": lambda model: model.ensemble.targets.std.data.mul_(2),
     "curves": lambda model: model.ensemble.recalibration.values.add_(0.5),
     "other memory": lambda model: model.ensemble.parameters.share_memory_().mul_(1.1),

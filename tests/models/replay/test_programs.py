@@ -41,6 +41,10 @@ FUNCTIONS = {
     "products": lambda x, y: (
         torch.baddbmm(WEIGHTS[:, :1].to(x), x, WEIGHTS.to(x)).tanh_() @ WEIGHTS[0].T.to(x)
     ),
+    "gradients": lambda x, y: (
+        torch.ops.aten.threshold_backward(x, y.to(x), 0) + torch.ops.aten.softplus_backward(x, 30 * x, 1, 20)
+    ),
+    "masks": lambda x, y: x.masked_fill((x > 0).logical_and(y > 0), 2) ** 1,
     "stack": lambda x, y: torch.stack([x, y], 1).reshape(-1),
     "written": written,
     "constant": lambda x, y: torch.ones_like(x) + WEIGHTS.sum(),
