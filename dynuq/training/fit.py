@@ -23,6 +23,7 @@ from dynuq.training.engine.ensembles import EnsemblePlan, Warn, warn_user
 from dynuq.training.engine.loop import train_ensembles
 from dynuq.training.engine.members.hardware import choose_device
 from dynuq.training.search.choice import searched
+from dynuq.training.search.trials import Trials
 from dynuq.transitions import Transitions
 
 Watch = Callable[[int, DynamicsModel], None]
@@ -124,7 +125,7 @@ def fit_one(
     """`fit`, once its data is checked and its settings are resolved."""
     config = for_data(config, data.train, data.val)
     if config.search:
-        return searched(data, config, progress)
+        return searched(data, config, progress, Trials())
     problem = DynamicsProblem.of(data, config, init, remark)
     (result,) = train_ensembles(
         [EnsemblePlan(config)],
@@ -158,7 +159,7 @@ def fit_many(
         data = data.as_declared(configs[0].history) if checkpoint.header["declared_only"] else data
     shared = configs[0]
     if shared.search:
-        return [searched(data, config, progress) for config in configs]
+        return [searched(data, own, progress, Trials(checkpoint, run)) for run, own in enumerate(configs)]
     problem, plans = DynamicsProblem.of(data, shared), [EnsemblePlan(config) for config in configs]
     results = train_ensembles(plans, *problem.examples(), progress=progress, checkpoint=checkpoint)
     models: list[DynamicsModel | DivergenceError] = []

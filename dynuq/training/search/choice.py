@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
@@ -19,6 +20,7 @@ from dynuq.training.engine.ensembles import EnsemblePlan, Warn, warn_user
 from dynuq.training.engine.loop import train_ensembles
 from dynuq.training.multistep.unroll import unrolled
 from dynuq.training.search.scorer import FreeRunScorer, further_scorers
+from dynuq.training.search.trials import Trials
 from dynuq.transitions import Transitions
 
 _UNROLLS = (16, 64)
@@ -36,12 +38,12 @@ _SHORT = 5000  # training rows; with fewer, the validation rows cannot be spared
 _VERY_SHORT = 2000  # with fewer, one split is judged by luck, and cubes fail beyond it
 
 
-def searched(data: TrainingData, config: Config, progress: bool) -> DynamicsModel:
+def searched(data: TrainingData, config: Config, progress: bool, trials: Trials) -> DynamicsModel:
     """The best network, or else the best linear model."""
     features_for(data, config).check_simulates()
     say = announce if progress else lambda text: None
     scorer = FreeRunScorer(data, config)
-    chosen = _best_settings(data, config, scorer, say)
+    chosen = _best_settings(data, config, scorer, trials, say)
     try:
         model = _trained(data, chosen, progress)
     except DivergenceError:
@@ -85,7 +87,7 @@ def _beats(model: DynamicsModel, baseline: DynamicsModel, scorer: FreeRunScorer)
 
 
 def _best_settings(
-    data: TrainingData, config: Config, scorer: FreeRunScorer, say: Callable[[str], None]
+    data: TrainingData, config: Config, scorer: FreeRunScorer, trials: Trials, say: Callable[[str], None]
 ) -> Config:
     """One setting at a time, by short trainings of two members."""
     assert config.epochs
@@ -97,18 +99,19 @@ def _best_settings(
     )
     brief = {"members": 2, "epochs": epochs, "validate_every": math.ceil(epochs / 10)}
     scorers = [scorer, *(further_scorers(scorer, config) if len(data.train) < _VERY_SHORT else ())]
-    scores: dict[Config, float] = {}
+
+    def measured(candidate: Config) -> float:
+        trial = replace(candidate, effort=config.effort * _TRIAL_EFFORT, **brief)  # type: ignore[arg-type]
+        try:
+            each = [own.score(_trained(own.data, trial, warn=lambda *both: None)) for own in scorers]
+        except DivergenceError:
+            each = [math.inf]
+        mean = sum(each) / len(each)
+        say(f"Tried {_in_words(candidate)}: free-run error {math.exp(mean):.3g}")
+        return mean
 
     def score(candidate: Config) -> float:
-        if candidate not in scores:
-            trial = replace(candidate, effort=config.effort * _TRIAL_EFFORT, **brief)  # type: ignore[arg-type]
-            try:
-                each = [own.score(_trained(own.data, trial, warn=lambda *both: None)) for own in scorers]
-            except DivergenceError:
-                each = [math.inf]
-            scores[candidate] = sum(each) / len(each)
-            say(f"Tried {_in_words(candidate)}: free-run error {math.exp(scores[candidate]):.3g}")
-        return scores[candidate]
+        return trials.score(_in_words(candidate), partial(measured, candidate))
 
     short, long = (min(unroll, scorer.usual_length) for unroll in _UNROLLS)
     first, *histories = sorted(scorer.histories, key=lambda history: abs(history - _FIRST_HISTORY))
