@@ -240,6 +240,13 @@ def test_a_version_3_agent():
     assert agent.learn(3, reset_num_timesteps=False).real_steps == 27
 
 
+def test_a_version_3_mbpo_keeps_its_actor_and_the_average():
+    agent, obs = dynuq.agents.MBPO.load(V3 / "mbpo.zip", "Pendulum-v1", device="cpu"), np.float32([1, 0, 0.5])
+    actions = [each.predict(obs, deterministic=True)[0].item() for each in (agent, agent.actor)]
+    assert actions == pytest.approx([-0.389442, -0.385985], abs=1e-5)
+    assert agent.learn(3, reset_num_timesteps=False).real_steps == 27
+
+
 @pytest.mark.parametrize("samples", [V2, V3], ids=["version 2", "version 3"])
 def test_a_checkpoint_goes_on_where_it_stopped(tmp_path, samples):
     shutil.copytree(samples / "regression-unfinished", tmp_path / "work")
