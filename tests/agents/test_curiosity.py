@@ -29,7 +29,7 @@ def near(data):
     return np.flatnonzero(near_rare_rewards(data, surprises_of(data))).tolist()
 
 
-@pytest.mark.parametrize(("reach", "copies", "paid"), [(0.1, 1, True), (0.6, 1, False), (0.1, 4, False)])
+@pytest.mark.parametrize(("reach", "copies", "paid"), [(0.1, 1, True), (0.2, 1, False), (0.1, 4, False)])
 def test_dense_rewards_get_it_only_early_and_under_a_poor_model(model, swings, reach, copies, paid):
     assert (curiosity_of(model, dynuq.Transitions.join([swings] * copies), reach) is not None) == paid
 

@@ -17,8 +17,8 @@ from dynuq.transitions import Transitions
 
 _ENOUGH_ROWS = 50  # with a telling reward, after which curiosity is gone
 _RARE = 0.3  # share of the rows with a telling reward, from which on all starts are alike
-_EARLY_ROWS, _EARLY_WEIGHT = 8000, 2.5  # under dense rewards; the weight fades in the second half of those
-_FAR_ENOUGH = 0.5  # the reach from which a model needs no such help
+_EARLY_ROWS, _EARLY_WEIGHT = 8000, 2.0  # under dense rewards; the weight fades in the second half of those
+_FAR_ENOUGH = 0.15  # the reach from which an agent does better without that
 _LEAD = 10  # steps before a reward that count as near it
 
 
@@ -54,12 +54,12 @@ class Curiosity(NamedTuple):
 def _need(rewards: np.ndarray, surprises: np.ndarray, reach: float) -> float:
     """The bonus's weight, in standard deviations of the rewards.
 
-    Under dense rewards, an agent whose model sees only a few steps ahead keeps the first habit that pays.
+    Under dense rewards, an agent whose model sees only a step or two ahead keeps the first habit that pays.
     """
     telling = int(np.count_nonzero(surprises))
     if telling < _RARE * len(rewards) or is_regional(rewards):
         return 1 - telling / _ENOUGH_ROWS
-    return _EARLY_WEIGHT * max(1 - reach / _FAR_ENOUGH, 0) * min(2 * (1 - len(rewards) / _EARLY_ROWS), 1)
+    return _EARLY_WEIGHT * min(2 * (1 - len(rewards) / _EARLY_ROWS), 1) if reach < _FAR_ENOUGH else 0.0
 
 
 def near_rare_rewards(data: Transitions, surprises: np.ndarray) -> np.ndarray:
