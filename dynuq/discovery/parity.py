@@ -128,6 +128,8 @@ def _holds_nearby(evidence: Evidence, mirror: Mirror) -> bool:
     mirrored, free, _, by_wrong = _halves(evidence, mirror, trial).errors()
     if _typical(mirrored) < np.log(_PRECISE):
         return not clearly_worse(mirrored**2, free**2, trial, tolerance=1.0)
+    if mirror.about.keys() - evidence.features.task.circles.keys():  # a rough fit cannot place a centre
+        return False
     return by_wrong < _MOST_IF_ROUGH and not clearly_worse(mirrored**2, free**2, trial, _TOLERANCE)
 
 

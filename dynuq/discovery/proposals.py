@@ -60,7 +60,10 @@ def _pairs(evidence: Evidence, riding: list[int]) -> Pairs:
     if task.effector_position:  # its axes are not exchanged, and so neither are the actions along them
         alone += [*np.flatnonzero(kinds)]
     kinds[alone] = -1 - np.array(alone, dtype=int)
-    return tuple(likely_pairs(values, changes, kinds))
+    # The columns of one rotation look alike whenever it turns freely, and that shows no diagonal mirror.
+    rotations = [{*own} for own in (*task.sine_pairs, *task.quaternions)]
+    pairs = likely_pairs(values, changes, kinds)
+    return tuple(pair for pair in pairs if not any({*pair} <= own for own in rotations))
 
 
 def _equations(

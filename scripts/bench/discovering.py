@@ -81,7 +81,7 @@ def row(name: str, case: Case, seed: int) -> str:
     verdict = "right" if ours == true else "too few" if ours < true else "WRONG"
 
     model, ratio = dynuq.fit(train, seed=seed, calibrate=False, progress=False), "the same model"
-    if model.features.physics or model.features.task.derived:
+    if model.features.physics or model.features.task.derived or model.features.task.rotation_columns:
         without = dynuq.fit(train, seed=seed, calibrate=False, physics=False, progress=False)
         squares = [np.mean(errors(each, test) ** 2, axis=0) for each in (model, without)]
         ratio = f"{np.sqrt(squares[0].sum() / squares[1].sum()):.2f}"

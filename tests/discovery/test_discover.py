@@ -10,8 +10,11 @@ from hypothesis import given, settings, strategies as st
 import dynuq
 from dynuq import Mirror, Physics, Task, Transitions, discover
 from dynuq.discovery.discover import confirmed_mirrors
+from dynuq.discovery.evidence import Evidence
+from dynuq.discovery.proposals import proposals
 from dynuq.discovery.signs import likely_flips
 from dynuq.jobs.runs.evaluate import score_runs
+from dynuq.models.components.features import Features
 from dynuq.tasks.resolve import get_task
 
 PANDA = Path(__file__).parents[3] / "shared/data/panda_push.npz"
@@ -53,6 +56,17 @@ def swing():
 def test_a_mirror_is_found_and_nothing_else(swing):
     physics = discover(swing).physics
     assert physics == Physics(mirrors=[BOTH], rates=physics.rates)
+
+
+def test_no_diagonal_mirror_is_proposed_for_a_wheel_that_spins_freely():
+    def step(state, action, rng):
+        speed = 0.9 * state[:, 2] + action[:, 0]
+        angle = np.arctan2(state[:, 0], state[:, 1]) + 0.2 * speed
+        return np.column_stack([np.sin(angle), np.cos(angle), speed])
+
+    data = simulated(step, 3)[np.arange(3000) % 100 > 0]
+    wheel = Features.choose(data, Task("Wheel", sine_pairs=[(0, 1)]), "state").plain
+    assert {mirror.swap for mirror in proposals(Evidence(wheel, data))} == {()}
 
 
 def test_a_mirrors_centre_is_found(swing):
