@@ -43,10 +43,8 @@ def by_inputs(features: Features, predict: Predict, obs: Tensor, action: Tensor)
     changes = predict(state.to(obs.dtype), acted.to(action.dtype)).members.mean
     state, acted = (x.expand(len(changes), *x.shape) for x in (state, acted))
     after = features.advanced(state, acted, changes)
-    # Both passes start from values that vary. A program would fold constant ones with the network's weights,
-    # and then have to compare all of those at each call.
-    weights, ones = after.detach().clone().requires_grad_(), 0 * both + 1
+    weights = torch.zeros_like(after, requires_grad=True)
     (pulled,) = grad((after * weights).sum(), copies, create_graph=True)
-    (pushed,) = grad(pulled.diagonal(dim1=0, dim2=-1), weights, ones)
+    (pushed,) = grad(pulled.diagonal(dim1=0, dim2=-1).sum(), weights)
     of_obs, of_action = pushed.movedim(1, -1).split(sizes, dim=-1)
     return of_obs.to(obs.dtype), of_action.to(action.dtype)

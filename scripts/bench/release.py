@@ -84,8 +84,8 @@ def learn(*options: str) -> None:
 
 
 WORKS: dict[str, tuple[Callable[[], None], int, int]] = {
-    "one row's predict": (predict, 100, 15),
-    "one row's linearize": (linearize, 20, 15),
+    "one row's predict": (predict, 1000, 9),
+    "one row's linearize": (linearize, 200, 9),
     "a plan on Pendulum": (lambda: plan("Pendulum-v1"), 3, 15),
     "a plan on Fetch": (lambda: plan("FetchPickAndPlace"), 5, 15),
     "10 plans on Fetch at once": (lambda: plan("FetchPickAndPlace", 10), 1, 9),
@@ -93,7 +93,10 @@ WORKS: dict[str, tuple[Callable[[], None], int, int]] = {
     "learn FetchPickAndPlace": (lambda: learn("FetchPickAndPlace", "--steps=15000"), 1, 0),
     "learn Hopper with MBPO": (lambda: learn("Hopper-v5", "--agent=mbpo", "--steps=5000"), 1, 0),
 }
-"""Each with the calls that are timed together, and the rounds after the first, which warms up."""
+"""Each with the calls that are timed together, and the rounds after the first, which warms up.
+
+A turn must last far longer than the other process's idle threads go on spinning.
+"""
 
 
 @contextmanager

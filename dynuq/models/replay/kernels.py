@@ -34,11 +34,11 @@ class Kernels:
     """Makes the calls of one program, whose buffers have the memories `varying`.
 
     Attributes:
-        copied: The constants that it has made copies of.
+        folded: The `memory_of` the constants that it has copied.
     """
 
     def __init__(self, varying: set[int]) -> None:
-        self._varying, self.copied = varying, list[Tensor]()
+        self._varying, self.folded = varying, set[int]()
         self.draws, self._filled = Draws(), dict[tuple, np.ndarray]()
 
     def __call__(self, operation: Operation) -> list[Call]:
@@ -113,7 +113,7 @@ class Kernels:
             return value
         if memory_of(value) in self._varying or not out.numel() < _SERIAL // 2 or value.shape == out.shape:
             return value.expand(out.shape)
-        self.copied.append(value)
+        self.folded.add(memory_of(value))
         dtype = (
             out.dtype if value.ndim == 0 and out.is_floating_point() == value.is_floating_point() else None
         )

@@ -50,13 +50,10 @@ class Program:
         self._generator = next(
             (k for k, each in enumerate(example) if isinstance(each, torch.Generator)), None
         )
-        sources = {id(each): each for each in recording.sources}.values()
-        self._sources = [(each, each.data_ptr()) for each in sources]
-        # Where a kernel has copied a part of a source, such as a bias, only that part is watched.
-        unfolded = {*map(memory_of, sources)} - recording.folded
-        copied = [each for each in sources if memory_of(each) in recording.folded]
-        copied += [each for each in kernels.copied if memory_of(each) in unfolded]
-        self._copied = [(array := each.detach().numpy(), array.tobytes()) for each in copied]
+        sources, folded = {id(each): each for each in recording.sources}, recording.folded | kernels.folded
+        self._sources = [(each, each.data_ptr()) for each in sources.values()]
+        copied = [each.detach().numpy() for each in sources.values() if memory_of(each) in folded]
+        self._copied = [(each, each.tobytes()) for each in copied]
 
     def is_current(self) -> bool:
         """Weights are read where they lie. This says that none has moved, and that no copy is out of date."""
