@@ -15,6 +15,9 @@ LEARNING: dict[str, Any] = {
 """The settings of a planner and of PETS that go with a shaped distance."""
 
 _CARRYING, _PUSHING = 2.0, 0.5  # weights of the effector's distance; a stronger pull would spoil a push
+# The members disagree on where a push ends by up to half its length, though each next step corrects it. At
+# the usual weight, the penalty for that would keep the effector waiting behind the object.
+_BOLDER = 4.0
 _FADING = 1 / 6  # of the push's distance; nearer to the goal, the effector stops pushing
 
 
@@ -25,12 +28,14 @@ class ShapedDistance:
     achieved: tuple[int, ...]
     effector: tuple[int, ...] = ()
     push_distance: float = 0.0
+    weight: float = 1.0
 
     def __call__(self, obs: Any, action: Any, next_obs: Any, goal: Any) -> Any:
         way = distance(columns_of(next_obs, self.achieved), goal)
         if not self.effector:
-            return way
-        return way + (_PUSHING if self.push_distance else _CARRYING) * self.way_to_hold(next_obs, goal)
+            return self.weight * way
+        pull = _PUSHING if self.push_distance else _CARRYING
+        return self.weight * (way + pull * self.way_to_hold(next_obs, goal))
 
     def way_to_hold(self, obs: Any, goal: Any) -> Any:
         """The effector's distance from the object or, to push, from its far side as seen from the goal."""
@@ -50,4 +55,5 @@ def with_shaped_cost(task: Task) -> Task:
         return task
     effector = tuple(task.effector_position) if task.object_position == achieved else ()
     success = task.success or (Within(achieved, task.goal_radius) if task.goal_radius else None)
-    return replace(task, cost=ShapedDistance(achieved, effector, task.push_distance), success=success)
+    weight = _BOLDER if effector and task.push_distance else 1.0
+    return replace(task, cost=ShapedDistance(achieved, effector, task.push_distance, weight), success=success)

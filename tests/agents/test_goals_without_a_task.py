@@ -14,7 +14,7 @@ import dynuq
 from dynuq.agents import PETS, Planner
 from dynuq.agents.online.finds import rediscovered
 from dynuq.envs.making import make_env
-from dynuq.tasks.shaping import ShapedDistance
+from dynuq.tasks.shaping import ShapedDistance, with_shaped_cost
 
 
 class Point(gym.Env):
@@ -107,6 +107,18 @@ def test_the_effector_is_drawn_to_the_object_or_behind_it(push_distance, best):
     states = torch.stack([torch.zeros(61), places], dim=1)
     costs = ShapedDistance((0,), (1,), push_distance)(None, None, states, torch.ones(1))
     assert places[costs.argmin()] == pytest.approx(best, abs=0.006)
+
+
+def test_a_push_is_worth_its_penalty_though_the_members_disagree_by_more_than_half_of_it():
+    bodies = {
+        "achieved_goal": (0,),
+        "object_position": (0,),
+        "effector_position": (1,),
+        "push_distance": 0.08,
+    }
+    task = with_shaped_cost(dynuq.Task("Push", goal_radius=0.05, **bodies))
+    waiting, pushed = task.cost(None, None, torch.tensor([[0.0, -0.08], [0.1, 0.06]]), torch.ones(1))
+    assert pushed + task.planning["penalty"] * 0.06 < waiting
 
 
 def test_an_agent_gives_up_an_effector_that_few_touches_had_suggested():
