@@ -285,7 +285,7 @@ def test_a_teacher_is_asked_only_about_the_discrete_actions_that_exist(quick_fit
     data = dynuq.collect("Acrobot-v1", 300)
     model = quick_fit(data, history=2, epochs=1, physics=False)
     real = Rows(model.observations(data).double(), torch.tensor(data.actions).double())
-    asked = draw_questions(model, real, torch.ones(300), 2000, torch.Generator().manual_seed(0))
+    asked = draw_questions(model, real, *torch.ones(2, 300), 2000, torch.Generator().manual_seed(0))
     earlier = model.features.past.earlier(asked.observations)[1]
     assert asked.actions.unique().tolist() == earlier.unique().tolist() == [0, 1, 2]
 

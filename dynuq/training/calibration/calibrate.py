@@ -4,7 +4,6 @@ from copy import copy
 from dataclasses import fields, replace
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
 
 from dynuq._support.validation import Positive, checked
@@ -17,8 +16,7 @@ from dynuq.models.external import RecalibratedModel
 from dynuq.models.forward import ForwardPass
 from dynuq.models.networks.recalibration import Recalibration
 from dynuq.readings import warn_of_bad_readings
-from dynuq.task import Task
-from dynuq.training.calibration.one_step import fit_recalibration, share_of_work
+from dynuq.training.calibration.one_step import fit_recalibration, focus_on_motion, share_of_work
 from dynuq.training.calibration.rollout_noise import fit_persistence
 from dynuq.training.data.examples import Computed, Examples, as_examples
 from dynuq.transitions import Transitions
@@ -26,7 +24,6 @@ from dynuq.transitions import Transitions
 AnyModel = TypeVar("AnyModel", bound=Model)
 
 _HARMLESS_SHARE = 0.1  # of training rows; states at rest may repeat by themselves
-_RESTING_COUNTS, _CONTACT_COUNTS = 0.1, 3.0
 
 
 def calibrate(model: AnyModel, data: Transitions, *, effort: float = 1.0) -> AnyModel:
@@ -78,7 +75,7 @@ def recalibrated_one_step(model: Model, data: Transitions, effort: float | None 
         lambda x: members(x[:, :size], x[:, size:]),
         replace(examples, inputs=joined),
         forward.ensemble.floor if forward else model.variance_floor,
-        _focus(model.features.task, rows),
+        focus_on_motion(model.features.task, rows),
         effort or model.config.get("effort", 1.0),
     )
     result = _with_recalibration(model, fitted)
@@ -117,13 +114,3 @@ def _with_recalibration(model: Model, recalibration: Recalibration | None) -> Mo
         return original
     facts = {each.name: getattr(original, each.name) for each in fields(Model)}
     return RecalibratedModel(**facts, original=original, recalibration=recalibration)
-
-
-def _focus(task: Task, data: Transitions) -> torch.Tensor | None:
-    """Intervals matter where something happens. Resting rows and contacts would else be judged by number."""
-    if not task.object_position:
-        return None
-    weights = np.where(task.moves(data.observations, data.next_observations), 1.0, _RESTING_COUNTS)
-    return torch.from_numpy(
-        weights if data.contacts is None else np.where(data.contacts, _CONTACT_COUNTS, weights)
-    )

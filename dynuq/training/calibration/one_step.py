@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,9 @@ from dynuq._support.devices import for_training
 from dynuq.distributions import Distribution, Prediction
 from dynuq.errors import InputError
 from dynuq.models.networks.recalibration import KNOTS, Recalibration
+from dynuq.task import Task
 from dynuq.training.data.examples import Examples
+from dynuq.transitions import Transitions
 
 _MOST_ROWS = 30_000  # more would not move 33 numbers
 _CHUNK = 2048
@@ -24,6 +27,7 @@ _WIDTHS_MAY_COST = 0.1  # nats for each target
 # Gaussian and steeper for a lumpy mixture, and a guess that is too low makes the steps oscillate.
 _WIDTH_SLOPE = 0.5
 _WIDTH_STEPS = 6
+_RESTING_COUNTS, _CONTACT_COUNTS = 0.1, 3.0
 
 
 @for_training()
@@ -57,6 +61,16 @@ def fit_recalibration(
     likeliest = _fit_likelihood(members, targets, floor, math.ceil(work * _STEPS), growth)
     steps = math.ceil(work * _WIDTH_STEPS)
     return _fit_widths(likeliest, members, targets, floor, weights, steps, with_spread=growth is None)
+
+
+def focus_on_motion(task: Task, data: Transitions) -> Tensor:
+    """[B]. Intervals matter where something happens. By number, resting rows would decide them."""
+    if not task.object_position:
+        return torch.ones(len(data))
+    weights = np.where(task.moves(data.observations, data.next_observations), 1.0, _RESTING_COUNTS)
+    return torch.from_numpy(
+        weights if data.contacts is None else np.where(data.contacts, _CONTACT_COUNTS, weights)
+    )
 
 
 def share_of_work(effort: float) -> float:

@@ -10,13 +10,14 @@ from dynuq._support.devices import for_training
 from dynuq.errors import InputError
 from dynuq.evaluation.cross_fit import as_doubles
 from dynuq.models.base import Model
+from dynuq.models.components.features import Features
 from dynuq.models.components.mirrors import with_images
 from dynuq.models.components.past import Rows
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import Mlp
 from dynuq.models.networks.student import LEAST_MEMBERS, Student
-from dynuq.training.calibration.one_step import fit_recalibration
+from dynuq.training.calibration.one_step import fit_recalibration, focus_on_motion
 from dynuq.training.config.resolve import for_data
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import as_examples
@@ -68,10 +69,11 @@ def distill(
     teacher, generator = Teacher(model, forward).uncalibrated, torch.Generator().manual_seed(seed % 2**64)
 
     with torch.no_grad():
-        real = _at_most(count, Rows(*map(as_doubles, with_images(model.features, taught)[:2])), generator)
+        real, focus = _real_rows(model.features, taught, count, generator)
         whitening = teacher.whitening(real)
         doubt = teacher.examples(real, whitening).targets[:][:, len(model.target_names) :].norm(dim=1)
-        examples = sensible(teacher.examples(draw_questions(model, real, doubt, count, generator), whitening))
+        questions = draw_questions(model, real, focus, doubt, count, generator)
+        examples = sensible(teacher.examples(questions, whitening))
         has_variance = model.predict(real.observations[:1], real.actions[:1]).members.has_density
     ensemble = trained_student(examples, whitening, config, start, model.device, progress)
     ensemble = replace(ensemble, has_variance=has_variance)
@@ -116,9 +118,13 @@ def _with_lengths(config: Config, model: Model, rows: int, is_new: bool) -> tupl
     return replace(config, epochs=math.ceil(seen / count)), count
 
 
-def _at_most(count: int, rows: Rows, generator: torch.Generator) -> Rows:
-    chosen = torch.randperm(len(rows.actions), generator=generator)[:count]
-    return Rows(*(each[chosen] for each in rows))
+def _real_rows(
+    features: Features, taught: Transitions, most: int, generator: torch.Generator
+) -> tuple[Rows, torch.Tensor]:
+    """Some of them and of their mirror images, and how much each counts."""
+    states, actions, _ = map(as_doubles, with_images(features, taught))
+    chosen = torch.randperm(len(actions), generator=generator)[:most]
+    return Rows(states[chosen], actions[chosen]), focus_on_motion(features.task, taught)[chosen % len(taught)]
 
 
 def _recalibrated(
@@ -130,7 +136,8 @@ def _recalibrated(
     real = as_examples(teacher.features, held_out, trend=teacher.forward.trend if teacher.forward else None)
     with torch.no_grad():
         outcomes = teacher.outcomes(rows, real.targets[chosen], generator)
-    fitted = fit_recalibration(student, outcomes, student.floor, effort=effort, growth=teacher.growth)
+    focus = focus_on_motion(teacher.features.task, held_out[chosen.numpy()])
+    fitted = fit_recalibration(student, outcomes, student.floor, focus, effort, teacher.growth)
     return replace(student, recalibration=fitted)
 
 

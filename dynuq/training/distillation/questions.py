@@ -16,17 +16,21 @@ _NEAR_STATE, _NEAR_ACTION, _FAR_STATE = (0.01, 0.1), (0.1, 1.0), (0.2, 10.0)
 _HORIZON = 16
 
 
-def draw_questions(teacher: Model, real: Rows, doubt: Tensor, count: int, generator: torch.Generator) -> Rows:
+def draw_questions(
+    teacher: Model, real: Rows, focus: Tensor, doubt: Tensor, count: int, generator: torch.Generator
+) -> Rows:
     """About `count` rows, in float64 on the CPU.
 
     They are real ones, their neighbours, rows far from them, and rows that random actions lead to.
 
     Args:
+        focus: [B], how much each real row counts. A student that mostly sees an object at rest takes
+            its slow motion for as certain as that.
         doubt: [B], the teacher's uncertainty about each real row. Half of the real rows and their neighbours
             are drawn in proportion to it, since rare events such as contacts hold most of the error.
     """
     draw = _Draws(teacher.features, real, generator)
-    weights = 1 + (doubt / doubt.mean()).nan_to_num(0.0)
+    weights = focus / focus.mean() + (doubt / doubt.mean()).nan_to_num(0.0)
     near, far, reached = (math.ceil(share * count) for share in (_NEAR, _FAR, _REACHED))
     parts = [
         draw.real(max(count - near - far - reached, 1), weights),
