@@ -10,8 +10,10 @@ def upgraded(header: Mapping[str, Any]) -> dict[str, Any]:
     `settings` replace those of the training. With `declared_only`, no angles are found in the data, and a
     model with a history has no mirrors.
     """
-    version, recipe, settings = header["format_version"], dict(header["recipe"]), {}
+    version, recipe, settings = header["format_version"], dict(header["recipe"]), dict[str, Any]()
+    if version < 3:
+        settings = {"optimizer": "adam"}
     if version == 1:
-        settings = {"robust": False, "physics": False}
+        settings |= {"robust": False, "physics": False}
         recipe.pop("values of calibrate", None)  # it was off by default, and only follows the training
     return {**header, "recipe": recipe, "settings": settings, "declared_only": version < 3}

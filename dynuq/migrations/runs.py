@@ -52,6 +52,8 @@ def recipe_of_model(
         recipe |= {f"values of {name}": "False" for name in lacking}
         for name in {*lacking, "calibrate"} - {*given}:  # their defaults have changed since
             del recipe[f"values of {name}"]
+    if "optimizer" not in {*settings, *given}:  # a preset may have another by now
+        del recipe["values of optimizer"]
     # The model's Task has followed the data, and the command's is as declared.
     followed = ["overruled", "derived", "angles", "time_limit"]
     if not now["Task fields"]["object_position"]:

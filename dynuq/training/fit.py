@@ -153,10 +153,10 @@ def fit_many(
     warn: Warn = warn_user,
 ) -> list[DynamicsModel | DivergenceError]:
     """One model for each configuration, all in one batch. They may differ in loss, β, rate and seed."""
-    configs = [for_data(config, data.train, data.val) for config in configs]
     if checkpoint:
         configs = checkpoint.as_begun(configs)
         data = data.as_declared(configs[0].history) if checkpoint.header["declared_only"] else data
+    configs = [for_data(config, data.train, data.val) for config in configs]
     shared = configs[0]
     if shared.search:
         return [searched(data, own, progress, Trials(checkpoint, run)) for run, own in enumerate(configs)]

@@ -69,14 +69,23 @@ def test_a_learned_termination_is_a_chance_and_is_scored(pole, quick_fit):
     assert ((chance > 0.5) == test.terminals).mean() > 0.97
 
 
+def test_a_band_of_few_particles_holds_its_share_of_further_ones(exact):
+    given = ([[0.0]], np.zeros((4000, 1, 1)))
+    few, further = (
+        exact.simulate(*given, particles=20, generator=torch.Generator().manual_seed(k)) for k in (0, 1)
+    )
+    low, high = few.interval(0.9)
+    inside = (low <= further.samples) & (further.samples <= high)
+    assert inside.double().mean() == pytest.approx(0.9, abs=0.015)
+
+
 def test_simulate_follows_the_actions_after_the_given_observations(exact):
     actions = np.random.default_rng(0).uniform(-1, 1, (2, 3, 6, 1))
     run = exact.simulate(np.array([[9.0], [9.0], [1.0]]), actions, particles=4000)
     assert_close(run.mean, torch.tensor(1 + actions[..., 2:, :].cumsum(2)), atol=1e-6, rtol=0)
     low, high = run.interval(0.9)
     width = stats.norm.ppf(0.95) * NOISE * torch.arange(1, 5).sqrt()[:, None].double()
-    assert_close(high - run.mean, width.expand_as(high), atol=0, rtol=0.1)
-    assert_close(low, run.samples.quantile(0.05, dim=0))
+    assert_close([high - run.mean, run.mean - low], [width.expand_as(high)] * 2, atol=0, rtol=0.1)
     with pytest.raises(InputError, match=r"obs\[None\]"):
         exact.simulate([0.0], actions)
 

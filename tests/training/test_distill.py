@@ -281,6 +281,21 @@ def test_a_column_that_never_changes_stays(quick_fit):
     assert prediction.members.mean[..., 2].abs().max() < 1e-6
 
 
+def test_rows_in_which_the_object_moves_count_for_more(model, slide, monkeypatch):
+    given = []
+
+    def spy(teacher, real, focus, *others):
+        given.append((real, focus))
+        return draw_questions(teacher, real, focus, *others)
+
+    monkeypatch.setattr("dynuq.training.distillation.distill.draw_questions", spy)
+    distill(model, slide)
+    ((real, focus),) = given
+    moved = slide.observations[slide.task.moves(slide.observations, slide.next_observations)]
+    moves = (real.observations[:, None] == torch.tensor(moved)).all(-1).any(1)
+    assert focus[moves].mean() > 3 * focus[~moves].mean()
+
+
 def test_a_teacher_is_asked_only_about_the_discrete_actions_that_exist(quick_fit):
     data = dynuq.collect("Acrobot-v1", 300)
     model = quick_fit(data, history=2, epochs=1, physics=False)

@@ -94,6 +94,8 @@ def test_bad_settings_are_named(slide, options, message):
         ({"fast": False, "precision": "bf16"}, "bf16"),
         ({"fast": False, "cuda_graph": True}, "cuda_graph"),
         ({"device": "cpu", "cuda_graph": True}, "cuda_graph"),
+        ({"optimizer": "soap", "precision": "bf16"}, "bf16"),
+        ({"optimizer": "soap", "network": nn.Linear}, "soap"),
         ({"linear": False, "cubic": True}, "cubic"),
         ({"effort": 2, "epochs": 5}, "effort"),
         ({"head": "mixture", "loss": "mm"}, "mixture"),

@@ -27,10 +27,11 @@ class Simulation:
     samples: Tensor
 
     def interval(self, level: float = 0.9) -> tuple[Tensor, Tensor]:
-        """The low and the high end [..., H, O] of the band that holds this share of the samples."""
+        """The low and the high end [..., H, O] of the band that a further sample has this chance to be in."""
         if not 0 < level < 1:
             raise InputError(f"an interval's level is between 0 and 1, such as 0.9; got {level}.")
-        ends = np.quantile(self.samples.numpy(force=True), [(1 - level) / 2, (1 + level) / 2], axis=0)
+        shares = [(1 - level) / 2, (1 + level) / 2]
+        ends = np.quantile(self.samples.numpy(force=True), shares, axis=0, method="weibull")
         low, high = torch.from_numpy(ends).to(self.samples)
         return low, high
 

@@ -21,7 +21,7 @@ _PRIOR_PAIRS = 50  # of steps whose noise is independent
 _MOST_CORRELATION = 0.99
 _STARTS, _ROWS_A_START = 500, 10
 _LEAST_ROWS = 1000  # with fewer, chance would decide the widths; a model of `unroll=` needs them even so
-_MOST_HORIZON = 128
+_UNROLLS, _MOST_HORIZON = 8, 512  # a model that has learned free runs is used for long ones
 _PARTICLES = 19  # with fewer, the 90% band would lie beyond the outermost one
 _FIRST_JUDGED = 5  # before this step, what is fitted here hardly shows
 _JUDGED_LEVELS = {0.5: 0.25, 0.9: 0.75}  # their weights: chance moves the wide band's coverage less
@@ -40,7 +40,7 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
     if not (model.features.covers_state and data[:_MOST_ROWS].continues().any()):
         return None
     measured, unroll = _autocorrelation(model, data[:_MOST_ROWS]), model.config.get("unroll") or 0
-    horizon = min(max(HORIZON, unroll), _MOST_HORIZON)
+    horizon = min(max(HORIZON, _UNROLLS * unroll), _MOST_HORIZON)
     starts = math.ceil(work * min(max(len(data) // _ROWS_A_START, 32), _STARTS * HORIZON // horizon))
     horizon = max(math.ceil(work * horizon), _FIRST_JUDGED)
     windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)

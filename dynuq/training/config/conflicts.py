@@ -28,6 +28,8 @@ def conflicts(
     of_tuned_step = _on({"cuda_graph": config.cuda_graph, "precision bf16": config.precision == "bf16"})
     if of_tuned_step and not config.fast:
         yield f"{of_tuned_step[0]} belongs to the tuned step, which fast=False turns off. Leave one out."
+    if of_tuned_step and asked.get("optimizer") == "soap":
+        yield f"{of_tuned_step[0]} belongs to Adam's tuned step.\nLeave it out, or pass --optimizer adam."
     if asked.get("linear") is False and config.cubic:
         yield "cubic is a linear path with more terms, and linear is off. Leave one of them out."
     effort_counts_elsewhere = config.unroll or config.search or (config.calibrate and config.effort < 0.5)
@@ -38,7 +40,8 @@ def conflicts(
         )
     if config.network:
         shape = [name for name in ("layers", "width", "activation", "initialization") if name in asked]
-        for name in shape + _on({"dropout": config.dropout}) + of_tuned_step:
+        others = _on({"dropout": config.dropout, "soap": asked.get("optimizer") == "soap"})
+        for name in shape + others + of_tuned_step:
             yield f"{name} applies to the built-in network alone.\nLeave it out, or build it into yours."
     if config.network and objective.shields_mean:
         yield (

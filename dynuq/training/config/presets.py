@@ -28,10 +28,19 @@ _PAPER = {
     "precision": "fp32",
 }
 
+_LOGS = {
+    "search": True,
+    "layers": 2,
+    "width": 48,
+    "activation": "silu",
+    "optimizer": "soap",
+    "precision": "fp32",
+}
+
 PRESETS: dict[str, Settings] = {
     "default": {},
     "best": {"head": "student-t", "effort": 3.0, "calibrate": True},
-    "logs": {"search": True, "layers": 2, "width": 48, "activation": "silu", "precision": "fp32"},
+    "logs": _LOGS,
     "paper": _PAPER,
     "paper-fetch": _PAPER | {"layers": 4, "epochs": 500},
 }

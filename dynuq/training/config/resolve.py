@@ -51,6 +51,8 @@ def resolve(
 
     preset = _one_of(PRESETS, "preset", str(given.get("preset", "default")))
     settings = {**base, **preset_settings(preset, beta), **given, "loss": loss, "beta": beta}
+    if settings.get("network") or settings.get("cuda_graph") or settings.get("precision") == "bf16":
+        settings["optimizer"] = "adam"  # a preset's SOAP gives way to what it cannot serve
     config = Config(**settings, given=frozenset(given))
     _one_of(HEADS, "head", config.head)
     _one_of(ACTIVATIONS, "activation", config.activation)

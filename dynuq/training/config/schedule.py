@@ -9,6 +9,7 @@ from torch import Tensor
 from dynuq.training.config.settings import Config
 
 _WARM_UP = 0.05
+_MANY_ROWS, _SOAP_BATCH = 40_000, 1024
 
 
 def steps_an_epoch(config: Config, rows: int) -> int:
@@ -16,9 +17,15 @@ def steps_an_epoch(config: Config, rows: int) -> int:
 
 
 def with_lengths(config: Config, rows: int, validation_rows: int) -> Config:
-    """Fill in `epochs` and `validate_every` where they are left to the data's size."""
+    """Fill in `epochs` and `validate_every` where they are left to the data's size.
+
+    SOAP goes on gaining where Adam has stalled. Where rows are many, more of them share the cost of a step.
+    """
+    by_soap = config.optimizer == "soap"
+    if by_soap and rows >= _MANY_ROWS and "batch_size" not in config.given:
+        config = replace(config, batch_size=max(config.batch_size, _SOAP_BATCH))
     # More data needs more steps and fewer passes: 64 epochs at 60,000 rows, 32 at eight times as many.
-    usual = min(max(round(64 * math.cbrt(60_000 / rows)), 10), 300)
+    usual = min(max(round((256 if by_soap else 64) * math.cbrt(60_000 / rows)), 10), 300)
     epochs = config.epochs or math.ceil(config.effort * usual)
     # Validating a row costs about a third of training on it. This holds validation near a tenth
     # of the time, as long as that leaves twenty points for the learning curve.

@@ -61,7 +61,10 @@ class Config:
     )
     batch_size: Count = _setting(256, "Rows that each member sees in a step.")
     drop_last: bool = _setting(False, "Leave out an epoch's last, short batch. Otherwise it is filled up.")
-    learning_rate: Positive = _setting(1e-2, "Adam's learning rate, at the schedule's peak.")
+    optimizer: Literal["adam", "soap"] = _setting(
+        "adam", "adam, or soap, whose steps take longer and go much further where inputs are nearly alike."
+    )
+    learning_rate: Positive = _setting(1e-2, "The learning rate, at the schedule's peak.")
     schedule: Literal["cosine", "constant"] = _setting("cosine", "cosine (with a warm-up) or constant.")
     weight_decay: NonNegative = _setting(0.0, "Decoupled weight decay, as in AdamW.")
     dropout: Annotated[Share, Field(le=0.95)] = _setting(

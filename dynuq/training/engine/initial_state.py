@@ -14,8 +14,10 @@ from dynuq.models.networks.torch_module import ModuleNetwork
 from dynuq.models.networks.whitening import Scaling
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples, ResidentExamples, Whitening
+from dynuq.training.engine.members.adamw import Moments
 from dynuq.training.engine.members.member import Member
-from dynuq.training.engine.members.state import Moments, TrainingState
+from dynuq.training.engine.members.soap import new_curvature
+from dynuq.training.engine.members.state import TrainingState
 
 _MOST_CHANGE = 30.0  # of a column's standard deviation, for weights to remain of use
 
@@ -49,6 +51,7 @@ def starting_state(
         torch.stack([own.get_state() for own in generators]),
         ResidentExamples(train, reference, whitening, device),
         ResidentExamples(validation, reference, whitening, device) if validation else None,
+        new_curvature(network, ensemble.parameters, config),
         is_pretrained=init is not None,
     )
 

@@ -18,15 +18,16 @@ from dynuq.training.config.schedule import rate_factors, steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import as_examples
 from dynuq.training.engine.best_weights import BestWeights
+from dynuq.training.engine.members.adamw import Moments, clipped
 from dynuq.training.engine.members.member import member_seed
-from dynuq.training.engine.members.state import Moments
-from dynuq.training.engine.members.step import adamw, clipped
+from dynuq.training.engine.members.soap import new_curvature, optimizer_for
 from dynuq.training.multistep.free_runs import FreeRuns, dynamics_of
 from dynuq.transitions import Transitions
 
-_BATCH, _MOST_UPDATES = 32, 1000
+_BATCH, _MOST_UPDATES = 64, 1000
 _RATE_SHARE = 0.3  # of the learning rate
 _VALIDATIONS, _VALIDATION_RUNS, _VALIDATION_REACH = 10, 128, 3  # the last in unrolls
+_LEAST_STRETCHES = 20  # of that reach; a few would prefer the weights whose drift happens to suit them
 _VARIANCE_WEIGHT = 0.02
 
 
@@ -54,9 +55,11 @@ def unrolled(
     rates = _RATE_SHARE * config.learning_rate * rate_factors(replace(config, epochs=1), 1, updates)
     loss, parameters = _Loss(model, train, config), model.ensemble.parameters.clone()
     moments = Moments(torch.zeros_like(parameters), torch.zeros_like(parameters))
+    network = model.ensemble.network
+    optimizer = optimizer_for(network, new_curvature(network, parameters, config))
     generators = [torch.Generator().manual_seed(member_seed(config.seed, k)) for k in range(model.members)]
     kept = BestWeights({"parameters": parameters})
-    score = val and _validation_score(model, val, _VALIDATION_REACH * config.unroll)
+    score = val and _validation_score(model, train, val, _VALIDATION_REACH * config.unroll)
     if score:
         kept.consider(score(parameters))
     with progress_bar("free runs, update", updates, progress) as report:
@@ -65,7 +68,7 @@ def unrolled(
             horizon = math.ceil(config.unroll * min(0.1 + 3 * number / updates, 1))
             starts = torch.stack([torch.randint(loss.rows, (_BATCH,), generator=own) for own in generators])
             gradient = loss.gradient(parameters, starts, horizon)
-            adamw(parameters, moments, gradient, rate, config.weight_decay, number)
+            optimizer(parameters, moments, gradient, rate, config.weight_decay, number)
             if score and (updates - number) % (updates // _VALIDATIONS) == 0:
                 kept.consider(score(parameters))
             report(number, "")
@@ -120,8 +123,12 @@ def _clipped_gradient(losses: Tensor, parameters: Tensor) -> Tensor:
     return clipped(gradient.where(gradient.norm(dim=1, keepdim=True).isfinite(), 0.0), 1.0)
 
 
-def _validation_score(model: DynamicsModel, val: Transitions, horizon: int) -> Callable[[Tensor], Tensor]:
+def _validation_score(
+    model: DynamicsModel, train: Transitions, val: Transitions, horizon: int
+) -> Callable[[Tensor], Tensor]:
     """From parameters to each member's score [E]. Higher is better."""
+    if len(val) < _LEAST_STRETCHES * horizon and len(val.episode_ends()) < _LEAST_STRETCHES:
+        val = Transitions.join([train, val])
     runs = FreeRuns(model.features, val, model.device)
     starts = torch.arange(0, len(val), math.ceil(len(val) / _VALIDATION_RUNS), device=model.device)
 

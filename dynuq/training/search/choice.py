@@ -114,7 +114,7 @@ def _best_settings(
         return trials.score(_in_words(candidate), partial(measured, candidate))
 
     short, long = (min(unroll, scorer.usual_length) for unroll in _UNROLLS)
-    first, *histories = sorted(scorer.histories, key=lambda history: abs(history - _FIRST_HISTORY))
+    first = min(scorer.histories, key=lambda history: abs(history - _FIRST_HISTORY))
     paths = [path for path in _PATHS if not path["cubic"] or len(data.train) >= _VERY_SHORT]
     worth = _WORTH_IF_SHORT if len(scorers) > 1 else _WORTH
 
@@ -125,7 +125,9 @@ def _best_settings(
 
     start: Settings = {"history": first, "unroll": short, **paths[0], **given}
     best = replace(config, **start)
-    best = improved(improved(best, paths, worth), [{"history": own} for own in histories], worth)
+    lengths: list[Settings] = [{"history": own} for own in scorer.histories]
+    for changes in (lengths, paths, lengths):  # another path may suit another history
+        best = improved(best, changes, worth)
     # These need only be about as good. A model without a history is the easiest to use, and a long unroll
     # gains more from the full training than a trial can show.
     return improved(improved(best, [{"history": 0}], -worth), [{"unroll": long}], -worth)

@@ -14,7 +14,7 @@ from dynuq.training.data.checked import TrainingData
 from dynuq.training.multistep.free_runs import FreeRuns, dynamics_of
 from dynuq.transitions import Transitions
 
-_HISTORIES = (0, 1, 2, 4, 6, 10, 16)
+_HISTORIES = (0, 1, 2, 4, 6, 10, 16, 32)
 _HORIZON, _RUNS, _LONGEST = 200, 128, 5000
 _FIFTHS = (0, 2)  # that also take a turn at validating
 

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from dynuq.training.engine.members.adamw import BETA_1, BETA_2, EPSILON, Moments
 from dynuq.training.engine.members.member import runs_of
-from dynuq.training.engine.members.state import Moments
-from dynuq.training.engine.members.step import BETA_1, BETA_2, EPSILON
 
 
 class Adam:

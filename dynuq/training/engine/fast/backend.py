@@ -16,6 +16,7 @@ from dynuq.training.engine.fast.step import TunedStep
 from dynuq.training.engine.members.epoch import Trainer
 from dynuq.training.engine.members.metrics import Scores
 from dynuq.training.engine.members.state import TrainingState
+from dynuq.training.engine.members.step import PlainStep
 
 # Below this share of active members, dropping the stopped ones saves more time than regrouping costs.
 _LEAST_ACTIVE = 0.85
@@ -69,7 +70,8 @@ class FastBackend:
         batch, device = min(config.batch_size, rows), own.ensemble.parameters.device
         plan = CorePlan(own.members, state.ensemble.network, batch, config.epochs * rows // batch, device)
         self._groups, self._scores = plan.groups, shared(_no_scores(len(chosen)))
-        trainers = [Trainer(own.select(group), config, TunedStep, tuned_forward) for group in plan.groups]
+        step = TunedStep if own.curvature is None else PlainStep
+        trainers = [Trainer(own.select(group), config, step, tuned_forward) for group in plan.groups]
         self._epochs: list[EpochWork] = [trainer.steps for trainer in trainers]
         self._scorings: list[EpochWork] = [
             partial(_score, trainer, self._scores[..., group])

@@ -29,7 +29,8 @@ def check_training_fits(config: Config, members: int, train: Examples, device: t
     weights = config.width * (inputs + outputs + (config.layers - 1) * config.width)
     activations = min(config.batch_size, rows) * (config.layers * config.width + outputs)
     # Weights, their gradient, Adam's moments, the best so far, the workers' copies and temporary ones.
-    needed = members * (4 * (11 * weights + 5 * activations) + 4 * rows)
+    copies = 11 + 8 * (config.optimizer == "soap")  # and its axes, with the workers' copies
+    needed = members * (4 * (copies * weights + 5 * activations) + 4 * rows)
     if config.cuda_graph and device.type == "cpu":
         raise InputError(
             "cuda_graph needs a GPU, and this runs on the CPU.\nPass --no-cuda-graph (cuda_graph=False)."

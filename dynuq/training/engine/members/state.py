@@ -3,26 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.training.data.examples import ResidentExamples
+from dynuq.training.engine.members.adamw import Moments
 from dynuq.training.engine.members.member import Member
-
-
-class Moments(NamedTuple):
-    """Adam's running averages of the gradient and of its square, [E, P]."""
-
-    mean: Tensor
-    square: Tensor
-
-    def flush(self) -> None:
-        """Zero the moments of dead units before they decay into subnormal numbers, which CPUs are slow at."""
-        self.mean.masked_fill_(self.mean.abs() < 1e-20, 0.0)
-        self.square.masked_fill_(self.square < 1e-32, 0.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +20,7 @@ class TrainingState:
 
     Attributes:
         random_states: [E, bytes], where each member's generator rests between epochs.
+        curvature: [E, Q], if SOAP trains them.
         is_pretrained: Whether the first weights are a model's, and so are candidates for the best.
     """
 
@@ -40,6 +30,7 @@ class TrainingState:
     random_states: Tensor
     train: ResidentExamples
     validation: ResidentExamples | None
+    curvature: Tensor | None = None
     is_pretrained: bool = False
 
     @property
@@ -50,7 +41,7 @@ class TrainingState:
             "adam.mean": self.moments.mean,
             "adam.square": self.moments.square,
             "generators": self.random_states,
-        }
+        } | ({} if self.curvature is None else {"soap.curvature": self.curvature})
 
     @cached_property
     def train_rows(self) -> Tensor:
@@ -76,6 +67,7 @@ class TrainingState:
             store(self.random_states[members]),
             self.train.select(members),
             self.validation and self.validation.select(members),
+            None if self.curvature is None else store(self.curvature[members]),
         )
 
 

@@ -1,9 +1,8 @@
-"""One gradient step for E members: autograd on each member's loss as it is written, then AdamW.
+"""One gradient step for E members: autograd on each member's loss as it is written, then the optimizer.
 
 This step trains any network. `fast/step.py` does the same for the built-in one, and is tested against it.
 """
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from dynuq.distributions import HEADS
 from dynuq.training.config.settings import Config
+from dynuq.training.engine.members.adamw import clipped
 from dynuq.training.engine.members.gradient_mask import GradientMask
 from dynuq.training.engine.members.member import runs_of
-from dynuq.training.engine.members.state import Moments, TrainingState
-
-BETA_1, BETA_2, EPSILON = 0.9, 0.999, 1e-8
+from dynuq.training.engine.members.soap import optimizer_for
+from dynuq.training.engine.members.state import TrainingState
 
 
 class PlainStep:
@@ -28,6 +27,7 @@ class PlainStep:
         self._betas = as_tensor([member.beta for member in state.members]).view(-1, 1, 1)
         self._learning_rates = as_tensor([member.learning_rate for member in state.members]).view(-1, 1)
         self._mask = GradientMask.of(state)
+        self._optimizer = optimizer_for(state.ensemble.network, state.curvature)
 
     @torch.enable_grad()
     def __call__(
@@ -47,7 +47,7 @@ class PlainStep:
         else:
             gradient = clip(*torch.autograd.grad(loss, parameters))
         rates, decay = self._learning_rates * rate_factor, self._config.weight_decay
-        adamw(ensemble.parameters, self._state.moments, gradient, rates, decay, number)
+        self._optimizer(ensemble.parameters, self._state.moments, gradient, rates, decay, number)
 
     def _losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """[E, B, D]. Neighbours with the same loss share a call."""
@@ -58,21 +58,3 @@ class PlainStep:
                 for objective, own in runs_of(objectives)
             ]
         )
-
-
-def clipped(gradient: Tensor, norm: float) -> Tensor:
-    """Each member's row, shortened to that norm if it is longer. A norm of 0 leaves them all."""
-    return gradient.div_((gradient.norm(dim=1, keepdim=True) / norm).clamp(min=1)) if norm else gradient
-
-
-def adamw(
-    parameters: Tensor, moments: Moments, gradient: Tensor, rates: Tensor | float, decay: float, number: int
-) -> None:
-    """Loshchilov & Hutter (2019), written out because torch's takes no learning rate for each row."""
-    mean, square = moments
-    mean.lerp_(gradient, 1 - BETA_1)
-    square.mul_(BETA_2).addcmul_(gradient, gradient, value=1 - BETA_2)
-    spread = torch.sqrt(square, out=gradient).div_(math.sqrt(1 - BETA_2**number)).add_(EPSILON)
-    if decay:
-        parameters.mul_(1 - rates * decay)
-    parameters.addcdiv_(mean, spread.div_(rates), value=-1 / (1 - BETA_1**number))
