@@ -46,6 +46,7 @@ class MBPO(ModelBasedAgent, TunedSAC):
         ("MlpPolicy", "MultiInputPolicy"), AveragedPolicy
     )
     blown_up = Forwarded[int]("imaginer", "blown_up")
+    _mean_length = Forwarded[float]("imaginer", "mean_length")  # stored, since curiosity depends on it
 
     def __init__(
         self,

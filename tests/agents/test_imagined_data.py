@@ -68,6 +68,12 @@ def test_blown_up_rollouts_never_reach_sac(pole):
     assert batch.next_observations.isfinite().all()
 
 
+def test_a_loaded_agent_knows_how_far_its_rollouts_have_reached(pole, tmp_path):
+    agent = make(pole, rollout_length=3).learn(1)
+    agent.save(tmp_path / "agent.zip")
+    assert MBPO.load(tmp_path / "agent.zip").imaginer.mean_length == agent.imaginer.mean_length > 1
+
+
 @pytest.mark.slow
 def test_a_better_model_or_more_trust_gives_longer_rollouts(swings):
     poor, good, trusting = (
