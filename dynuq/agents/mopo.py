@@ -21,6 +21,7 @@ from dynuq.agents.sac.policies import NormalizedPolicy
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.errors import InputError
 from dynuq.models.components.features import NO_TASK
+from dynuq.models.components.matching import check_data
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Space, Task
 from dynuq.tasks.of_simulation import simulated_task
@@ -149,7 +150,7 @@ def _task_of(data: Transitions, model: DynamicsModel | None, given: str | Task |
         task = overridden(whole(data.task or NO_TASK), given).with_spaces_of(data.spaces())
     else:
         model.features.check_simulates()
-        model.features.check(data)
+        check_data(model.features, data)
         task = simulated_task(overridden(model.features.task, given), data, model.learned)
     space = task.action_space
     assert space

@@ -8,6 +8,7 @@ from torch import Tensor
 from dynuq._support.tracing import is_traced
 from dynuq.errors import InputError
 from dynuq.models.components.features import Features
+from dynuq.models.components.matching import check_actions
 
 Values = ArrayLike | Tensor
 
@@ -19,7 +20,7 @@ def as_batch(features: Features, obs: Values, action: Values, device: torch.devi
     try:
         if (obs.shape[-1], action.shape[-1]) == (features.past.width, features.action_size):
             if not is_traced():
-                features.check_actions(action, "the model was given")
+                check_actions(features, action, "the model was given")
                 if obs.shape[:-1] == action.shape[:-1]:
                     return obs, action
             batch = torch.broadcast_tensors(obs[..., :0], action[..., :0])[0].shape[:-1]

@@ -14,6 +14,7 @@ from dynuq.distributions.base import VARIANCE_FLOOR
 from dynuq.errors import InputError
 from dynuq.models.arguments import Values, as_batch, as_episodes, as_floats, with_past
 from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.components.matching import check_data
 from dynuq.models.components.past import Rows
 from dynuq.models.components.reward import RewardModel
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
@@ -206,7 +207,7 @@ class Model(ABC):
 
     def observations(self, data: Transitions) -> Tensor:
         """What `predict` takes as `obs` for each of these transitions: its observation, with its past."""
-        self.features.check(data)
+        check_data(self.features, data)
         return as_floats(self.features.past.states(data, np.arange(len(data))), self.device)
 
     def predict_reward(
@@ -223,13 +224,13 @@ class Model(ABC):
 
     def targets(self, data: Transitions) -> Tensor:
         """What `predict` is about, [B, D], for these transitions."""
-        self.features.check(data)
+        check_data(self.features, data)
         obs, next_obs = (as_floats(each, self.device) for each in (data.observations, data.next_observations))
         return self.features.targets(obs, next_obs)
 
     def sound_rows(self, data: Transitions, role: str = "the data") -> Transitions:
         """The rows of `data` that count, screened as in its training. Other data is refused."""
-        self.features.check(sound := data.sound(self.config.get("robust", True)), role)
+        check_data(self.features, sound := data.sound(self.config.get("robust", True)), role)
         return sound
 
     def overlap(self, data: Transitions) -> dict[str, float]:

@@ -13,6 +13,7 @@ from dynuq.agents.model_env.goal_changes import GoalChanges
 from dynuq.envs.spaces import observation_space_of, to_gym
 from dynuq.errors import InputError, unknown
 from dynuq.models.base import Model
+from dynuq.models.components.matching import check_actions
 from dynuq.models.components.past import Past
 from dynuq.models.simulation.noise import Noise
 from dynuq.models.simulator import Simulator, placed
@@ -156,7 +157,7 @@ class ModelEnvBatch:
             raise InputError(
                 f"step takes an action from {self.action_space} for each environment, without NaN."
             )
-        self._features.check_actions(actions, "step was given")
+        check_actions(self._features, actions, "step was given")
         obs, goal = self._tensor(self._states), self._tensor(self._goals)
         actions = actions.reshape(len(obs), self.action_size)
         bounded = "action_space" not in self.task.overruled

@@ -15,6 +15,7 @@ from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.components.matching import check_data
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.task import Task
 from dynuq.tasks.observations import unpack
@@ -86,7 +87,7 @@ class ModelLearner:
         sizes = (task.observation_space.size, task.action_space.size)
         task.check_sizes(*sizes)
         if self.data is not None:
-            Features(task, *sizes, (), origin).check(self.data, "the dataset")
+            check_data(Features(task, *sizes, (), origin), self.data, "the dataset")
             if self.data.rewards is None or (task.goal_space and self.data.desired_goals is None):
                 raise InputError(
                     "a dataset to start from needs rewards, and goals if the environment has them."

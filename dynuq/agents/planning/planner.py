@@ -23,6 +23,7 @@ from dynuq.agents.planning.settings import PlanningSettings, planning_settings
 from dynuq.agents.planning.tracking import Column, Limits
 from dynuq.errors import InputError
 from dynuq.models.base import Model
+from dynuq.models.components.matching import check_time_step
 from dynuq.models.export.rows import trial_rows
 from dynuq.models.simulation.simulate import Simulation, simulate
 from dynuq.task import Task
@@ -112,7 +113,7 @@ class Planner:
             raise InputError(
                 f"the new model has {theirs}, and the planner's has {ours}.\nMake a new Planner for it."
             )
-        self._world.features.check_time_step(model.features.time_step, "the new model")
+        check_time_step(self._world.features, model.features.time_step, "the new model")
         world = World(model, self._given_task, self.objective)
         self.optimizer = self._sized(world, self._sized_rows)
         self._world, self.task = world, world.task

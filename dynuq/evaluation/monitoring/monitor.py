@@ -13,6 +13,7 @@ from dynuq._support.validation import checked
 from dynuq.errors import InputError
 from dynuq.evaluation.monitoring.evidence import Errors, Yardstick, judged_rows
 from dynuq.models.base import Model
+from dynuq.models.components.matching import check_actions, check_data
 from dynuq.tasks.observations import unpack
 from dynuq.transitions import Transitions
 
@@ -99,7 +100,7 @@ class Monitor:
             _vector("action", () if action is None else action, features.action_size),
             _vector("next_obs", unpack(next_obs, features.task)[0], features.observation_size),
         )
-        features.check_actions(row[1], "the monitor was given")
+        check_actions(features, row[1], "the monitor was given")
         behind = self._in_a_row if self._rows and np.array_equal(self._rows[-1][2], row[0]) else 0
         if behind >= features.history:
             past = (each for back in range(features.history) for each in self._rows[-1 - back][:2])
@@ -132,7 +133,7 @@ class Monitor:
         """
         if not isinstance(data, Transitions):
             raise InputError("scan takes dynuq.Transitions. For a file, use dynuq.Transitions.load(path).")
-        self._model.features.check(data)
+        check_data(self._model.features, data)
         rows, sums, alarms = judged_rows(self._model, data), np.zeros_like(self._sums), []
         for row, own in zip(
             rows, self._yardstick.increments(Errors.along(self._model, data, rows)), strict=True

@@ -14,6 +14,7 @@ from dynuq.envs.guard import Guarded
 from dynuq.envs.making import task_of
 from dynuq.envs.timing import time_step_of
 from dynuq.models.components.features import Features
+from dynuq.models.components.matching import check_origin, check_time_step
 from dynuq.task import Task
 from dynuq.tasks.achieved_goal import laid_out_like
 
@@ -88,8 +89,8 @@ def checked_task_of(env: gym.Env, features: Features) -> Task:
     """The environment's Task, if `features` are of that environment."""
     real = laid_out_like(task_of(env), features.task)
     assert real.observation_space and real.action_space
-    features.check_origin("the environment", real.name, real.observation_space.size, real.action_space.size)
-    features.check_time_step(time_step_of(env), "the environment")
+    check_origin(features, "the environment", real.name, real.observation_space.size, real.action_space.size)
+    check_time_step(features, time_step_of(env), "the environment")
     return real
 
 

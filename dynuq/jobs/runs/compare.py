@@ -16,6 +16,7 @@ from dynuq.evaluation.summary import ScoredRun, Summary
 from dynuq.jobs.runs.folder import folder_spelling
 from dynuq.jobs.runs.train import Job
 from dynuq.losses import LossFunction
+from dynuq.models.components.matching import check_data
 from dynuq.models.dynamics import DynamicsModel
 from dynuq.report.report import Report
 from dynuq.task import Task
@@ -67,7 +68,7 @@ def compare(
     features = choose_features(train, task, first.target)
     for role, part in (("the test data", test), ("the other data", other)):
         if part:
-            features.check(part.sound(first.robust), role)
+            check_data(features, part.sound(first.robust), role)
 
     def fit(runs: Mapping[Path, Config]) -> list[DynamicsModel | DivergenceError]:
         return fit_many(data, list(runs.values()), progress=progress)
@@ -89,7 +90,7 @@ def compare_files(
         )
     with job.started(configs[0], REPORT) as (work, inputs):
         if unfamiliar := formats.read(other) if other else None:
-            inputs.features.check(unfamiliar, f"'{other}'")
+            check_data(inputs.features, unfamiliar, f"'{other}'")
         name, fit = inputs.features.task.name or job.data.stem, partial(job.fit, work, inputs)
         yield _compared(name, configs, job.out / "runs", fit, inputs.parts["test"].data, unfamiliar)
 

@@ -9,6 +9,7 @@ from dynuq.errors import warn_of_data
 from dynuq.jobs.runs.split import Origin, Part, load_parts
 from dynuq.losses import OBJECTIVES
 from dynuq.models.components.features import Features
+from dynuq.models.components.matching import check_data
 from dynuq.models.components.seen_rows import NOTABLE_SHARE
 from dynuq.task import Task
 from dynuq.training.config.settings import Config
@@ -40,7 +41,7 @@ class Inputs:
         features = choose_features(train.data, task, "state" if finds_object else config.target)
         for name, path in zip(("val", "test"), files[1:], strict=True):
             if path:
-                features.check(parts[name].data, f"'{path}'")
+                check_data(features, parts[name].data, f"'{path}'")
         # So that warnings number the rows as their files do.
         sources = [Source(f"'{Path(own.path).name}'", own.row_numbers) for own in (train.origin, val.origin)]
         data = TrainingData.check(train.data, val.data, task, sources=sources, robust=config.robust)

@@ -1,41 +1,26 @@
 """Between an environment's observations and a network's inputs and targets."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from dynuq.errors import InputError, warn_of_data
-from dynuq.migrations.tasks import present_name
-from dynuq.models.components.boxes import box_input_size, box_inputs
-from dynuq.models.components.columns import constant, squashed, take
+from dynuq.errors import InputError
+from dynuq.models.components.columns import constant, take
 from dynuq.models.components.frames import Frames
 from dynuq.models.components.past import Past, Rest
-from dynuq.models.components.rotations import Rotations, axes, grouped
+from dynuq.models.components.rotations import Rotations
+from dynuq.models.components.view import View
 from dynuq.physics import Physics
 from dynuq.task import Space, Task
-from dynuq.time_step import TimeStep, steps_differ
+from dynuq.time_step import TimeStep
 from dynuq.transitions import Transitions
 
 NO_TASK = Task("")
-
-
-class _Seen(NamedTuple):
-    """The observation columns that a network sees as they are, as a matrix, as waves and through a tanh."""
-
-    plain: tuple[int, ...]
-    quaternions: tuple[tuple[int, ...], ...]
-    angles: tuple[int, ...]
-    frequencies: tuple[float, ...]
-    scaled: tuple[int, ...]
-    origins: tuple[int, ...]  # the column that each is relative to, or O for none
-    centres: tuple[float, ...]
-    sizes: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -111,8 +96,7 @@ class Features:
     @property
     def observation_inputs(self) -> int:
         """How many of the inputs are of the present observation. They come first."""
-        seen, boxes = self._seen, sum(map(box_input_size, self.physics.boxes))
-        return len(seen.plain) + 9 * len(seen.quaternions) + 2 * len(seen.angles) + len(seen.scaled) + boxes
+        return self._view.size
 
     @property
     def input_size(self) -> int:
@@ -130,28 +114,14 @@ class Features:
         The past is seen as its actions and each step's change, since its observations are nearly all alike.
         """
         observation = self.past.present(state)
-        seen, like = self._seen, (observation.dtype, observation.device)
-        pieces = [observation if len(seen.plain) == self.observation_size else take(observation, seen.plain)]
-        if seen.quaternions:
-            pieces.append(axes(grouped(observation, seen.quaternions)).flatten(-3))
-        if seen.angles:
-            turned = take(observation, seen.angles) * constant(seen.frequencies, *like)
-            pieces += [turned.sin(), turned.cos()]
-        if seen.scaled:
-            near = take(observation, seen.scaled) - constant(seen.centres, *like)
-            if min(seen.origins) < self.observation_size:
-                near = near - take(pad(observation, (0, 1)), seen.origins)
-            pieces.append(squashed(near / constant(seen.sizes, *like)))
-        pieces += [box_inputs(box, observation) for box in self.physics.boxes]
+        pieces = self._view.pieces(observation)
         pieces.append(self._encoded(action).to(observation.dtype).contiguous())
         if self.history:
             earlier, actions = self.past.earlier(state)
             later = torch.cat([observation[..., None, :], earlier[..., :-1, :]], dim=-2)
             steps = self.difference(later, earlier)
-            if seen.quaternions:
-                frames = Frames(
-                    tuple(range(self.observation_size)), Rotations(seen.quaternions), self.physics
-                )
+            if quaternions := self._view.quaternions:
+                frames = Frames(tuple(range(self.observation_size)), Rotations(quaternions), self.physics)
                 steps = frames.local(earlier, steps)
             pieces += [steps.flatten(-2), self._encoded(actions).flatten(-2).to(state)]
         return torch.cat(pieces, dim=-1)
@@ -162,31 +132,8 @@ class Features:
         return action == torch.arange(int(space.low[0]), int(space.high[0]) + 1, device=action.device)
 
     @cached_property
-    def _seen(self) -> _Seen:
-        physics = self.physics
-        periods = {column: high - low for column, (low, high) in self.task.circles.items()}
-        periods |= dict(sorted(physics.periods.items()))
-        angles = [column for column in periods if column not in physics.ignored]
-        scaled = [(column, each) for each in physics.scales for column in each.columns]
-        # A part of a quaternion changes its sign with it, and so does not follow from the matrix.
-        quaternions = tuple(
-            own
-            for own in self.task.quaternions
-            if self.has_matrices and len({*own} & {*self.columns}) in (0, 4) and {*own} - {*physics.ignored}
-        )
-        hidden = {*angles, *physics.ignored, *sum(quaternions, ())}
-        return _Seen(
-            tuple(k for k in range(self.observation_size) if k not in hidden),
-            quaternions,
-            tuple(angles),
-            tuple(math.tau / periods[column] for column in angles),
-            tuple(column for column, _ in scaled),
-            tuple(
-                self.observation_size if each.relative_to is None else each.relative_to for _, each in scaled
-            ),
-            tuple(each.about for _, each in scaled),
-            tuple(each.size for _, each in scaled),
-        )
+    def _view(self) -> View:
+        return View.of(self.task, self.physics, self.observation_size, self.columns, self.has_matrices)
 
     def targets(self, observation: Tensor, next_observation: Tensor) -> Tensor:
         """[..., D]: the change of each target column, an angle's or a quaternion's the short way round."""
@@ -257,60 +204,6 @@ class Features:
                 "environment.\nTrain with --target state."
             )
 
-    def check(self, data: Transitions, role: str = "the data") -> None:
-        """Raise `InputError` unless `data` could come from the same environment."""
-        self.check_columns(data, role)
-        self.check_actions(data.actions, f"{role} has")
-
-    def check_columns(self, data: Transitions, role: str) -> None:
-        """`check`, without a look at the values."""
-        self.check_origin(
-            role, (data.task or NO_TASK).name, data.observations.shape[1], data.actions.shape[1]
-        )
-        self.check_time_step(data.time_step, role)
-        ours, theirs = (
-            [name.casefold() for name in (*task.observation_names, *task.action_names)]
-            for task in (self.task, data.task or NO_TASK)
-        )
-        if len(ours) != len(theirs) or ours == theirs:
-            return
-        fix = f"Convert it with: {', '.join((*self.task.observation_names, *self.task.action_names))}."
-        if sorted(ours) == sorted(theirs):
-            raise InputError(f"{role} has the model's columns in another order.\n{fix}")
-        for own, other in zip(ours, theirs, strict=True):
-            if own != other and other in ours:
-                raise InputError(f"{role} has the column {other!r} where the model has {own!r}.\n{fix}")
-        if not self.task.name:  # a user's own Task may well rename the columns of a log
-            warn_of_data(f"{role} has other columns than the model: {', '.join(theirs)}.\n{fix}")
-
-    def check_time_step(self, time_step: TimeStep | None, role: str) -> None:
-        if steps_differ(self.time_step, time_step):
-            raise InputError(
-                f"{role} has a time step of {time_step}, and the model of {self.time_step}.\n"
-                "Train a model at that step, or lengthen a log's step with convert's --every."
-            )
-
-    def check_actions(self, actions: Any, subject: str) -> None:
-        """A discrete action that is not among the choices would be one-hot encoded as none of them."""
-        if space := self.discrete_actions:
-            wrong = (actions < space.low[0]) | (actions > space.high[0]) | (actions * 1 % 1 != 0)
-            if wrong.any():
-                raise InputError(
-                    f"{subject} the action {actions[wrong][0].item():g}, and the actions are the whole "
-                    f"numbers from {space.low[0]} to {space.high[0]}.\nStable-Baselines3 ignores where a "
-                    "Discrete space starts, so wrap such an environment to start at 0."
-                )
-
-    def check_origin(self, role: str, name: str, observation_size: int, action_size: int) -> None:
-        ours = (self.task.name, self.observation_size, self.action_size)
-        theirs = (name, observation_size, action_size)
-        known = map(present_name, ("", self.source, self.task.name))
-        if ours[1:] != theirs[1:] or (self.source and present_name(name) not in known):
-            raise InputError(
-                f"{role} ({_describe(*theirs)}) does not match the model ({_describe(*ours)}).\n"
-                "Use the environment that the model is trained on, or train a model on this one."
-            )
-
 
 def target_columns(task: Task, observation_size: int, target: str) -> tuple[int, ...]:
     if target == "state":
@@ -335,10 +228,6 @@ def target_columns(task: Task, observation_size: int, target: str) -> tuple[int,
 
 def _names(task: Task, observation_size: int) -> Sequence[str]:
     return task.observation_names or [f"obs_{column}" for column in range(observation_size)]
-
-
-def _describe(name: str, observation_size: int, action_size: int) -> str:
-    return f"{name + ', ' if name else ''}{observation_size} observation and {action_size} action columns"
 
 
 def _wrap(values: Tensor, periods: tuple[float, ...], middles: tuple[float, ...] = ()) -> Tensor:

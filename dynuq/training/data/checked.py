@@ -13,6 +13,7 @@ from dynuq.evaluation.data_checks.excitation import poor_actions
 from dynuq.evaluation.data_checks.symmetries import drop_false_claims
 from dynuq.models.base import Model
 from dynuq.models.components.features import NO_TASK, Features
+from dynuq.models.components.matching import check_actions, check_columns
 from dynuq.models.components.seen_rows import NOTABLE_SHARE, RowSample
 from dynuq.physics import Physics
 from dynuq.readings import warn_of_bad_readings
@@ -80,13 +81,13 @@ class TrainingData:
             remark: Is told what only another recording could mend.
         """
         declared = init.features if init else choose_features(train, task, "state")
-        declared.check_columns(train, "the training data")
-        declared.check_columns(val, "the validation data")
+        check_columns(declared, train, "the training data")
+        check_columns(declared, val, "the validation data")
         parts = _screened(train, val)
         for part, source, role in zip(parts, sources, PARTS, strict=True):
             if robust:
                 warn_of_bad_readings(part.bad_readings(), source.name, declared.task, source.rows)
-            declared.check_actions(part.sound(robust).actions, f"{role.name} has")
+            check_actions(declared, part.sound(robust).actions, f"{role.name} has")
         sound = (parts[0].sound(), parts[1].sound())
         whole = _joined(sound)
         settled = settle([whole] if whole else sound, declared.task, task)
