@@ -33,7 +33,10 @@ def walks(correlation, episodes=900):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(0.7, id="drift"), pytest.param(-0.5, id="sensor noise", marks=pytest.mark.slow)],
+    params=[
+        pytest.param(0.7, id="a missed force"),
+        pytest.param(-0.5, id="sensor noise", marks=pytest.mark.slow),
+    ],
 )
 def fitted(request, quick_fit):
     train, val, test = walks(request.param)
@@ -150,3 +153,34 @@ def test_rollouts_start_anywhere_and_stay_in_their_episode(slide):
     assert (first % 30 + lengths == 30).all()
     assert (lengths == 30).sum() >= 90
     assert (slide.observations[first, 3] > 0).sum() > 20  # the block already slides
+
+
+def test_a_trajectory_keeps_its_offset_until_it_begins_anew():
+    noise = Noise(Persistence(torch.zeros(1), drift=0.5), torch.Generator().manual_seed(0))
+
+    def offsets():
+        return torch.stack([noise.advance(1000)[:, 0] for _ in range(400)]).mean(0)
+
+    before = offsets()
+    noise.restart(torch.arange(500))
+    pairs = torch.stack([before, offsets()])
+    assert before.std() == pytest.approx(0.5, rel=0.1)
+    assert abs(pairs[:, :500].corrcoef()[0, 1]) < 0.15 and pairs[:, 500:].corrcoef()[0, 1] > 0.95
+
+
+@pytest.mark.slow
+def test_bands_of_long_runs_allow_for_a_bias_that_single_steps_hide(quick_fit, tmp_path):
+    rng, episodes, steps = np.random.default_rng(0), 60, 600
+    actions, bias = rng.uniform(-1, 1, (episodes, steps, 1)), rng.normal(0, 0.015, (episodes, 1, 1))
+    changes = actions + bias + rng.normal(0, 0.1, actions.shape)
+    states = np.pad(changes, ((0, 0), (1, 0), (0, 0))).cumsum(1) + rng.normal(0, 500, bias.shape)
+    columns = (part.reshape(-1, 1) for part in (states[:, :-1], actions, states[:, 1:]))
+    data = dynuq.Transitions(*columns, timeouts=np.arange(episodes * steps) % steps == steps - 1)
+    train, val, test = data.split((1, 1, 1))
+    task = dynuq.Task("Drift", physics=dynuq.Physics(ignored=[0]))
+    quick_fit(train, val, task=task, unroll=2, calibrate=True).save(tmp_path / "model.safetensors")
+    model = dynuq.DynamicsModel.load(tmp_path / "model.safetensors")
+    with_drift = evaluate_rollouts(model, test, horizon=500).coverage[0.9][-1]
+    model.persistence = model.persistence._replace(exact=model.persistence.exact._replace(drift=0.0))
+    without = evaluate_rollouts(model, test, horizon=500).coverage[0.9][-1]
+    assert without < 0.75 and with_drift == pytest.approx(0.9, abs=0.07)

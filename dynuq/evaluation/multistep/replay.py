@@ -17,7 +17,7 @@ from dynuq.transitions import Transitions
 
 HORIZON = 30
 
-_TRAJECTORIES_AT_ONCE = 512
+_TRAJECTORIES_AT_ONCE, _VALUES_AT_ONCE = 512, 20_000_000
 
 
 class Windows(NamedTuple):
@@ -104,8 +104,9 @@ def replay(
     `data` has its past, and `dimensions` are among the targets.
     """
     features, copies = stepper.features, math.ceil(particles / stepper.members)
-    steps, at_once = np.arange(windows.lengths.max())[:, None], max(_TRAJECTORIES_AT_ONCE // particles, 1)
-    every_row = windows.rows
+    steps, every_row = np.arange(windows.lengths.max())[:, None], windows.rows
+    trajectories = min(_TRAJECTORIES_AT_ONCE, _VALUES_AT_ONCE // (len(steps) * features.past.width))
+    at_once = max(trajectories // particles, 1)
     for start in range(0, len(windows.first), at_once):
         lengths, rows = windows.lengths[start : start + at_once], every_row[:, start : start + at_once]
         obs, actions, after = (

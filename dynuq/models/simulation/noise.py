@@ -19,10 +19,13 @@ class Persistence(NamedTuple):
         correlation: [D], between the noise of one step and that of the next.
         gain: The factor on the noise, which starts at 1, tends to this. The members' trajectories come to
             differ, and so hold a part of the error that each step's prediction counts again.
+        drift: The size of an offset that each trajectory keeps, in standard deviations of the noise. A system
+            that integrates turns even a slight bias into the largest error of a long run.
     """
 
     correlation: Tensor
     gain: float = 1.0
+    drift: float = 0.0
 
     def at_least(self, correlation: Tensor) -> Self:
         """A target for which that is 0 keeps its own."""
@@ -50,12 +53,13 @@ class Noise:
         self._persistence, self.generator = persistence, generator
         self._last: Tensor | None = None
         self._beginning: list[Tensor] = []
+        self._offsets = torch.zeros(0)
 
     def advance(self, *batch: int) -> Tensor | None:
         """The next step's [*batch, D + 1]: those numbers, then a factor. None if steps are independent."""
         if self._persistence is None:
             return None
-        rho, gain = self._persistence
+        rho, gain, drift = self._persistence
         fresh = draw(torch.randn, (*batch, len(rho)), self.generator, rho)
         if self._last is None:
             result = pad(fresh, (0, 1), value=1.0)
@@ -64,13 +68,22 @@ class Noise:
             result = torch.cat([normals, gain + _LINGERING * (self._last[..., -1:] - gain)], dim=-1)
             for rows in self._beginning:
                 result[rows] = pad(fresh[rows], (0, 1), value=1.0)
+        drifted = result + pad(drift * self._kept_offsets(fresh), (0, 1)) if drift else result
         self._last, self._beginning = result, []
-        return result
+        return drifted
+
+    def _kept_offsets(self, like: Tensor) -> Tensor:
+        drawn = draw(torch.randn, like.shape, self.generator, like)
+        if self._last is None:
+            self._offsets = drawn
+        for rows in self._beginning:
+            self._offsets[rows] = drawn[rows]
+        return self._offsets
 
     def restart(self, rows: Tensor) -> None:
         """These trajectories begin anew."""
         if self._last is None or len(rows) == len(self._last):
-            self._last = None
+            self._last, self._beginning = None, []
         else:
             self._beginning.append(rows)
 

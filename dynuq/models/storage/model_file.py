@@ -77,6 +77,7 @@ def model_bytes(
     if model.persistence:
         tensors["persistence"] = torch.stack([each.correlation for each in model.persistence]).cpu()
         header["noise_gains"] = [each.gain for each in model.persistence]
+        header["noise_drifts"] = [each.drift for each in model.persistence]
     if learned := model.reward_model:
         network = describe_ensemble(learned.ensemble)
         header["outcomes"] = {"names": learned.names, "uses_goal": learned.uses_goal, "network": network}
@@ -191,7 +192,8 @@ def _features(header: Mapping[str, Any]) -> Features:
 def _read_persistence(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Persistences | None:
     if "persistence" not in tensors:
         return None
-    return Persistences(*map(Persistence, tensors["persistence"], header["noise_gains"]))
+    parts = (tensors["persistence"], header["noise_gains"], header["noise_drifts"])
+    return Persistences(*map(Persistence, *parts))
 
 
 def _correction_tensors(correction: Correction) -> dict[str, Tensor]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -25,6 +26,7 @@ _UNROLLS, _MOST_HORIZON = 8, 512  # a model that has learned free runs is used f
 _PARTICLES = 19  # with fewer, the 90% band would lie beyond the outermost one
 _FIRST_JUDGED = 5  # before this step, what is fitted here hardly shows
 _JUDGED_LEVELS = {0.5: 0.25, 0.9: 0.75}  # their weights: chance moves the wide band's coverage less
+_FAR_HORIZON, _FAR_STARTS = 4096, 8
 _WIDENINGS, _MOST_SHIFT = (0.5, 1.2, 2.4), 0.8
 
 
@@ -35,6 +37,7 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
 
     Each target starts from the correlation of its consecutive errors. That alone misses how the members'
     errors and the dynamics add up, so all are then widened or narrowed together until rollouts are honest.
+    Where far longer ones still need wider bands, a drift gives them.
     `work` is the share of the usual rollouts, and of their length, that is tried.
     """
     if not (model.features.covers_state and data[:_MOST_ROWS].continues().any()):
@@ -46,14 +49,20 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
     windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
     if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
         return Persistences(Persistence(measured), Persistence(measured))
-    tolerance = 0.1 / math.sqrt(min(len(windows.first), len(data) / windows.lengths.mean()))
+    far = Windows.draw(data, math.ceil(work * _FAR_HORIZON), _FAR_STARTS, np.random.default_rng(0))
 
     def fitted(stepper: Stepper) -> Persistence:
-        def excess(widening: float) -> float:
-            widened = replace(stepper, persistence=_widened(measured, widening))
-            return _excess_coverage(widened, data, windows, scored_dimensions(model, None))
+        def honest(changed: Callable[[float], Persistence], own: Windows) -> Persistence:
+            def excess(amount: float) -> float:
+                tried = replace(stepper, persistence=changed(amount))
+                return _excess_coverage(tried, data, own, scored_dimensions(model, None))
 
-        return _widened(measured, _root(excess, tolerance))
+            return changed(
+                _root(excess, 0.1 / math.sqrt(min(len(own.first), len(data) / own.lengths.mean())))
+            )
+
+        near = honest(partial(_widened, measured), windows)
+        return honest(partial(_drifting, near), far) if unroll and far.lengths.max() > 2 * horizon else near
 
     exact = fitted(model.stepper())
     return Persistences(exact, fitted(model.stepper(quick=True)) if model.forward_pass() else exact)
@@ -74,6 +83,11 @@ def _widened(measured: Tensor, widening: float) -> Persistence:
     """Of the ways to the same width, a lower gain and a higher correlation give the better CRPS."""
     shift = min(max(widening, 0.0), _MOST_SHIFT)
     return Persistence((measured.atanh() + shift).tanh(), math.exp(widening - shift))
+
+
+def _drifting(persistence: Persistence, amount: float) -> Persistence:
+    """The widenings that are tried give drifts of about 0.01, 0.05 and 0.5."""
+    return persistence._replace(drift=0.005 * math.expm1(2 * max(amount, 0.0)))
 
 
 def _root(excess: Callable[[float], float], tolerance: float) -> float:
