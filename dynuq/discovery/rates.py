@@ -20,6 +20,9 @@ _MOST_ROWS, _MOST_TERMS = 4000, 5
 _LEAST_MOVING = 0.1  # of the rows; what only settles at each episode's start seems to follow anything
 _WORTH = 0.8  # each further term must leave at most this share of the error
 _LEFT_BY_BOTH, _LEFT_BY_FIRST = 0.4, 0.7  # of the change, given the rates at both ends and at the first alone
+# What a rate leaves repeats the change of that rate. If that is much, a network overfits it twice, and does
+# worse on all columns. A rotation gains more from its frame than it loses in that way.
+_LEFT_IF_STRAIGHT = 0.45
 _QUANTILES = (0.1, 0.5)  # the small errors must shrink too, or a body at rest would be set in motion
 _NEGLIGIBLE = 1e-4  # of the change's standard deviation, which is as narrow as a prediction gets
 
@@ -93,6 +96,8 @@ class RateFinder:
             for own in (unseen - known, unseen)
         )
         if not (with_rate < _LEFT_BY_FIRST * without + _NEGLIGIBLE * unseen.std()).all():
+            return None
+        if column not in self._task.rotation_columns and with_rate[0] > _LEFT_IF_STRAIGHT * without[0]:
             return None
         return Rate(dict(zip(self._free[places].tolist(), gains.tolist(), strict=True)), float(least))
 

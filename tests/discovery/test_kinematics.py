@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from conftest import spinning
 from hypothesis import given, settings, strategies as st
+from scipy.signal import lfilter
 
 import dynuq
 from dynuq import Physics, Task, Transitions, discover
@@ -89,6 +90,12 @@ def test_an_integral_is_found_only_if_it_holds_in_all_rows(wandering):
     assert discover(log(speed, position)).physics.rates == {1: pytest.approx({0: 0.1})}
     reversing = 0.1 * (speed * np.sign(350.5 - np.arange(700))).cumsum()
     assert not discover(log(speed, reversing)).physics.rates
+
+
+@pytest.mark.parametrize(("memory", "is_kept"), [(0.97, True), (0.85, False)])
+def test_a_speed_that_changes_much_within_a_step_is_left_to_the_network(memory, is_kept):
+    speed = lfilter([1], [1, -memory], np.random.default_rng(0).normal(size=3000))
+    assert (1 in discover(log(speed, 0.1 * speed.cumsum())).physics.rates) == is_kept
 
 
 def test_a_body_that_rests_is_not_set_in_motion_by_a_noisy_rate(wandering):
