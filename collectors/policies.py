@@ -158,7 +158,9 @@ def _check_agent(name: str, agent: Any, env: gym.Env) -> None:
                 "Use an agent that was trained on this environment."
             )
     if features := getattr(getattr(agent, "dynamics", None), "features", None):
-        features.check_time_step(time_step_of(env), "the environment")
+        from dynuq.models.components.matching import check_time_step  # other policies need no torch
+
+        check_time_step(features, time_step_of(env), "the environment")
     own, real = getattr(agent, "action_space", env.action_space), env.action_space
     if isinstance(own, gym.spaces.Box) and isinstance(real, gym.spaces.Box) and _in_other_units(own, real):
         raise InputError(
