@@ -49,7 +49,8 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
     windows = Windows.draw(data, horizon, starts, np.random.default_rng(0), moving=model.features.task)
     if (len(data) < _LEAST_ROWS and not unroll) or windows.lengths.max() < _FIRST_JUDGED:
         return Persistences(Persistence(measured), Persistence(measured))
-    far = Windows.draw(data, math.ceil(work * _FAR_HORIZON), _FAR_STARTS, np.random.default_rng(0))
+    far_horizon = math.ceil(work * _FAR_HORIZON)
+    far = Windows.draw(data, far_horizon, _FAR_STARTS, np.random.default_rng(0)) if unroll else None
 
     def fitted(stepper: Stepper) -> Persistence:
         def honest(changed: Callable[[float], Persistence], own: Windows) -> Persistence:
@@ -62,7 +63,7 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
             )
 
         near = honest(partial(_widened, measured), windows)
-        return honest(partial(_drifting, near), far) if unroll and far.lengths.max() > 2 * horizon else near
+        return honest(partial(_drifting, near), far) if far and far.lengths.max() > 2 * horizon else near
 
     exact = fitted(model.stepper())
     return Persistences(exact, fitted(model.stepper(quick=True)) if model.forward_pass() else exact)
