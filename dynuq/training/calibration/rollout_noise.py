@@ -53,20 +53,31 @@ def fit_persistence(model: Model, data: Transitions, work: float = 1.0) -> Persi
     far = Windows.draw(data, far_horizon, _FAR_STARTS, np.random.default_rng(0)) if unroll else None
 
     def fitted(stepper: Stepper) -> Persistence:
-        def honest(changed: Callable[[float], Persistence], own: Windows) -> Persistence:
-            def excess(amount: float) -> float:
-                tried = replace(stepper, persistence=changed(amount))
-                return _excess_coverage(tried, data, own, scored_dimensions(model, None))
-
-            return changed(
-                _root(excess, 0.1 / math.sqrt(min(len(own.first), len(data) / own.lengths.mean())))
-            )
-
-        near = honest(partial(_widened, measured), windows)
-        return honest(partial(_drifting, near), far) if far and far.lengths.max() > 2 * horizon else near
+        honest = partial(_honest, stepper, data, scored_dimensions(model, None))
+        near = honest(windows, partial(_widened, measured))
+        if far and far.lengths.max() > 2 * horizon:
+            return honest(far, partial(_drifting, near), may_narrow=False)
+        return near
 
     exact = fitted(model.stepper())
     return Persistences(exact, fitted(model.stepper(quick=True)) if model.forward_pass() else exact)
+
+
+def _honest(
+    stepper: Stepper,
+    data: Transitions,
+    dimensions: list[int],
+    windows: Windows,
+    changed: Callable[[float], Persistence],
+    may_narrow: bool = True,
+) -> Persistence:
+    """`changed` by the widening with which the bands hold their share in these windows."""
+
+    def excess(widening: float) -> float:
+        return _excess_coverage(replace(stepper, persistence=changed(widening)), data, windows, dimensions)
+
+    independent = min(len(windows.first), len(data) / windows.lengths.mean())
+    return changed(_root(excess, 0.1 / math.sqrt(independent), may_narrow))
 
 
 def _autocorrelation(model: Model, data: Transitions) -> Tensor:
@@ -86,16 +97,16 @@ def _widened(measured: Tensor, widening: float) -> Persistence:
     return Persistence((measured.atanh() + shift).tanh(), math.exp(widening - shift))
 
 
-def _drifting(persistence: Persistence, amount: float) -> Persistence:
+def _drifting(persistence: Persistence, widening: float) -> Persistence:
     """The widenings that are tried give drifts of about 0.01, 0.05 and 0.5."""
-    return persistence._replace(drift=0.005 * math.expm1(2 * max(amount, 0.0)))
+    return persistence._replace(drift=0.005 * math.expm1(2 * widening))
 
 
-def _root(excess: Callable[[float], float], tolerance: float) -> float:
+def _root(excess: Callable[[float], float], tolerance: float, may_narrow: bool) -> float:
     """Steps away from 0 until the sign changes, and interpolates. It stops where a step no longer helps."""
     last, miss = 0.0, excess(0.0)
     for size in _WIDENINGS:
-        if abs(miss) <= tolerance:
+        if abs(miss) <= tolerance or (miss > 0 and not may_narrow):
             break
         now = math.copysign(size, -miss)
         if (new_miss := excess(now)) * miss <= 0:

@@ -25,11 +25,11 @@ def conflicts(
             f"the loss {config.loss} fits a mean and a variance, which do not determine a {config.head} "
             "head.\nUse nll or beta-nll, or --head gaussian."
         )
-    of_tuned_step = _on({"cuda_graph": config.cuda_graph, "precision bf16": config.precision == "bf16"})
+    of_tuned_step = _of_tuned_step(config)
     if of_tuned_step and not config.fast:
         yield f"{of_tuned_step[0]} belongs to the tuned step, which fast=False turns off. Leave one out."
-    if of_tuned_step and asked.get("optimizer") == "soap":
-        yield f"{of_tuned_step[0]} belongs to Adam's tuned step.\nLeave it out, or pass --optimizer adam."
+    for name in beyond_soap(config) if asked.get("optimizer") == "soap" else ():
+        yield f"soap does not work with {name}.\nLeave that out, or pass --optimizer adam."
     if asked.get("linear") is False and config.cubic:
         yield "cubic is a linear path with more terms, and linear is off. Leave one of them out."
     effort_counts_elsewhere = config.unroll or config.search or (config.calibrate and config.effort < 0.5)
@@ -40,8 +40,7 @@ def conflicts(
         )
     if config.network:
         shape = [name for name in ("layers", "width", "activation", "initialization") if name in asked]
-        others = _on({"dropout": config.dropout, "soap": asked.get("optimizer") == "soap"})
-        for name in shape + others + of_tuned_step:
+        for name in shape + _on({"dropout": config.dropout}) + of_tuned_step:
             yield f"{name} applies to the built-in network alone.\nLeave it out, or build it into yours."
     if config.network and objective.shields_mean:
         yield (
@@ -61,6 +60,15 @@ def conflicts(
         yield "a search trains many models, so there is none to watch. Give the settings it chose."
     if "agent" in beside and config.search:
         yield "an agent refits too often to search. Give history and unroll, and no preset logs."
+
+
+def beyond_soap(config: Config) -> list[str]:
+    """Those of its settings that only Adam can serve."""
+    return _on({"a network of your own": config.network}) + _of_tuned_step(config)
+
+
+def _of_tuned_step(config: Config) -> list[str]:
+    return _on({"cuda_graph": config.cuda_graph, "precision bf16": config.precision == "bf16"})
 
 
 def _on(settings: Mapping[str, Any]) -> list[str]:

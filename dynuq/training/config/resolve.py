@@ -16,7 +16,7 @@ from dynuq.distributions import HEADS
 from dynuq.errors import InputError, unknown
 from dynuq.losses import NAMES, OBJECTIVES, Objective, beta_nll, objective_from
 from dynuq.models.networks.mlp import ACTIVATIONS
-from dynuq.training.config.conflicts import conflicts
+from dynuq.training.config.conflicts import beyond_soap, conflicts
 from dynuq.training.config.presets import PRESETS, Settings, preset_settings, settings_for_size
 from dynuq.training.config.schedule import with_lengths
 from dynuq.training.config.settings import CUSTOM, SETTINGS, Config
@@ -51,9 +51,9 @@ def resolve(
 
     preset = _one_of(PRESETS, "preset", str(given.get("preset", "default")))
     settings = {**base, **preset_settings(preset, beta), **given, "loss": loss, "beta": beta}
-    if settings.get("network") or settings.get("cuda_graph") or settings.get("precision") == "bf16":
-        settings["optimizer"] = "adam"  # a preset's SOAP gives way to what it cannot serve
     config = Config(**settings, given=frozenset(given))
+    if beyond_soap(config):  # a preset's gives way, and one that was asked for is a conflict
+        config = replace(config, optimizer="adam")
     _one_of(HEADS, "head", config.head)
     _one_of(ACTIVATIONS, "activation", config.activation)
     if conflict := next(conflicts(config, objective_of(config), asked, beside), None):
