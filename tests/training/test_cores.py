@@ -111,7 +111,7 @@ def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(workers, 
         torch.ones(10**6).sin_()
         steps = 10**6 if workers == "processes" else 1
         with CorePlan(MIXED[:2], NETWORK, 4096, steps, CPU).open([endless, failing]) as run:
-            run([endless, failing], 1)
+            run([endless, failing], range(1))
     assert seen[0] == total // 2 and (seen[1] == os.getpid()) == (workers == "threads")
 
 
@@ -168,7 +168,7 @@ def batches_of(members, data, settings, epoch=1):
     trainer = Trainer(state, settings, lambda *given: lambda rows, *rest: batches.append(rows))
     for number in range(1, epoch + 1):
         batches.clear()
-        trainer.train(number, torch.ones(len(members), dtype=torch.bool))
+        trainer.train(range(number, number + 1), torch.ones(len(members), dtype=torch.bool))
     return torch.cat(batches, dim=1)
 
 

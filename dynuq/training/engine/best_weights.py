@@ -69,6 +69,10 @@ class Selection(BestWeights):
         """[E]: whose turn it is to be scored."""
         return self.active & ((self._last_epoch == epoch) | (epoch % self._every == 0))
 
+    def next_due(self, epoch: int) -> int:
+        """The first later epoch after which some member is to be scored."""
+        return min(epoch + self._every - epoch % self._every, int(self._last_epoch[self.active].min()))
+
     def update(self, epoch: int, training: Scores, validation: Scores) -> None:
         due = self.due(epoch)
         sound = (training.relative_rmse < _BLOWN_UP) & self._weights["parameters"].isfinite().all(1).cpu()

@@ -10,6 +10,7 @@ from dynuq._support.devices import for_training
 from dynuq._support.progress import progress_bar
 from dynuq.models.networks.ensemble import Ensemble
 from dynuq.models.networks.mlp import Mlp
+from dynuq.training.config.schedule import steps_an_epoch
 from dynuq.training.config.settings import Config
 from dynuq.training.data.examples import Examples
 from dynuq.training.engine.best_weights import Selection
@@ -23,6 +24,8 @@ from dynuq.training.engine.members.hardware import check_training_fits, choose_d
 from dynuq.training.engine.members.metrics import Scores
 from dynuq.training.engine.members.state import TrainingState
 from dynuq.training.engine.own_loss import loss_mistake
+
+_STEPS_AT_ONCE = 200  # the workers' meeting costs about a step, so short epochs are given to them together
 
 
 @for_training()
@@ -86,6 +89,7 @@ def train_members(
             tensor.copy_(stored[name])
         history.append(LearningCurve(stored["history"]))
     backend, note = choose_backend(state, config, stored), ""
+    at_once = math.ceil(_STEPS_AT_ONCE / steps_an_epoch(config, state.epoch_rows))
 
     def validate() -> str:
         due = selection.due(epoch)
@@ -109,8 +113,8 @@ def train_members(
                 checkpoint.write(epoch, tensors | {"history": LearningCurve.joined(history).table})
             if finished:
                 return result(state.ensemble.with_weights(selection.best), selection.best_epoch.tolist())
-            epoch += 1
-            backend.train(epoch, selection.active)
+            first, epoch = epoch + 1, min(selection.next_due(epoch), epoch + at_once)
+            backend.train(range(first, epoch + 1), selection.active)
             if selection.due(epoch).any():
                 note = validate()
                 if watch:

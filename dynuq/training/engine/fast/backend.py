@@ -43,16 +43,16 @@ class FastBackend:
             self._start_workers()
             yield
 
-    def train(self, epoch: int, active: Tensor) -> None:
+    def train(self, epochs: range, active: Tensor) -> None:
         if self._should_regroup(active):
             self._workers.close()
             self.checkpoint_tensors()
             self.stepping = active.clone()
             self._start_workers()
-        self._do(self._of_groups_with(active, self._epochs), epoch)
+        self._do(self._of_groups_with(active, self._epochs), epochs)
 
     def score(self, due: Tensor) -> Tensor:
-        self._do(self._of_groups_with(due, self._scorings), 0)
+        self._do(self._of_groups_with(due, self._scorings), range(1))
         self._hand_back("parameters")
         scores = _no_scores(len(due))
         scores[..., self.stepping] = self._scores

@@ -2,7 +2,7 @@
 
 A step is a hundred small operations, and threads that meet after each of them spend much of their time
 waiting. Members are independent, so they are divided into groups that fit the cache, and a worker takes a
-whole group through a whole epoch. Workers are processes where that is possible and faster, since only one
+whole group through whole epochs. Workers are processes where that is possible and faster, since only one
 thread at a time can run Python code. Both give the same result.
 """
 
@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from functools import partial
+from itertools import chain, pairwise
 
 import torch
 
@@ -24,7 +25,7 @@ from dynuq.training.engine.members.member import Member
 
 _PYTHON_FLOP = 15e6  # the arithmetic that a core could do in the time that a step spends in Python
 _THREAD_FLOP = 100e6  # a step needs this much for each thread, or the threads wait more than they save
-_FORK_FLOP = 2e11  # a training needs this much, or starting processes takes longer than they save
+_FORK_FLOP = 5e10  # a training needs this much, or starting processes takes longer than they save
 _CACHED_UNITS = 2**19  # activations of a step that a core's cache holds
 
 EpochWork = Callable[[int], Iterator[None]]
@@ -56,23 +57,23 @@ class CorePlan:
             self._count = min(self._count, max(math.isqrt(int(flop / _PYTHON_FLOP)), 2))
 
     @contextmanager
-    def open(self, works: Sequence[EpochWork]) -> Iterator[Callable[[Sequence[EpochWork], int], None]]:
-        """Gives a function that does some of `works` for an epoch. An error or Ctrl-C stops them all."""
+    def open(self, works: Sequence[EpochWork]) -> Iterator[Callable[[Sequence[EpochWork], range], None]]:
+        """Gives a function that does some of `works` for some epochs. An error or Ctrl-C stops them all."""
         stop, inference = shared(torch.zeros(1, dtype=torch.bool)).numpy(), torch.is_inference_mode_enabled()
 
-        def do(index: int, epoch: int) -> None:
+        def do(index: int, epochs: range) -> None:
             with torch.inference_mode(inference):  # a thread does not inherit it
-                for _ in works[index](epoch):
+                for _ in chain.from_iterable(map(works[index], epochs)):
                     if stop[0]:
                         return
 
-        def run(chosen: Sequence[EpochWork], epoch: int) -> None:
+        def run(chosen: Sequence[EpochWork], epochs: range) -> None:
             if self._count == 1:
                 for work in chosen:
-                    do(works.index(work), epoch)
+                    do(works.index(work), epochs)
                 return
             try:
-                for worker in as_completed([submit(works.index(work), epoch) for work in chosen]):
+                for worker in as_completed([submit(works.index(work), epochs) for work in chosen]):
                     worker.result()
             except BrokenProcessPool:
                 raise WorkerLostError(
@@ -90,9 +91,9 @@ class CorePlan:
             stack.callback(stop.fill, True)
             yield run
 
-    def _start(self, do: Callable[[int, int], None], stack: ExitStack) -> Callable[..., Future[None]]:
+    def _start(self, do: Callable[[int, range], None], stack: ExitStack) -> Callable[..., Future[None]]:
         if self._forked:
             stack.callback((forks := Forks(self._count, self._threads, do)).shutdown)
             return forks.submit
         pool = stack.enter_context(ThreadPoolExecutor(self._count, initializer=torch.init_num_threads))
-        return lambda index, epoch: pool.submit(do, index, epoch)
+        return partial(pool.submit, do)

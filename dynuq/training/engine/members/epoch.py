@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -45,9 +46,9 @@ class Trainer:
         """Within this, it can train and score."""
         return nullcontext()
 
-    def train(self, epoch: int, active: Tensor) -> None:
-        """One epoch for at least the `active` [E] members."""
-        for _ in self.steps(epoch):
+    def train(self, epochs: range, active: Tensor) -> None:
+        """These epochs, for at least the `active` [E] members."""
+        for _ in chain.from_iterable(map(self.steps, epochs)):
             pass
 
     def steps(self, epoch: int) -> Iterator[None]:
