@@ -2,12 +2,13 @@
 
 import os
 import threading
+from contextlib import ContextDecorator
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 
-class _SingleThread:
+class _SingleThread(ContextDecorator):
     """The setting is the whole process's, so it is put back when the last of several threads leaves."""
 
     def __init__(self) -> None:
@@ -36,7 +37,10 @@ class _SingleThread:
 
 
 single_blas_thread = _SingleThread()
-"""A context in which it uses one thread, since more would compete with torch's."""
+"""A context or decorator under which it uses one thread.
+
+Idle threads spin for a while, so where its calls alternate with torch's, each library slows the other.
+"""
 
 
 @cache

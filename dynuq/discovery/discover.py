@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from dynuq._support.blas import single_blas_thread
 from dynuq._support.devices import cpu_by_default
 from dynuq.discovery.bodies import contact_physics, with_bodies
 from dynuq.discovery.columns import achieved_goal, derived_columns
@@ -54,6 +55,7 @@ def with_columns(task: Task, data: Transitions) -> Task:
 
 
 @cpu_by_default()
+@single_blas_thread
 def with_symmetries(task: Task, data: Transitions) -> Task:
     """With the mirrors, ignored columns and periods of these sound rows."""
     stated = task.physics
@@ -72,6 +74,7 @@ def with_symmetries(task: Task, data: Transitions) -> Task:
 
 
 @cpu_by_default()
+@single_blas_thread
 def confirmed_mirrors(task: Task, data: Transitions) -> list[Mirror]:
     """Those of its mirrors, found in other data, that these sound rows do not refute."""
     evidence = _evidence(task, data)
@@ -79,6 +82,7 @@ def confirmed_mirrors(task: Task, data: Transitions) -> list[Mirror]:
 
 
 @cpu_by_default()
+@single_blas_thread
 def mirrors_shown_again(task: Task, data: Transitions) -> list[Mirror]:
     """Those that the rows bear out by themselves, as they must if the system may have changed."""
     evidence = _evidence(task, data)

@@ -8,6 +8,7 @@ from itertools import compress
 
 import numpy as np
 
+from dynuq._support.blas import single_blas_thread
 from dynuq.evaluation.data_checks.imitation import can_imitate
 from dynuq.readings.spread import standardised
 from dynuq.stretches import steps_behind
@@ -19,6 +20,7 @@ _LEAST_FREE = 1e-3  # of an action's variance, beside a linear function
 _LONGEST_DELAY, _MOST_PAST_COLUMNS = 20, 200
 
 
+@single_blas_thread
 def poor_actions(task: Task, data: Transitions) -> str | None:
     """A warning, if an action is constant, or follows from the other actions and the recent observations."""
     rows = np.arange(0, len(data), math.ceil(len(data) / _MOST_ROWS))
