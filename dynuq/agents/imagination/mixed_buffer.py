@@ -33,7 +33,7 @@ class Rows(NamedTuple):
         return cls(*(torch.cat(column).to(torch.get_default_dtype()) for column in zip(*parts, strict=True)))
 
     def take(self, index: Tensor) -> Self:
-        return type(self)(*(column[index] for column in self))
+        return type(self)(*(column.index_select(0, index) for column in self))
 
 
 class MixedBuffer:

@@ -52,7 +52,7 @@ class Rollouts:
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
         model = model if model.device == agent.device else copy(model).to(agent.device)
-        self._on_device = model
+        self._on_device, self._simulators = model, dict[bool, Simulator]()
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         surprises = surprises_of(data)
@@ -102,8 +102,7 @@ class Rollouts:
         features, device, space = self._on_device.features, agent.device, self.task.action_space
         assert space
         measure = bool(settings.penalty or self._curiosity) or settings.largest_error < math.inf
-        # A fit may have found that the data contradicts a function of the Task.
-        simulator = Simulator(self._on_device, overridden(features.task, self.task), not measure)
+        simulator = self._simulator(quick=not measure)
         elites = self._ranked[: settings.elites] if settings.elites else None
         low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=device)
         temperature = agent.ent_coef_tensor if agent.log_ent_coef is None else agent.log_ent_coef.exp()
@@ -153,6 +152,14 @@ class Rollouts:
         order = rollout.argsort(stable=True)
         order = order[sound[order]]
         return Steps(Rows.join(each_step).take(order), rollout[order], bonus[order]), int((~sound).sum())
+
+    def _simulator(self, quick: bool) -> Simulator:
+        """It is kept, so that each draw need not record its programs again."""
+        if quick not in self._simulators:
+            # A fit may have found that the data contradicts a function of the Task.
+            task = overridden(self._on_device.features.task, self.task)
+            self._simulators[quick] = Simulator(self._on_device, task, quick)
+        return self._simulators[quick]
 
     def _moved_goals(
         self, rows: Tensor, goals: Tensor, obs: Tensor, after: Tensor, generator: torch.Generator

@@ -100,8 +100,8 @@ def in_blocks(function: Callable[..., tuple], dim: int, most: int, steady: bool,
     results, size = [], math.ceil(rows / math.ceil(rows / most)) if steady else most
     for start in range(0, rows, size):
         count = min(size, rows - start)
-        while not steady and size // 4 >= max(count, _LEAST_ROWS):
-            size //= 4
+        while not steady and size // 2 >= max(count, _LEAST_ROWS):
+            size //= 2
         result = function(*(_block(x, dim, start, size) if isinstance(x, Tensor) else x for x in arguments))
         results.append(result if count == size else [each.narrow(dim, 0, count) for each in result])
     return tuple(torch.cat(each, dim) for each in zip(*results, strict=True))
