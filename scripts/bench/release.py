@@ -24,18 +24,24 @@ import dynuq
 
 ROOT = Path(__file__).parents[2]
 OBSERVATION, ACTION = 17, 6  # HalfCheetah's
-REFIT_UPDATES = 300
+REFIT_UPDATES, EPOCHS = 300, 15
+
+
+@cache
+def random_rows(count: int) -> dynuq.Transitions:
+    rng = np.random.default_rng(0)
+    obs, change, moves = (
+        rng.normal(size=(count, n)).astype(np.float32) for n in (OBSERVATION, OBSERVATION, ACTION)
+    )
+    return dynuq.Transitions(obs, moves, obs + 0.1 * change)
 
 
 @cache
 def cheetah() -> tuple:
     """Five recalibrated members of 3×128, and a row."""
-    rng = np.random.default_rng(0)
-    obs, change, moves = (
-        rng.normal(size=(2000, n)).astype(np.float32) for n in (OBSERVATION, OBSERVATION, ACTION)
-    )
-    data = dynuq.Transitions(obs, moves, obs + 0.1 * change)
-    return dynuq.fit(data, members=5, epochs=2, device="cpu", progress=False), obs[0], moves[0]
+    data = random_rows(2000)
+    model = dynuq.fit(data, members=5, epochs=2, device="cpu", progress=False)
+    return model, data.observations[0], data.actions[0]
 
 
 @cache
@@ -47,12 +53,12 @@ def trained(name: str) -> tuple:
 
 @cache
 def planner(name: str, problems: int) -> tuple:
-    """With the size of search that `dynuq learn` uses, and an observation for each problem."""
+    """With the size of search that `dynuq control` uses, and an observation for each problem."""
     model, data = trained(name)
     observation = data.observations[:problems]
     if data.desired_goals is not None:
         observation = {"observation": observation, "desired_goal": data.desired_goals[:problems]}
-    return dynuq.agents.Planner(model, **model.task.learning.get("planner_settings", {})), observation
+    return dynuq.agents.Planner(model), observation
 
 
 def predict() -> None:
@@ -69,6 +75,11 @@ def linearize() -> None:
 def plan(name: str, problems: int = 1) -> None:
     policy, observation = planner(name, problems)
     policy.predict(observation)
+
+
+def epochs() -> None:
+    data, settings = random_rows(62_000), {"epochs": EPOCHS, "physics": False, "calibrate": False}
+    dynuq.fit(data[:60_000], data[60_000:], members=5, **settings, device="cpu", progress=False)
 
 
 def refit() -> None:
@@ -89,6 +100,7 @@ WORKS: dict[str, tuple[Callable[[], None], int, int]] = {
     "a plan on Pendulum": (lambda: plan("Pendulum-v1"), 3, 15),
     "a plan on Fetch": (lambda: plan("FetchPickAndPlace"), 5, 15),
     "10 plans on Fetch at once": (lambda: plan("FetchPickAndPlace", 10), 1, 9),
+    f"{EPOCHS} epochs of 60,000 rows": (epochs, 1, 3),
     f"a refit on Fetch, {REFIT_UPDATES} updates": (refit, 1, 5),
     "learn FetchPickAndPlace": (lambda: learn("FetchPickAndPlace", "--steps=15000"), 1, 0),
     "learn Hopper with MBPO": (lambda: learn("Hopper-v5", "--agent=mbpo", "--steps=5000"), 1, 0),
