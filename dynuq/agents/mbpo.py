@@ -16,7 +16,7 @@ from dynuq.agents.online.base import ModelBasedAgent, update_model
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.keywords import SACKeywords
 from dynuq.agents.online.learner import ModelLearner, Period
-from dynuq.agents.online.refits import QUICK
+from dynuq.agents.online.refits import ANEW_UNTIL_FOR_SAC
 from dynuq.agents.sac.agent import Colour, TunedSAC
 from dynuq.agents.sac.policies import AveragedPolicy
 from dynuq.envs.spaces import observation_space_of
@@ -63,7 +63,7 @@ class MBPO(ModelBasedAgent, TunedSAC):
         colour: Colour | None = None,
         **settings: Any,
     ) -> None:
-        self.learner = ModelLearner(data, model_settings=model_settings, refits=QUICK)
+        self.learner = ModelLearner(data, model_settings=model_settings, anew_until=ANEW_UNTIL_FOR_SAC)
         self.imaginer = Imaginer(RolloutSettings())
         if not settings.get("_init_setup_model", True):  # `load` fills in the rest
             super().__init__(policy, env, **settings)

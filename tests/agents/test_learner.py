@@ -42,14 +42,14 @@ def test_it_adapts_a_model_without_sb3():
     assert after == pytest.approx(0.4, abs=0.1)
 
 
-def test_it_refits_when_due_and_from_new_weights_once_the_data_has_grown_by_half():
+def test_it_refits_when_due_and_from_new_weights_once_the_data_has_doubled():
     learner, fits = ModelLearner(model_settings=SMALL, refit_every=30), []
     add_steps(learner, 50)
     for _ in range(16):
         add_steps(learner, 10)
         if learner.update():
             fits.append((learner.real_steps, learner.rows_at_new_weights))
-    assert fits == [(60, 60), (90, 90), (120, 90), (150, 150), (180, 150), (210, 150)]
+    assert fits == [(60, 60), (90, 60), (120, 120), (150, 120), (180, 120), (210, 120)]
 
 
 def test_no_row_changes_sides_while_several_environments_add_theirs():

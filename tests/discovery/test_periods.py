@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dynuq
-from dynuq.agents.online.refits import QUICK
+from dynuq.agents.online.refits import ANEW_UNTIL_FOR_SAC
 
 
 def wheel(force):
@@ -48,7 +48,7 @@ def test_sac_sees_the_angle_without_its_turns(tmp_path):
 
 def test_an_agent_that_finds_the_angle_late_starts_from_new_weights():
     data, tiny = wheel(lambda angle: 0.2 * np.sin(angle)), {"members": 2, "width": 8, "epochs": 1}
-    learner = dynuq.agents.ModelLearner(data[:800], model_settings=tiny, refits=QUICK)
+    learner = dynuq.agents.ModelLearner(data[:800], model_settings=tiny, anew_until=ANEW_UNTIL_FOR_SAC)
     learner.update()
     assert not learner.model.features.physics.periods
     learner.data = data

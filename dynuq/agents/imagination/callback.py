@@ -15,7 +15,7 @@ from dynuq.agents.online.base import update_model
 from dynuq.agents.online.forwarded import Forwarded
 from dynuq.agents.online.learner import HasLearner, ModelLearner, Period
 from dynuq.agents.online.real_envs import RealEnvs, record, restart
-from dynuq.agents.online.refits import QUICK
+from dynuq.agents.online.refits import ANEW_UNTIL_FOR_SAC
 from dynuq.envs.spaces import observation_space_of
 from dynuq.errors import InputError
 from dynuq.task import Task
@@ -52,7 +52,7 @@ class Imagination(HasLearner, BaseCallback):
             model_settings=model_settings,
             refit_every=refit_every,
             refit_growth=refit_growth,
-            refits=QUICK,
+            anew_until=ANEW_UNTIL_FOR_SAC,
         )
         self.imaginer = Imaginer(
             RolloutSettings(**checked_keywords(rollouts, "rollout setting", RolloutSettings))

@@ -12,7 +12,7 @@ from pydantic import Field
 from dynuq._support.validation import Count, NonNegative, checked
 from dynuq.agents.online.finds import finds_new_angles, known_task, rediscovered
 from dynuq.agents.online.forwarded import Forwarded
-from dynuq.agents.online.refits import HELD_OUT, THOROUGH, Refits, config_of, parts_of, with_defaults
+from dynuq.agents.online.refits import ANEW, HELD_OUT, config_of, parts_of, refit_settings, with_defaults
 from dynuq.errors import InputError, warn_of_data
 from dynuq.models.components.features import NO_TASK, Features
 from dynuq.models.components.matching import check_data
@@ -38,7 +38,7 @@ class ModelLearner:
         task: By default the model's or the data's.
         model_settings: Keywords for `dynuq.fit`.
         refit_every: New transitions between fits, or the share `refit_growth` of all so far if that is more.
-        refits: How long a fit trains, and when it starts from new weights.
+        anew_until: Until it has so many transitions, it starts from new weights whenever they have doubled.
 
     Attributes:
         model: The latest model, or None before the first fit.
@@ -53,13 +53,13 @@ class ModelLearner:
         model_settings: Mapping[str, Any] | None = None,
         refit_every: Period = 200,
         refit_growth: NonNegative = 0.1,
-        refits: Refits = THOROUGH,
+        anew_until: Period = math.inf,
     ) -> None:
         self.model = model
         self.model_settings = model_settings or {}
         self.refit_every = checked("refit_every", refit_every, Period)
         self.refit_growth = checked("refit_growth", refit_growth, NonNegative)
-        self.refits = refits
+        self.anew_until = checked("anew_until", anew_until, Period)
         robust = model.config.get("robust", True) if model else self.config.robust
         # `data` has the episodes that are over, and `_recent` each environment's rows since then.
         self.data = None if data is None else _sound_part(data, robust)
@@ -176,12 +176,12 @@ class ModelLearner:
         due = max(self.refit_every, self.refit_growth * self.fitted_rows) if self.model else HELD_OUT
         if new_rows < due:
             return False
-        init = None if self.refits.starts_anew(rows, self.rows_at_new_weights) else self.model
+        init = None if ANEW * self.rows_at_new_weights <= rows < self.anew_until else self.model
         task = self._task_to_fit(rows, further=init is not None)
         if init and math.isfinite(self.rows_at_new_weights) and finds_new_angles(task, init):
             init = None
         train, val = self._parts(task)
-        usual = self.refits.settings(self.config, len(train), len(val), new_rows if init else None)
+        usual = refit_settings(self.config, len(train), len(val), new_rows if init else None)
         config = with_defaults(self.config, usual | {"device": str(device), "seed": seed * 2**32 + rows})
         self.model = refit(config, train, val, task, init=init, watch=self.model_settings.get("watch"))
         self.fitted_rows = rows
@@ -212,9 +212,9 @@ class ModelLearner:
 
     def _all_places(self) -> np.ndarray:
         """[B]: for each row of `transitions` a number that stays as other environments' rows are added."""
-        settled = np.arange(len(self.data or ())) if self.places is None else self.places
-        recent = (len(settled) + env + np.arange(len(rows)) for env, rows in self._recent.items())
-        return np.concatenate([settled, *recent])
+        earlier = np.arange(len(self.data or ())) if self.places is None else self.places
+        recent = (len(earlier) + env + np.arange(len(rows)) for env, rows in self._recent.items())
+        return np.concatenate([earlier, *recent])
 
 
 def _sound_part(data: Any, robust: bool) -> Transitions:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,46 +14,24 @@ from dynuq.training.config.settings import Config
 from dynuq.transitions import Transitions
 
 HELD_OUT = 10  # every tenth row validates, so no row ever changes sides as the data grows
+ANEW = 2  # once the data has grown so many times, new weights do better than the old ones trained further
+ANEW_UNTIL_FOR_SAC = 5000  # rows; imagined rollouts are short, and can do with old weights from then on
 
 _NEW_STEPS = (1500, 6000)  # two for each row, within these limits
-_FURTHER_STEPS = (300, 1500)
+_FURTHER_STEPS, _STEPS_A_NEW_ROW, _FURTHER_RATE = (300, 1500), 1.2, 6e-3
 _VALIDATIONS = 20
 
 
-class Refits(NamedTuple):
-    """How an agent's model follows its data.
-
-    Attributes:
-        anew: Once the data has grown so many times, new weights do better than the old ones trained further.
-        settled: From so many rows on, the old weights hold more than a new training could give.
-        steps_a_row: A further training takes so many updates for each new row, from 300 to 1,500.
-        rate: Its learning rate.
-    """
-
-    anew: float = 1.5
-    settled: float = math.inf
-    steps_a_row: float = math.inf
-    rate: float = 3e-3
-
-    def starts_anew(self, rows: int, rows_at_new_weights: float) -> bool:
-        return self.anew * rows_at_new_weights <= rows < self.settled
-
-    def settings(self, config: Config, train: int, val: int, new_rows: int | None) -> dict[str, Any]:
-        """For a fit on so many rows. `new_rows` is None if it starts from new weights."""
-        if new_rows is None:  # a large dataset gets at least the usual length
-            steps = np.clip(2 * (train + val), *_NEW_STEPS)
-            least, own = with_lengths(config, train, val).epochs or 0, {}
-        else:
-            steps = np.clip(self.steps_a_row * new_rows, *_FURTHER_STEPS)
-            least, own = 0, {"learning_rate": self.rate}
-        epochs = max(math.ceil(config.effort * steps / steps_an_epoch(config, train)), least)
-        return own | {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
-
-
-THOROUGH = Refits()
-"""For a planner, which is only as good as its model."""
-QUICK = Refits(anew=2.0, settled=5000, steps_a_row=1.2, rate=6e-3)
-"""For imagined rollouts, which are short, and whose agents refit often."""
+def refit_settings(config: Config, train: int, val: int, new_rows: int | None) -> dict[str, Any]:
+    """For a fit on so many rows. `new_rows` is None if it starts from new weights."""
+    if new_rows is None:  # a large dataset gets at least the usual length
+        steps = np.clip(2 * (train + val), *_NEW_STEPS)
+        least, own = with_lengths(config, train, val).epochs or 0, {}
+    else:
+        steps = np.clip(_STEPS_A_NEW_ROW * new_rows, *_FURTHER_STEPS)
+        least, own = 0, {"learning_rate": _FURTHER_RATE}
+    epochs = max(math.ceil(config.effort * steps / steps_an_epoch(config, train)), least)
+    return own | {"epochs": epochs, "validate_every": math.ceil(epochs / _VALIDATIONS)}
 
 
 def config_of(settings: Mapping[str, Any]) -> Config:
