@@ -18,6 +18,7 @@ from dynuq.agents.online.exploration import Exploration, Explorer
 from dynuq.agents.online.keywords import SB3Keywords
 from dynuq.agents.online.learner import ModelLearner, Period
 from dynuq.agents.online.real_envs import as_env
+from dynuq.agents.planning.helpers import Helpers
 from dynuq.agents.planning.planner import Planner
 from dynuq.agents.planning.settings import merged_settings, planning_settings
 from dynuq.agents.planning.tracking import Limits
@@ -79,6 +80,7 @@ class PETS(ModelBasedAgent):
         sb3.pop("policy", None)  # SB3's `load` passes one
         self.learner = ModelLearner(data, model_settings=model_settings)
         self._planners: dict[str, Planner] = {}
+        self._helpers = Helpers()
         super().__init__(
             BasePolicy,
             as_env(env),
@@ -141,9 +143,10 @@ class PETS(ModelBasedAgent):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        return super().learn(
-            total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
-        )
+        with self._helpers:
+            return super().learn(
+                total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
+            )
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
         set_up = super()._setup_learn(*args, **kwargs)
@@ -224,6 +227,7 @@ class PETS(ModelBasedAgent):
             if use == "learn":
                 settings = self.exploration.planner_settings(settings)
             self._planners[use] = Planner(self._model_as_fitted(), task=self.task, **settings)
+            self._planners[use].helpers = self._helpers
         return self._planners[use]
 
     def _model_as_fitted(self) -> DynamicsModel:
@@ -237,7 +241,7 @@ class PETS(ModelBasedAgent):
         return raw
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_planners", "_explorer"]
+        return [*super()._excluded_save_params(), "_planners", "_helpers", "_explorer"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [], []

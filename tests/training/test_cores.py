@@ -18,11 +18,11 @@ from torch.testing import assert_close
 
 from dynuq._support.blas import blas_libraries
 from dynuq._support.devices import threads
+from dynuq._support.forking import can_fork, shared
 from dynuq.losses import objective_from
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.engine.fast import products
 from dynuq.training.engine.fast.cores import CorePlan
-from dynuq.training.engine.fast.forking import can_fork, shared
 from dynuq.training.engine.fast.products import product
 from dynuq.training.engine.initial_state import starting_state
 from dynuq.training.engine.members.epoch import Trainer
@@ -119,7 +119,7 @@ def test_workers_share_the_threads_and_an_error_in_one_stops_the_other(workers, 
 @pytest.mark.skipif(not can_fork(), reason="this machine's workers are threads")
 def test_forks_end_with_a_parent_that_is_killed():
     program = (
-        "import os, time; from dynuq.training.engine.fast.forking import Forks;"
+        "import os, time; from dynuq._support.forking import Forks;"
         "forks = Forks(2, 1, time.sleep); forks.submit(100); os.kill(os.getpid(), 9)"
     )
     # Its output is read to the end, which comes only when every fork has gone.

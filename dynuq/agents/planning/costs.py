@@ -78,6 +78,10 @@ class Costs:
 
     def __call__(self, plans: Tensor) -> Tensor:
         """[V, N, H, A] -> [V, N]."""
+        return self.as_numbers(self.raw(plans))
+
+    def raw(self, plans: Tensor) -> Tensor:
+        """Those that may be NaN or infinite."""
         world, copies = self.world, max(self.settings.particles, 1)
         scaled = plans[:, :, : len(self._weights)].flatten(0, 1).transpose(0, 1)
         actions = world.actions.unscaled(scaled).to(self.obs)
@@ -89,9 +93,11 @@ class Costs:
         drawn = stepper.rollout(starts, repeated, self.generator if self.settings.particles else None, True)
         given = (drawn, actions, self.goal, self._weights, self._steps, self._penalty)
         if self._is_plain and drawn.shape[1] * drawn.shape[2] <= CACHED_ROWS:
-            costs = world.programs(self._scored, *given)
-        else:
-            costs = self._scored(*given, partial(stepper.variances_along, drawn, repeated))
+            return world.programs(self._scored, *given)
+        return self._scored(*given, partial(stepper.variances_along, drawn, repeated))
+
+    def as_numbers(self, costs: Tensor) -> Tensor:
+        """Of `raw` ones. It notes for `check_defined` what it replaces."""
         self.undefined = costs.isnan().all(1).any() | self.undefined
         return costs.nan_to_num(_WORST, _WORST, _WORST)
 
@@ -166,6 +172,11 @@ class Costs:
             noise = trajectories.noise.where(trajectories.weights > 0, 0.0)
             costs = costs + self.settings.noise_penalty * noise.sum(0).mean(0)
         return costs
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether other processes may do some of the problems: it runs no user's code, and draws no noise."""
+        return self._is_plain and self.world.programs.replays and not self.settings.particles
 
     @cached_property
     def _is_plain(self) -> bool:

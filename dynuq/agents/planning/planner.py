@@ -16,6 +16,7 @@ from dynuq._support.memory import check_fits
 from dynuq._support.validation import Natural, NonNegative, Positive, checked
 from dynuq.agents.planning.costs import Costs, World
 from dynuq.agents.planning.deadline import search_within, sized_for
+from dynuq.agents.planning.helpers import Helpers
 from dynuq.agents.planning.memory import Memory
 from dynuq.agents.planning.objectives import PlanObjective, mean_cost
 from dynuq.agents.planning.optimizers import Optimizer
@@ -66,6 +67,7 @@ class Planner:
 
     Attributes:
         late: How many calls of `predict` have passed the deadline.
+        helpers: Within `with planner.helpers:`, a large batch of observations is shared out among the cores.
     """
 
     def __init__(
@@ -99,7 +101,7 @@ class Planner:
         self.margin = checked("margin", margin, NonNegative)
         self._seed = checked("seed", seed, Natural)
         self._generator = torch.Generator(model.device).manual_seed(self._seed % 2**64)
-        self._memory = Memory()
+        self._memory, self.helpers = Memory(), Helpers()
         self.deadline, self.late = checked("deadline", deadline, Positive | None), 0
         self._largest, self._sized_rows = self.optimizer, 1
         self.optimizer = self._sized(self._world, 1)
@@ -163,7 +165,7 @@ class Planner:
         if self.deadline:
             plans = search_within(self.deadline, start, self.optimizer, cost, memory.plans, self._generator)
         else:
-            plans = self.optimizer(cost, memory.plans, self._generator)
+            plans = self.helpers.search(cost, memory.plans, self._generator)
         cost.check_defined()
         memory.plans, memory.steps = plans, memory.steps + 1
         memory.state = obs[0] if states.ndim == 1 else obs

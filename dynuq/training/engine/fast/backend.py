@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from dynuq._support.forking import shared
 from dynuq.models.networks.mlp import Mlp
 from dynuq.training.config.settings import Config
 from dynuq.training.engine.fast.backprop import tuned_forward
 from dynuq.training.engine.fast.cores import CorePlan, EpochWork
-from dynuq.training.engine.fast.forking import shared
 from dynuq.training.engine.fast.step import TunedStep
 from dynuq.training.engine.members.epoch import Trainer
 from dynuq.training.engine.members.metrics import Scores

@@ -11,16 +11,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import chain, pairwise
 
 import torch
 
 from dynuq._support.blas import single_blas_thread
-from dynuq._support.children import WorkerLostError
 from dynuq._support.devices import threads
+from dynuq._support.forking import Forks, can_fork, keep_forks_from_hanging, noticing_losses, shared
 from dynuq.models.networks.mlp import Mlp
-from dynuq.training.engine.fast.forking import Forks, can_fork, keep_forks_from_hanging, shared
 from dynuq.training.engine.members.member import Member
 
 _PYTHON_FLOP = 15e6  # the arithmetic that a core could do in the time that a step spends in Python
@@ -72,14 +70,9 @@ class CorePlan:
                 for work in chosen:
                     do(works.index(work), epochs)
                 return
-            try:
+            with noticing_losses("training", BrokenProcessPool):
                 for worker in as_completed([submit(works.index(work), epochs) for work in chosen]):
                     worker.result()
-            except BrokenProcessPool:
-                raise WorkerLostError(
-                    "a training process was killed, perhaps for lack of memory.\n"
-                    "Repeat the command with --resume to go on."
-                ) from None
 
         keep_forks_from_hanging()
         with ExitStack() as stack:
@@ -96,4 +89,4 @@ class CorePlan:
             stack.callback((forks := Forks(self._count, self._threads, do)).shutdown)
             return forks.submit
         pool = stack.enter_context(ThreadPoolExecutor(self._count, initializer=torch.init_num_threads))
-        return partial(pool.submit, do)
+        return lambda index, epochs: pool.submit(do, index, epochs)
