@@ -80,7 +80,7 @@ class PETS(ModelBasedAgent):
         sb3.pop("policy", None)  # SB3's `load` passes one
         self.learner = ModelLearner(data, model_settings=model_settings)
         self._planners: dict[str, Planner] = {}
-        self._helpers = Helpers()
+        self.helpers = Helpers()
         super().__init__(
             BasePolicy,
             as_env(env),
@@ -143,7 +143,7 @@ class PETS(ModelBasedAgent):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        with self._helpers:
+        with self.helpers:
             return super().learn(
                 total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar
             )
@@ -227,7 +227,7 @@ class PETS(ModelBasedAgent):
             if use == "learn":
                 settings = self.exploration.planner_settings(settings)
             self._planners[use] = Planner(self._model_as_fitted(), task=self.task, **settings)
-            self._planners[use].helpers = self._helpers
+            self._planners[use].helpers = self.helpers
         return self._planners[use]
 
     def _model_as_fitted(self) -> DynamicsModel:
@@ -241,7 +241,7 @@ class PETS(ModelBasedAgent):
         return raw
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_planners", "_helpers", "_explorer"]
+        return [*super()._excluded_save_params(), "_planners", "helpers", "_explorer"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return [], []

@@ -86,7 +86,7 @@ def test_elites_are_ranked_on_rows_that_the_model_was_not_trained_on(kind, setti
     model, ranked_on = agent.dynamics, []
     targets = model.targets
     monkeypatch.setattr(model, "targets", lambda data: ranked_on.append(data) or targets(data))
-    Rollouts(agent, model, swings, agent.task)
+    assert len(Rollouts(agent, model, swings, agent.task).ranked_members) == model.members
     assert model.overlap(ranked_on[0]) == {"validation": 1}
 
 

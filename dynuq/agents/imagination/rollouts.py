@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,7 +53,7 @@ class Rollouts:
         if data.next_unknown is not None:  # SAC needs no next observation where an episode has ended
             data = data[data.terminals | ~data.next_unknown]
         model = model if model.device == agent.device else copy(model).to(agent.device)
-        self._on_device, self._simulators = model, dict[bool, Simulator]()
+        self._on_device, self._data, self._simulators = model, data, dict[bool, Simulator]()
         goals = np.empty((len(data), 0)) if data.desired_goals is None else data.desired_goals
         actions, discounts = scaled_actions(data.actions, agent.action_space), np.ones(len(data))
         surprises = surprises_of(data)
@@ -66,7 +67,6 @@ class Rollouts:
         )
         usable = model.features.past.usable(data)
         states, rows = model.features.past.states(data, usable), usable
-        self._ranked = _ranked_members(model, data, usable)
         for mirror in model.features.physics.mirrors:
             images = mirror.of_observations(states).astype(states.dtype)
             states, rows = np.concatenate([states, images]), np.concatenate([rows, rows])
@@ -103,7 +103,7 @@ class Rollouts:
         assert space
         measure = bool(settings.penalty or self._curiosity) or settings.largest_error < math.inf
         simulator = self._simulator(quick=not measure)
-        elites = self._ranked[: settings.elites] if settings.elites else None
+        elites = self.ranked_members[: settings.elites] if settings.elites else None
         low, high = torch.tensor([space.low, space.high], dtype=torch.float32, device=device)
         temperature = agent.ent_coef_tensor if agent.log_ent_coef is None else agent.log_ent_coef.exp()
 
@@ -153,6 +153,22 @@ class Rollouts:
         order = order[sound[order]]
         return Steps(Rows.join(each_step).take(order), rollout[order], bonus[order]), int((~sound).sum())
 
+    @cached_property
+    @torch.no_grad()
+    def ranked_members(self) -> Tensor:
+        """[E]: from the least squared error to the largest, on the latest rows that it was not trained on."""
+        model, data = self._on_device, self._data
+        usable = model.features.past.usable(data)
+        validated, trained = (
+            model.seen[part].holds(data)[usable] if part in model.seen else np.zeros(len(usable), dtype=bool)
+            for part in ("validation", "training")
+        )
+        # A given model may have been validated on other data, or trained on all of this.
+        rows = next(each for each in (usable[validated & ~trained], usable[~trained], usable) if len(each))
+        rows = rows[-_RANKING_ROWS:]
+        means = model.predict(model.features.past.states(data, rows), data.actions[rows]).members.mean
+        return ((means - model.targets(data[rows])) / model.target_std).square().mean((1, 2)).argsort()
+
     def _simulator(self, quick: bool) -> Simulator:
         """It is kept, so that each draw need not record its programs again."""
         if quick not in self._simulators:
@@ -189,20 +205,6 @@ def _check_precision(states: np.ndarray) -> None:
             f"observation column {column} varies too little around {size[column]:.3g} for SAC's float32.\n"
             "Subtract an origin from it: in the dataset, or with gymnasium.wrappers.TransformObservation."
         )
-
-
-@torch.no_grad()
-def _ranked_members(model: Model, data: Transitions, usable: np.ndarray) -> Tensor:
-    """[E]: from the least squared error to the largest, on the latest rows that it was not trained on."""
-    validated, trained = (
-        model.seen[part].holds(data)[usable] if part in model.seen else np.zeros(len(usable), dtype=bool)
-        for part in ("validation", "training")
-    )
-    # A given model may have been validated on other data, or trained on all of this.
-    rows = next(each for each in (usable[validated & ~trained], usable[~trained], usable) if len(each))
-    rows = rows[-_RANKING_ROWS:]
-    means = model.predict(model.features.past.states(data, rows), data.actions[rows]).members.mean
-    return ((means - model.targets(data[rows])) / model.target_std).square().mean((1, 2)).argsort()
 
 
 def with_returns(steps: Steps, count: int) -> Rows:

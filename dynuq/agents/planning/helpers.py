@@ -25,7 +25,7 @@ class Helpers:
     """They exist only within a `with` block, since a fork keeps all of its parent's files and ports open."""
 
     def __init__(self) -> None:
-        self._owner: int | None = None  # the process that is within the block
+        self._owners: list[int] = []  # the process that has entered each block
         self._forks: list[Fork] = []
         self._copied: tuple = ()  # what they know
 
@@ -33,11 +33,12 @@ class Helpers:
         return type(self), ()
 
     def __enter__(self) -> None:
-        self._owner = os.getpid()
+        self._owners.append(os.getpid())
 
     def __exit__(self, *error: object) -> None:
-        self._owner = None
-        self._end_forks()
+        self._owners.pop()
+        if not self._owners:
+            self._end_forks()
 
     def search(self, costs: Costs, guesses: Tensor, generator: torch.Generator) -> Tensor:
         """What the optimizer of the costs' settings finds."""
@@ -45,7 +46,7 @@ class Helpers:
         plans = len(guesses) * getattr(settings.optimizer, "candidates", 0)
         steps = world.model.members * plans * settings.horizon
         cores = min(torch.get_num_threads(), len(guesses), steps // _LEAST_STEPS)
-        if not (self._owner == os.getpid() and cores > 1 and costs.is_divisible and can_fork()):
+        if not (self._owners[:1] == [os.getpid()] and cores > 1 and costs.is_divisible and can_fork()):
             return settings.optimizer(costs, guesses, generator)
         try:
             with single_blas_thread, threads(1):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,7 +50,7 @@ def measure_policy(
     guarded = [Guarded(env) for env in envs]
     done: list[_Episode] = []
     seconds: list[float] = []
-    with progress_bar("episode", episodes, progress) as report:
+    with progress_bar("episode", episodes, progress) as report, getattr(policy, "helpers", nullcontext()):
         while len(done) < episodes:
             count = min(len(envs), episodes - len(done)) if done else 1
             seeds = [seed << 32 | first + len(done) + k for k in range(count)]
