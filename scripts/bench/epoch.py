@@ -53,7 +53,8 @@ def epoch_seconds(
         for name, (each, active) in trainings.items():
             torch.set_num_threads(everyone)
             stack.enter_context(each.working())
-            epochs[name] = partial(next, map(partial(each.train, active=active), count(1)))
+            one_by_one = map(range, count(1), count(2))
+            epochs[name] = partial(next, map(partial(each.train, active=active), one_by_one))
         return median_seconds(epochs, ROUNDS, device)
 
 

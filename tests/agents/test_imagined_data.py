@@ -63,6 +63,7 @@ def test_the_penalty_lowers_imagined_rewards_alone(pole):
 def test_blown_up_rollouts_never_reach_sac(pole):
     agent = make(pole, rollout_length=3, rollout_every=1).learn(1)
     agent.dynamics.ensemble.parameters[0] = torch.nan
+    agent.imaginer = Imaginer(agent.imaginer.settings)  # the one that has drawn keeps a copy of the weights
     batch = batch_of(agent.learn(1, reset_num_timesteps=False), 500)
     assert agent.blown_up > 50 and (batch.next_observations != batch.observations).any(1).all()
     assert batch.next_observations.isfinite().all()

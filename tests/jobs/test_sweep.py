@@ -61,14 +61,14 @@ def test_finished_runs_are_skipped_even_when_the_grid_grows(cli, write, trained,
 
 
 def test_an_interrupted_pack_goes_on_from_its_checkpoint(cli, write, monkeypatch):
-    def train_epoch(self, epoch, active):
-        epochs.append(epoch)
+    def train_epochs(self, these, active):
+        epochs.extend(these)
         if epochs == [1, 2]:
             raise KeyboardInterrupt
-        real(self, epoch, active)
+        real(self, these, active)
 
     epochs, real = [], FastBackend.train
-    monkeypatch.setattr(FastBackend, "train", train_epoch)
+    monkeypatch.setattr(FastBackend, "train", train_epochs)
     monkeypatch.setenv("DYNUQ_SAVE_SECONDS", "0")
     write('loss = ["nll", "mm"]')
     assert [cli(SWEEP).status for _ in range(2)] == [130, 0]

@@ -20,9 +20,9 @@ LONGEST = [1, 3, 4, 5, 6, 7]
 def trained(monkeypatch):
     """Gives a training's result, and who stepped in each epoch."""
 
-    def record(self, epoch, active):
-        real(self, epoch, active)
-        stepping.append(self.stepping.nonzero()[:, 0].tolist())
+    def record(self, epochs, active):
+        real(self, epochs, active)
+        stepping.extend([self.stepping.nonzero()[:, 0].tolist()] * len(epochs))
 
     def run(members=MEMBERS, **options):
         stepping.clear()
