@@ -7,6 +7,8 @@ from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
+_AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on AMD too
+
 
 class _SingleThread(ContextDecorator):
     """The setting is the whole process's, so it is put back when the last of several threads leaves."""
@@ -41,6 +43,11 @@ single_blas_thread = _SingleThread()
 
 Idle threads spin for a while, so where its calls alternate with torch's, each library slows the other.
 """
+
+
+def quick_blas() -> bool:
+    """Whether NumPy's BLAS is quicker than torch's, and can be held to one thread."""
+    return any(getattr(each, "architecture", None) in _AVX_512 for each in blas_libraries())
 
 
 @cache

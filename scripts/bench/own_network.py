@@ -22,7 +22,7 @@ def default_network(inputs: int, outputs: int) -> nn.Module:
 
 def main() -> None:
     torch.set_num_threads(1)
-    products._blas = lambda: None  # noqa: SLF001
+    products.quick_blas = lambda: False
     train, val = dynuq.collect("ObjectSlide", 36_000).split((5, 1))
     fit = partial(dynuq.fit, train, val, epochs=2, precision="fp32", device="cpu", progress=False)
     ways = {

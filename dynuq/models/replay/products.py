@@ -1,6 +1,8 @@
 """Matrix products, each in the way that is quickest on this machine.
 
 Only ways that give the first one's result to the last bit compete, so a clock never changes a number.
+Without AVX-512, OpenBLAS rounds in a way of its own, and would shut out torch and its threads. So torch's way
+then comes first.
 """
 
 import math
@@ -12,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._support.blas import single_blas_thread
+from dynuq._support.blas import quick_blas, single_blas_thread
 
 _Calls = list[Callable[[], object]]
 _Way = Callable[[Tensor, Tensor, Tensor], _Calls]
@@ -49,8 +51,9 @@ def _quickest(left: _Layout, right: _Layout, out: _Layout, dtype: torch.dtype, t
     operands = [_random(*layout, dtype) for layout in (left, right, out)]
     seconds: dict[_Way, float] = {}
     results: list[Tensor] = []
+    ways = (_by_numpy, _by_numpy_in_blocks, _by_torch)
     with single_blas_thread:
-        for way in (_by_numpy, _by_numpy_in_blocks, _by_torch):
+        for way in ways if quick_blas() else reversed(ways):
             calls = way(*operands)
             _seconds_of(calls)
             results.append(operands[2].clone())

@@ -12,10 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dynuq._support.blas import blas_libraries
+from dynuq._support.blas import quick_blas
 from dynuq.models.replay.products import quickest_product
-
-_AVX_512 = ["SkylakeX", "Cooperlake", "SapphireRapids"]  # OpenBLAS's names for its kernels, on AMD too
 
 
 def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
@@ -35,8 +33,3 @@ def product(left: Tensor, right: Tensor, out: Tensor) -> Callable[[], object]:
     if out.shape[2] < 16 <= out.shape[1]:  # a product with few columns is slow, and its transpose is not
         return lambda: out.copy_(torch.bmm(right.mT, left.mT).mT)
     return partial(torch.bmm, left, right, out=out)
-
-
-def quick_blas() -> bool:
-    """Whether NumPy's BLAS is quicker than torch's, and can be held to one thread."""
-    return any(getattr(each, "architecture", None) in _AVX_512 for each in blas_libraries())
