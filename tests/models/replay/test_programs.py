@@ -158,6 +158,18 @@ def test_the_clock_changes_no_number(monkeypatch):
     torch.testing.assert_close(results[0], left @ right, atol=1e-3, rtol=0)
 
 
+def test_without_avx_512_a_large_product_has_torchs_bits_so_that_its_threads_can_serve(monkeypatch):
+    left, right = (
+        torch.randn(4, *shape, generator=torch.Generator().manual_seed(0))
+        for shape in [(96, 128), (128, 128)]
+    )
+    monkeypatch.setattr(products, "quick_blas", lambda: False)
+    products._quickest.cache_clear()
+    result = Programs()(torch.Tensor.bmm, left, right)
+    products._quickest.cache_clear()
+    assert torch.equal(result, left.bmm(right))
+
+
 def test_numpy_gets_its_threads_back():
     with threadpool_limits(2, "blas"):
         before = threadpool_info()
