@@ -24,7 +24,8 @@ def main() -> None:
     torch.set_num_threads(1)
     products.quick_blas = lambda: False
     train, val = dynuq.collect("ObjectSlide", 36_000).split((5, 1))
-    fit = partial(dynuq.fit, train, val, epochs=2, precision="fp32", device="cpu", progress=False)
+    settings = {"epochs": 2, "precision": "fp32", "calibrate": False}
+    fit = partial(dynuq.fit, train, val, **settings, device="cpu", progress=False)
     ways = {
         "tuned": fit,
         "plain": partial(fit, fast=False),
